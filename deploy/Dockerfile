@@ -3,6 +3,8 @@ FROM python:3.11-slim-bookworm
 RUN apt-get update \
  && apt-get install -y --no-install-recommends git openssh-client \
  && rm -rf /var/lib/apt/lists/*
+# The worker is root, and the mounted project belongs to someone else. It is trusted already.
+RUN git config --system safe.directory '*'
 WORKDIR /opt/abtrial
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src

@@ -1,7 +1,11 @@
-# A shared Prefect server on PostgreSQL, and one worker. See docs/operations.md.
+# A shared Prefect server on PostgreSQL, one worker, and the results. See docs/operations.md.
 #
 #   POSTGRES_PASSWORD   letters and digits: it goes into a URL
 #   PREFECT_AUTH        NAME:PASSWORD, for the UI and the API
+#   REPORTS_AUTH        NAME:PASSWORD, for the results. By default the same as PREFECT_AUTH
+#   REPORTS_URL         where colleagues reach the results, such as https://abtrial.example.org
+#   REPORTS_BIND        the address that they are published on. By default 127.0.0.1
+#   NIGHTLY             a cron schedule in UTC, such as "0 2 * * *". It can also be set in the UI
 #   PROJECT             the host folder that holds the experiment, its seeds and its rubric
 #   EXPERIMENT          the experiment's path within that folder
 
@@ -61,9 +65,17 @@ services:
     command:
       - sh
       - -ec
+      # Deploying the nightly again would switch its schedule off, so that is done only once.
       - |
         prefect work-pool create abtrial --type process --overwrite
-        prefect --no-prompt deploy --all --prefect-file prefect.yaml
+        deploy="prefect --no-prompt deploy --prefect-file prefect.yaml"
+        $$deploy --name run --name resume --name rescore
+        deployed=$$(prefect deployment ls --output json)
+        echo "$$deployed" | grep -q '"name": *"nightly"' || $$deploy --name nightly
+        if [ -n "$$NIGHTLY" ]; then
+          prefect deployment schedule create abtrial-nightly/nightly --cron "$$NIGHTLY" --replace -y
+        fi
+        python -m abtrial.flows.orphans
         exec prefect worker start --pool abtrial
     environment:
       <<: *no-telemetry
@@ -71,6 +83,8 @@ services:
       PREFECT_API_AUTH_STRING: ${PREFECT_AUTH}
       ABTRIAL_DATA: /data
       ABTRIAL_EXPERIMENT: /project/${EXPERIMENT:?give the experiment's path within PROJECT}
+      ABTRIAL_REPORTS_URL: ${REPORTS_URL:-http://127.0.0.1:4201}
+      NIGHTLY: ${NIGHTLY:-}
       # Left empty, each of these is read from its Secret block.
       ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
       ABTRIAL_WEBHOOK_URL: ${ABTRIAL_WEBHOOK_URL:-}
@@ -83,6 +97,17 @@ services:
       - /var/run/docker.sock:/var/run/docker.sock
     depends_on:
       server: {condition: service_healthy}
+
+  results:
+    <<: *abtrial
+    command: [abtrial, serve, --results-only, --host, 0.0.0.0]
+    environment:
+      ABTRIAL_DATA: /data
+      ABTRIAL_REPORTS_AUTH: ${REPORTS_AUTH:-${PREFECT_AUTH}}
+    volumes:
+      - data:/data:ro
+    ports:
+      - ${REPORTS_BIND:-127.0.0.1}:4201:4201
 
 volumes:
   postgres:

@@ -50,8 +50,9 @@ TAIL = """\
 |---|---|
 | `ABTRIAL_DATA` | The data folder. Default: `./data`. |
 | `ABTRIAL_BASE_IMAGE` | The image of variants that name none. |
-| `ABTRIAL_WEBHOOK_URL` | Where a failed [nightly](operations.md) posts. |
+| `ABTRIAL_WEBHOOK_URL` | Where a failed [night](nightly.md) posts. |
 | `ABTRIAL_REPORTS_URL` | Where the data folder's reports are served, for links to them. |
+| `ABTRIAL_REPORTS_AUTH` | `NAME:PASSWORD`, which `serve` asks of those who read the results. |
 | `ANTHROPIC_API_KEY`, `ANTHROPIC_BASE_URL` | Key and endpoint for `api: anthropic`. |
 | `ANTHROPIC_AUTH_TOKEN` | A bearer token, used when there is no key. |
 | `CLAUDE_CODE_OAUTH_TOKEN` | A subscription's token, used last, and for Claude Code only. |
@@ -72,7 +73,8 @@ with abtrial.open_lake() as lake:
 ```
 
 `run` and `compare` take their commands' options as keywords, and `data` for the data folder. What
-they return has `as_json()`, the document that `--json` prints; its attributes, other than those
+they return has `as_json()`, the document that `--json` prints. A comparison also has `to_pandas()`
+and `to_polars()`, and shows itself in a notebook. Their attributes, other than those
 above, are private, and so are those of what `load` returns. Wrong input raises
 `abtrial.InputError`, which is an `abtrial.AbtrialError`.
 """

@@ -8,10 +8,12 @@ from typing import Annotated, Any, ParamSpec
 
 from prefect.blocks.system import Secret
 from prefect.client.schemas.objects import State
+from prefect.context import FlowRunContext
 from prefect.states import Failed
 from pydantic import Field
 
 from abtrial.errors import AbtrialError, InputError
+from abtrial.files.places import data_folder
 from abtrial.gateway.gateway import endpoints
 from abtrial.model.experiment import Experiment
 from abtrial.providers.provider import provider_of
@@ -39,6 +41,7 @@ def absolute(path: str, field: str) -> Path:
 def data_path(data: str) -> Path:
     if not (given := data.strip() or os.environ.get("ABTRIAL_DATA")):
         raise InputError("Name the data folder: fill in `data`, or set ABTRIAL_DATA on the worker.")
+    data_folder(given)  # refuses an address
     return absolute(given, "data")
 
 
@@ -59,6 +62,19 @@ def load_secrets(variables: Iterable[str]) -> None:
             except ValueError:  # there is none
                 continue
             os.environ[name] = str(block.get())
+
+
+def secret(variable: str) -> str | None:
+    load_secrets([variable])
+    return os.environ.get(variable)
+
+
+def retried_run(data: Path) -> RunFolder | None:
+    """The run that this flow run began, if it is being tried again: it took that run's name."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    folder = RunFolder(data, context.flow_run.name)
+    return folder if context.flow_run.run_count > 1 and folder.exists else None
 
 
 def load_keys(experiment: Experiment, rehearsal: bool) -> None:

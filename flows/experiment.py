@@ -1,7 +1,7 @@
 """The flows that take a run from its frozen inputs to a verdict."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from prefect import allow_failure, flow
 from prefect.client.schemas.objects import State
 from prefect.futures import PrefectFuture
-from prefect.states import Completed, Failed
+from prefect.states import Cancelled, Completed, Failed
 
 from abtrial.analysis.fitting import warm_up
 from abtrial.flows import artifacts, deployed
@@ -18,7 +18,9 @@ from abtrial.flows.executor import Executor, Threads
 from abtrial.flows.server import await_records
 from abtrial.loading.experiment import load, select
 from abtrial.model.run import Trial
+from abtrial.operations.alert import NightResult
 from abtrial.operations.dispatch import Dispatcher, Progress
+from abtrial.operations.nightly import tell_resumed
 from abtrial.operations.run import RunResult, begin, discarded_if_unused, reopen
 from abtrial.stages.provision import Worker
 from abtrial.stages.trial import Outcome
@@ -88,18 +90,35 @@ def _outcome(future: PrefectFuture[Outcome]) -> Outcome:
 
 def conduct(owning: AbstractContextManager[RunFolder]) -> RunResult:
     """For a deployed flow: own the run, take its name, and carry it out in this process."""
-    with owning as folder, discarded_if_unused(folder), Worker.of(folder) as worker:
+    with owning as folder, discarded_if_unused(folder):
         artifacts.name_flow_run(folder.run_id)
-        worker.prepare()
-        return run_to_verdict(folder, Threads(worker), lambda _: None)
+        with Worker.of(folder) as worker:
+            worker.prepare()
+            return run_to_verdict(folder, Threads(worker), lambda _: None)
 
 
 def final_state(result: RunResult) -> State[Any]:
-    """Whatever its verdict, a run that reached its end is complete."""
-    message = printable(result.summary)
-    return (
-        Failed(name="Unfinished", message=message) if result.stopped else Completed(message=message)
+    """Whatever its verdict, a run that reached its end is complete, unless it is a night."""
+    message, night = printable(result.summary), result.comparison.night if result.comparison else ()
+    if result.stopped:
+        return Failed(name="Unfinished", message=message)
+    if night and night[0].outcome != "passed":
+        return Failed(name=night[0].outcome.title(), message=message)
+    return Completed(message=message)
+
+
+def night_state(nights: Sequence[NightResult], told: Sequence[str]) -> State[Any]:
+    """That of the worst."""
+    several = len(nights) > 1
+    said = (line for n in nights for line in ((n.headline, *n.lines) if several else n.lines))
+    message = printable("\n".join([*said, *told]))
+    worst = max(
+        nights, key=lambda night: (night.outcome not in ("passed", "skipped"), night.exit_code)
     )
+    if worst.outcome == "passed":
+        return Completed(message=message)
+    state = Cancelled if worst.outcome == "skipped" else Failed
+    return state(name=worst.outcome.title(), message=message)
 
 
 @flow(name="abtrial-run", persist_result=False)
@@ -126,6 +145,8 @@ def run_experiment(
         until_decided: Go on in rounds until there is an answer, or a cap is spent.
         max_trials: Cap on the run's trials. 0 keeps the experiment's.
     """
+    if begun := deployed.retried_run(deployed.data_path(data)):
+        return _resume(begun, reopen(begun, None, None, artifacts.say))
     loaded = load(deployed.absolute(experiment, "experiment"))
     caps = (budget or None, until_decided, max_trials or None)
     chosen = select(loaded, [seeds] if seeds.strip() else [], repeats or None, *caps)
@@ -154,8 +175,6 @@ def resume_run(
         max_trials: A new cap on the run's trials. 0 keeps its own.
     """
     folder = deployed.find_run(data, run)
-    frozen = Lake(folder.data).run(folder.run_id)
-    deployed.load_keys(frozen.experiment, frozen.rehearsal)
     owning = reopen(
         folder,
         repeats or None,
@@ -164,7 +183,17 @@ def resume_run(
         until_decided=until_decided,
         max_trials=max_trials or None,
     )
-    return final_state(conduct(owning))
+    return _resume(folder, owning)
+
+
+def _resume(folder: RunFolder, owning: AbstractContextManager[RunFolder]) -> State[Any]:
+    frozen = Lake(folder.data).run(folder.run_id)
+    deployed.load_keys(frozen.experiment, frozen.rehearsal)
+    result = conduct(owning)
+    if not frozen.night:
+        return final_state(result)
+    night, told = tell_resumed(folder.data, result, deployed.secret)
+    return night_state([night], told)
 
 
 @flow(name="abtrial-run", flow_run_name="{run_id}", persist_result=False)

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -115,3 +117,32 @@ def judge():
 
     with loopback_judge() as server:
         yield server
+
+
+@pytest.fixture
+def docs():
+    return lambda page: (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text()
+
+
+@pytest.fixture
+def on_path(monkeypatch):
+    """For scripts that call `abtrial`."""
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.fixture(scope="session")
+def s3():
+    from helpers.buckets import WEED, s3_server
+
+    if not WEED:
+        pytest.skip("SeaweedFS's `weed` is not on PATH")
+    with s3_server() as variables:
+        yield variables
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch, tmp_path):
+    """The address of an empty place in it."""
+    for name, value in s3.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://results/{tmp_path.name}"

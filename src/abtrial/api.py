@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from abtrial.analysis.choices import Choices
-from abtrial.analysis.model import Bayes, Comparison
+from abtrial.analysis.model import Bayes
 from abtrial.analysis.sources import compare_sources
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
 from abtrial.loading import experiment as loading
 from abtrial.model.experiment import Experiment
+from abtrial.report.notebook import ShownComparison
 
 if TYPE_CHECKING:
     import duckdb
@@ -51,7 +52,7 @@ def run(
         until_decided,
         max_trials,
     )
-    with _apart_from_caller(), begin(chosen, _folder(data), rehearse, warnings.warn) as folder:
+    with _apart_from_caller(), begin(chosen, data_folder(data), rehearse, warnings.warn) as folder:
         return launch(folder)
 
 
@@ -80,7 +81,7 @@ def _apart_from_caller() -> Iterator[None]:
 
 def compare(
     source: str | os.PathLike[str] | object,
-    candidate: str | None = None,
+    candidate: str | os.PathLike[str] | None = None,
     *,
     control: str | None = None,
     variant: str | None = None,
@@ -97,7 +98,7 @@ def compare(
     bayes: Bayes = "pymc",
     experiment: str | None = None,
     data: str | os.PathLike[str] | None = None,
-) -> Comparison:
+) -> ShownComparison:
     """Compare the variants of a run, results file or data frame, or two arms as `RUN:VARIANT`.
 
     The options are those of `abtrial compare`; `guardrails` may map checks to margins, and
@@ -122,10 +123,12 @@ def compare(
         where=_all(where),
         bayes=bayes,
     )
-    folder = Path(data) if data else None
+    folder = data_folder(data) if data else None
     if isinstance(source, os.PathLike):
         source = os.fspath(source)
-    return compare_sources(source, candidate, choices, experiment, folder)
+    second = os.fspath(candidate) if candidate else None
+    found = compare_sources(source, second, choices, experiment, folder)
+    return ShownComparison.model_construct(found.model_fields_set, **dict(found))
 
 
 def open_lake(
@@ -134,11 +137,12 @@ def open_lake(
     """For a `with` block: a DuckDB connection that has the views over all that is published."""
     from abtrial.store.lake import Lake
 
-    return Lake(_folder(data)).snapshot(live=False).connect()
-
-
-def _folder(data: str | os.PathLike[str] | None) -> Path:
-    return Path(data).resolve() if data else data_folder()
+    folder = data_folder(data)
+    if not any((folder / "lake" / "runs").glob("*.parquet")) and not any(folder.glob("runs/*/")):
+        raise InputError(
+            f"{folder} holds no runs. Name the folder that holds `lake`, or set ABTRIAL_DATA."
+        )
+    return Lake(folder).snapshot(live=False).connect()
 
 
 def _all(names: Collection[str]) -> tuple[str, ...]:

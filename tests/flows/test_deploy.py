@@ -1,20 +1,27 @@
-"""The files in deploy/, run as far as they can be without their images."""
+"""The files in deploy/."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx2
 import pytest
 import yaml
+from playwright.sync_api import Error as PlaywrightError
+from playwright.sync_api import expect
 
 from abtrial.flows.server import BATCHING, NO_TELEMETRY
 from abtrial.store.lake import Lake
-from helpers.running import files_holding, wait_until
+from helpers.experiments import commit
+from helpers.running import containers, files_holding, shell, wait_until
 from helpers.serving import Api, Webhook, await_text, free_port, started, write_gated
 
 ROOT = Path(__file__).parents[2]
@@ -97,6 +104,8 @@ def test_a_worker_runs_the_wheel_against_postgresql(postgres, data, tmp_path):
         "ABTRIAL_DATA": str(data),
         "ABTRIAL_EXPERIMENT": str(write_gated(tmp_path / "x", {"a": "good", "b": "bad"})),
         "ANTHROPIC_API_KEY": "",
+        "ABTRIAL_REPORTS_URL": "",
+        "NIGHTLY": "",
         "ABTRIAL_WEBHOOK_URL": "",
     }
     api = Api(url, auth=("team", "sesame"))
@@ -110,7 +119,8 @@ def test_a_worker_runs_the_wheel_against_postgresql(postgres, data, tmp_path):
         wait_until(lambda: answers("/health"), 240)
         assert Api(url).http.post("/flows/filter").status_code == 401
         api.save_secret("abtrial-webhook-url", hook.url)
-        command, log = SERVICES["worker"]["command"], tmp_path / "worker.log"
+        command = [part.replace("$$", "$") for part in SERVICES["worker"]["command"]]
+        log = tmp_path / "worker.log"
         with started(command, log, env=base | worker_env, cwd=home) as worker:
             await_text("started!", log, worker)
             run = api.ended(api.start("abtrial-run/run", seeds="s1,s2"))
@@ -125,3 +135,71 @@ def test_a_worker_runs_the_wheel_against_postgresql(postgres, data, tmp_path):
     assert set((tmp_path / "loaded").read_text().splitlines()) - {str(home)}
     assert [run.state for run in Lake(data).runs()] == ["finished"] * 2
     assert not (tmp_path / "server/prefect.db").exists() and not files_holding(hook.url, tmp_path)
+
+
+@pytest.fixture
+def stack(tmp_path):
+    """Compose itself. It pulls nothing, so the two base images, or stand-ins, must be here."""
+    for image in ("postgres:17", "python:3.11-slim-bookworm"):
+        if subprocess.run(["docker", "image", "inspect", image], capture_output=True).returncode:
+            pytest.skip(f"the engine has no image {image}")
+    given = {"POSTGRES_PASSWORD": "a1", "PREFECT_AUTH": "team:sesame", "REPORTS_AUTH": "all:open"}
+    given |= {"PROJECT": str(tmp_path), "EXPERIMENT": "x", "ABTRIAL_WEBHOOK_URL": ""}
+    command = [program("docker-compose"), "-p", "abtrial-test", "--file", DEPLOY / "compose.yaml"]
+
+    def compose(*args):
+        return subprocess.check_output([*command, *args], env=os.environ | given, text=True)
+
+    yield compose
+    compose("down", "--volumes", "--timeout", "1")
+
+
+@pytest.mark.full
+@pytest.mark.docker
+@pytest.mark.browser
+@pytest.mark.timeout(1800)
+def test_in_compose_a_night_fires_outlives_its_worker_and_has_a_link(stack, tmp_path, chromium):
+    first = commit(tmp_path / "app", {"answer": "good"})
+    commit(tmp_path / "app", {"answer": "bad"})
+    variants = {
+        name: shell("sleep 5; cat answer", workspace={"git": "../app", "ref": ref})
+        for name, ref in (("a", first), ("b", "main"))
+    }
+    write_gated(tmp_path / "x", {}, variants=variants, sandbox="docker")
+    subprocess.run(["chown", "-R", "1000:1000", tmp_path], check=True)
+    stack("up", "--build", "--detach", "--pull", "never")
+    api = Api("http://127.0.0.1:4200/api", auth=("team", "sesame"))
+
+    def schedules():
+        with suppress(httpx2.HTTPError):
+            return api.deployment("abtrial-nightly/nightly")["schedules"]
+
+    [schedule] = wait_until(lambda: time.sleep(1) or schedules(), 300)
+    path = f"/deployments/{schedule['deployment_id']}/schedules/{schedule['id']}"
+    soon = datetime.now(UTC) + timedelta(minutes=1.5)
+    api.http.patch(path, json={"active": True, "schedule": {"cron": f"{soon.minute} * * * *"}})
+
+    def running():
+        time.sleep(1)
+        found = api.post("/flow_runs/filter", flow_runs={"state": {"type": {"any_": ["RUNNING"]}}})
+        return next((run for run in found if containers(run["name"])), None)
+
+    night = wait_until(running, 300)
+    stack("restart", "--timeout", "0", "worker")
+    assert api.ended(night["id"])["state_name"] in ("Crashed", "Regression")
+    wait_until(lambda: time.sleep(1) or api.ended(night["id"])["state_name"] == "Regression", 300)
+    assert night["auto_scheduled"] and [each["active"] for each in schedules()] == [True]
+    listed = json.loads(stack("exec", "-T", "worker", "abtrial", "runs", "--json"))
+    assert [(run["run_id"], run["night"]) for run in listed] == [(night["name"], "regression")]
+
+    [shown] = [a["data"] for a in api.of("artifacts", night["id"]) if a["type"] == "markdown"]
+    link = re.search(r"\[Open the report\]\((.*?)\)", shown)[1]
+    stranger = chromium.new_page()
+    with suppress(PlaywrightError):
+        assert stranger.goto(link).status == 401
+    assert "Nightly gate" not in stranger.content()
+    page = chromium.new_page(http_credentials={"username": "all", "password": "open"})
+    page.goto(link)
+    expect(page.locator("h1")).to_contain_text("Nightly gate: REGRESSION")
+    page.get_by_role("link", name="All results").click()
+    expect(page.locator(".card .pill")).to_have_text("Regression")

@@ -132,6 +132,7 @@ def test_a_schedule_fires_and_its_regression_reaches_the_webhook(served):
     title, *lines, link = alerts(served, "worse")[0].splitlines()
     assert title == "abtrial nightly, worse: regression"
     assert any("b is worse than a at good" in line for line in lines)
+    assert "worse" in httpx2.get(f"http://127.0.0.1:{served.port + 1}", trust_env=False).text
     assert night["name"] in httpx2.get(link, trust_env=False).text
     assert not files_holding(served.hook.url, served.root)
 
@@ -144,13 +145,28 @@ def test_a_schedule_fires_and_its_regression_reaches_the_webhook(served):
     assert "access-control-allow-origin" not in foreign.headers
 
 
+def test_new_and_changed_experiments_are_picked_up_and_a_broken_one_alerts(served):
+    def cron():
+        found = served.api.http.get("/deployments/name/abtrial-nightly/late nightly").json()
+        return [each["schedule"]["cron"] for each in found.get("schedules", ())]
+
+    folder, answers = served.root / "experiments/late", {"a": "good"}
+    write_gated(served.root / "late", answers, name="late", schedule=YEARLY).parent.rename(folder)
+    wait_until(lambda: cron() == [YEARLY["cron"]], 30)
+    write_gated(folder, answers, name="late", schedule={"cron": "0 3 29 2 *"}, seeds="gone")
+    wait_until(lambda: cron() == ["0 3 29 2 *"] and alerts(served, "late"), 30)
+    assert "gone does not exist" in alerts(served, "late")[0]
+
+
 @pytest.mark.full
 @pytest.mark.docker
-def test_cancel_leaves_no_container_and_resume_finishes(served, tmp_path):
+@pytest.mark.parametrize("retry", [False, True])
+def test_cancel_leaves_no_container_and_resume_or_retry_finishes(served, tmp_path, retry):
     served.model.fault = lambda number, body: "hang" if "task 2" in str(body) else None
-    keys = {"defaults": asking() | {"base_url": served.model.url, "key_env": "OUR_KEY"}}
+    keys = {"defaults": asking() | {"base_url": served.model.url, "key_env": f"OUR_KEY_{retry:d}"}}
     file = write_experiment(tmp_path, seed_count=3, rng=1, **keys)
-    served.api.save_secret("our-key", KEY)
+    served.api.save_secret(f"our-key-{retry:d}", KEY)
+    served.model.requests.clear()
     flow_run = served.api.start("abtrial-run/form", experiment=str(file))
     wait_until(lambda: any("task 2" in str(r["body"]) for r in served.model.requests), 240)
     run_id = served.api.get(f"/flow_runs/{flow_run}")["name"]
@@ -160,7 +176,12 @@ def test_cancel_leaves_no_container_and_resume_finishes(served, tmp_path):
     assert not containers(run_id)
 
     served.model.fault = lambda number, body: None
-    resumed = served.api.ended(served.api.start("abtrial-resume/resume", run=run_id))
+    if retry:  # as the UI's button does
+        again = {"type": "SCHEDULED", "name": "AwaitingRetry"}
+        served.api.post(f"/flow_runs/{flow_run}/set_state", state=again, force=True)
+    else:
+        flow_run = served.api.start("abtrial-resume/resume", run=run_id)
+    resumed = served.api.ended(flow_run)
     assert (resumed["state_name"], resumed["name"]) == ("Completed", run_id)
     rows = Lake(served.root / "data").query("select ending from trials", run_id=run_id)
     assert rows["ending"].to_pylist() == ["completed"] * 6
@@ -273,11 +294,51 @@ def test_ctrl_c_leaves_no_flow_run_running_and_a_restart_resumes_the_schedule(tm
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("fault", ["Choose another --port", "is no cron schedule", "both named"])
+def test_a_killed_serve_has_its_night_marked_posted_and_resumed_as_one_suite(tmp_path):
+    wait = f"$(touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.1; done)"
+    for name, answer in (("one", "bad"), ("two", f"good{wait}")):
+        write_gated(
+            tmp_path / "experiments" / name, {"a": "good", "b": answer}, name=name, schedule=YEARLY
+        )
+    api = Api(f"http://127.0.0.1:{(port := free_port())}/api")
+    with Webhook() as hook:
+        with serving(tmp_path, port, "--suite", ABTRIAL_WEBHOOK_URL=hook.url) as process:
+            await_text("Serving at", tmp_path / "log", process)
+            assert not api.deployment("abtrial-nightly/one nightly")["schedules"]
+            flow_run = api.start("abtrial-nightly/suite 0 2 29 2 x Europe-Lisbon")
+            wait_until((tmp_path / "begun").exists)
+            os.killpg(process.pid, signal.SIGKILL)
+        wait_until(lambda: not listening(port), 10)
+        (tmp_path / "log").unlink()
+        (tmp_path / "go").touch()
+        with serving(tmp_path, port, "--suite", ABTRIAL_WEBHOOK_URL=hook.url) as process:
+            await_text("Serving at", tmp_path / "log", process)
+            assert api.ended(flow_run)["state_name"] == "Regression"
+            states = api.get(f"/flow_run_states/?flow_run_id={flow_run}")
+    assert "Crashed" in [state["name"] for state in states]
+    assert [post["text"].partition("\n")[0] for post in hook.posts] == [
+        "abtrial nightly, two: crashed",
+        "abtrial nightly: 1 regression, 1 passed",
+    ]
+    assert [run.state for run in Lake(tmp_path / "data").runs()] == ["finished"] * 2
+
+
+@pytest.mark.full
+def test_experiments_that_cannot_be_deployed_do_not_stop_the_others(tmp_path):
+    write_experiment(tmp_path / "experiments/one", schedule={"cron": "0 25 * * *"})
+    write_experiment(tmp_path / "experiments/two")
+    write_experiment(tmp_path / "experiments/fine", name="fine")
+    with serving(tmp_path, free_port()) as process:
+        await_text("Serving at", tmp_path / "log", process)
+    log = (tmp_path / "log").read_text()
+    assert all(said in log for said in ("fine: on demand", "is no cron schedule", "both named"))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fault", ["Choose another --port", "is no cron schedule"])
 def test_serve_says_why_it_cannot_start(tmp_path, fault):
     port, cron = free_port(), "0 25 * * *" if "cron" in fault else "0 2 * * *"
     write_experiment(tmp_path / "experiments/one", schedule={"cron": cron})
-    write_experiment(tmp_path / "experiments/two", name="small" if "named" in fault else "other")
     with socket.create_server(("127.0.0.1", port)), serving(tmp_path, port) as process:
         assert process.wait(120) == 2
     assert fault in (tmp_path / "log").read_text()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from abtrial.model.checks import METRICS, Analysis, Dimension, Rule
 from abtrial.model.experiment import Experiment, Judge, Seed, Variant
 from abtrial.model.results import Finding, Score, TrialResult, TrialRow
-from abtrial.model.run import Run, plan_rounds
+from abtrial.model.run import Night, Run, plan_rounds
 from abtrial.model.transcript import Step
 from abtrial.store.folder import RunFolder
 
@@ -157,3 +157,14 @@ def publish_rich(lake, run, result=rich_result, **options):
     for trial in trials_of(run):
         lake.stage(run.run_id, result(run, trial, **options))
     return analyze(lake, run, "run", bayes="closed-form")
+
+
+def publish_night(lake, day, failing=(), run_id=None, afresh=False, **fields):
+    """15 seeds × 3, in which the last variant fails its first repeat of the `failing` seeds."""
+    from abtrial.stages.analyze import analyze
+
+    run = make_run(run_id or f"r{day:03}", seeds=15, repeats=3, day=day, **fields)
+    run = run.model_copy(update={"night": Night(repeats=3, afresh=afresh)})
+    last, seeds = list(run.experiment.variants)[-1], [f"s{n:02}" for n in failing]
+    stage_run(lake, run, lambda t: float((t.variant, t.repeat) != (last, 1) or t.seed not in seeds))
+    return analyze(lake, run, "run", bayes="closed-form").night

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pyarrow as pa
 import pytest
 
 from abtrial.files.places import data_folder
@@ -18,8 +19,9 @@ from abtrial.model.evidence import read_log
 from abtrial.model.results import FindingRow, ScoreRow, TrialRow
 from abtrial.model.run import all_rounds
 from abtrial.operations.dispatch import Dispatcher
-from abtrial.operations.run import begin, reopen
+from abtrial.operations.run import RunResult, begin, reopen
 from abtrial.sandbox.docker import engine
+from abtrial.stages.analyze import analyze
 from abtrial.stages.provision import Worker
 from abtrial.stages.trial import complete_trial
 from abtrial.store.folder import RunFolder
@@ -132,6 +134,16 @@ def complete(folder):
     return Done(folder, dispatcher.stopped)
 
 
+def conduct(owning):
+    """What a flow does with a run that it is given, to the report."""
+    with owning as folder:
+        done, run = complete(folder), folder.read()
+        comparison = analyze(Lake(folder.data), run, "run", bayes="closed-form")
+    counts = run.planned_trials, run.planned_trials - comparison.unfinished
+    stopped = done.stopped if comparison.unfinished else None
+    return RunResult(run.run_id, run.rehearsal, run.sandbox, *counts, 0, stopped, comparison, None)
+
+
 @contextmanager
 def prefect_server(export=False):
     """The address of a real server with an empty database. `export` makes it the configured one."""
@@ -160,4 +172,8 @@ def wait_until(condition, seconds=120):
 
 
 def files_holding(text, folder):
-    return [p for p in folder.rglob("*") if p.is_file() and text.encode() in p.read_bytes()]
+    def content(path):
+        with pa.input_stream(path, "zstd" if path.suffix == ".zst" else None) as file:
+            return file.read()
+
+    return [p for p in folder.rglob("*") if p.is_file() and text.encode() in content(p)]

@@ -23,9 +23,9 @@ RULES = {
 def write_gated(folder, answers, **keys):
     """Six seeds, the fewest that can show a regression. Each variant prints its answer."""
     keys = {"rules": "rules.yaml", "analysis": {"primary": "good"}, "sandbox": "local"} | keys
-    variants = {name: shell(f"echo {answer}") for name, answer in answers.items()}
+    keys.setdefault("variants", {name: shell(f"echo {text}") for name, text in answers.items()})
     files = {"rules.yaml": RULES} | keys.pop("files", {})
-    return write_experiment(folder, seed_count=6, variants=variants, files=files, **keys)
+    return write_experiment(folder, seed_count=6, files=files, **keys)
 
 
 def free_port():

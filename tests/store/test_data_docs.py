@@ -57,7 +57,7 @@ def test_the_queries_give_the_known_answers_with_and_without_abtrial(lake):
         [("followed", "new", 4, 1), ("followed", "old", 4, 0)],
         [("example", date(2026, 1, 1), "new", 1, 0.75, "inconclusive")],
     ]
-    db = duckdb.connect().execute("SET TimeZone = 'UTC'")
+    db = duckdb.connect().execute("SET TimeZone = 'America/Los_Angeles'")
     db.execute((lake.data / "lake/views.sql").read_text())
     for sql, rows in zip(blocks("queries.md", "sql"), expected, strict=True):
         assert [tuple(row.values()) for row in lake.query(sql).to_pylist()] == rows

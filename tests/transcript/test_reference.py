@@ -1,6 +1,7 @@
 """The readers against real agents' files, whose contents are known independently."""
 
 import json
+from datetime import datetime
 
 import pytest
 
@@ -75,3 +76,14 @@ def test_a_refused_key_is_not_codexs_failure(name):
     transcript = read_transcript(CAPTURES / "codex" / name)
     assert (transcript.ending, transcript.usage) == ("infra_error", None)
     assert "401" in transcript.reason
+
+
+def test_a_step_has_the_time_of_its_own_row():
+    file = CAPTURES / "claude-code/success/session.jsonl"
+    rows = [json.loads(line) for line in file.read_text().splitlines()]
+    calls = read_transcript(file).calls
+    written = [
+        next(r["timestamp"] for r in rows if call.call_id in json.dumps(r.get("message")))
+        for call in calls
+    ]
+    assert calls and [call.time for call in calls] == list(map(datetime.fromisoformat, written))

@@ -1,14 +1,15 @@
 """Absolute thresholds, and a comparison as an exit code."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from abtrial.analysis.dataset import Dataset, scale_of
-from abtrial.analysis.model import Comparison, Status, ThresholdResult
+from abtrial.analysis.model import Comparison, ThresholdResult
 from abtrial.analysis.words import count
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, Threshold
+from abtrial.model.results import GateRow, Status
 from abtrial.stats.verdict import MIN_RELABELLINGS
 
 FUTILE = "no difference was in sight"
@@ -37,6 +38,8 @@ class Gate(NamedTuple):
 
     @property
     def exit_code(self) -> int:
+        if any(case.name == "design" for case in self.cases):
+            return InputError.exit_code  # a night whose gate cannot fail
         return _EXIT_CODES[self.status]
 
     @property
@@ -45,13 +48,14 @@ class Gate(NamedTuple):
         outcome = "could not decide" if self.status == "invalid" else self.status
         return (
             f"The {'release' if self.release else 'regression'} gate {outcome}.",
-            *(case.sentence for case in self.cases if case.status != "passed"),
+            *dict.fromkeys(case.sentence for case in self.cases if case.status != "passed"),
         )
 
 
 def gate(comparison: Comparison, release: bool = False, allow_rehearsal: bool = False) -> Gate:
     """Fails on a regression or a broken threshold; for a release, on anything but `ship`.
 
+    A night is also held to the cases that the lake has of it, whatever else is asked.
     Raises `InputError` for a rehearsal, and for a gate that could not have failed.
     """
     if comparison.rehearsal and not allow_rehearsal:
@@ -79,11 +83,27 @@ def gate(comparison: Comparison, release: bool = False, allow_rehearsal: bool = 
         Case(bound.variant, f"{bound.check} threshold", bound.status, bound.sentence)
         for bound in comparison.thresholds
     ]
+    if comparison.night:
+        stored = night_gate(comparison.night).cases
+        return Gate(release, (*stored, *(case for case in cases if case not in stored)))
     if not any(case.status == "invalid" for case in cases):
         _refuse_if_it_cannot_fail(
             comparison, release, all(case.status == "passed" for case in cases)
         )
     return Gate(release, tuple(cases))
+
+
+def night_gate(rows: Sequence[GateRow]) -> Gate:
+    cases = (
+        Case(
+            row.variant or "run",
+            f"{row.check_name} {row.kind}" if row.check_name else row.kind,
+            "passed" if row.status == "warning" else row.status,
+            row.sentence,
+        )
+        for row in rows
+    )
+    return Gate(False, tuple(cases))
 
 
 def _refuse_if_it_cannot_fail(comparison: Comparison, release: bool, passed: bool) -> None:

@@ -6,11 +6,11 @@ from pydantic import Field
 
 from abtrial.model.checks import Analysis, Better, CheckType, Measured
 from abtrial.model.record import Record
+from abtrial.model.results import GateRow, Status
 
 Verdict = Literal["ship", "regression", "inconclusive", "invalid"]
 Outcome = Literal["equivalent", "no_harm_seen", "dropped", "needs_seeds", "cap_spent", "cut_short"]
 Role = Literal["primary", "guardrail", "informational"]
-Status = Literal["passed", "failed", "invalid"]
 Bayes = Literal["auto", "pymc", "closed-form"]
 Interval = tuple[float, float]
 
@@ -417,6 +417,8 @@ class Comparison(Record):
     stopped_early: str | None = None
     differences: tuple[str, ...] = ()
     """Between two runs: what else was not the same."""
+    night: tuple[GateRow, ...] = ()
+    """For a run of `nightly`: its rows of the lake's `gates`."""
 
     @property
     def verdicts(self) -> dict[str, Verdict]:

@@ -79,7 +79,8 @@ def read_results(table: Table, checks: Collection[str], tags: Collection[str]) -
         textual, mixed = [name for name in textual if name not in mixed], []
     read = {name: cells for name, cells in found.items() if name not in textual}
     if not read:
-        raise InputError(f"{table.source} has no numbers, nor true and false, to compare.")
+        said = f"{table.source} has no numbers, nor true and false, to compare."
+        raise InputError(" ".join([said, *table.notes]))
 
     numbers = read_numbers(
         {text for cells in read.values() for text in cells.texts}, table.separator

@@ -1,18 +1,16 @@
-"""Comparing stored runs: the variants of one, or a variant of one with a variant of another."""
+"""Comparing the variants of a stored run."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
-from abtrial.analysis.actions import Action, Actions
+from abtrial.analysis.actions import Actions
 from abtrial.analysis.activation import activation
 from abtrial.analysis.audit import audited
 from abtrial.analysis.changes import Setup
-from abtrial.analysis.choices import Choices, arms_compared, find_variant, margins, roles
+from abtrial.analysis.choices import Choices, arms_compared, margins, roles
 from abtrial.analysis.compare import Sequential, compare_dataset, decisions_of
-from abtrial.analysis.contrast import differences
 from abtrial.analysis.dataset import Dataset, off_scale
 from abtrial.analysis.explain import explained, next_steps
 from abtrial.analysis.features import Conduct, read_conduct
@@ -23,22 +21,21 @@ from abtrial.analysis.stored import StoredRun, read_run
 from abtrial.analysis.trust import agreement, run_warnings
 from abtrial.analysis.words import count, some
 from abtrial.errors import InputError
-from abtrial.model.catalog import checks_of
-from abtrial.model.checks import Analysis, Measured
+from abtrial.model.checks import Analysis
+from abtrial.model.results import GateRow
 from abtrial.model.run import Run
 from abtrial.stats.sequential import DEARER, Contest, next_round
 from abtrial.stats.verdict import Criteria
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 
-Side = tuple[str, str | None]
-"""A run's id and one of its variants, which a run with only one need not name."""
-
 MORE_TRIALS = 200
 """Enough to settle most doubts: a fall from 100% to 89% takes about 70 after a fixed run."""
-STORED_BASELINE = (
-    "The arms come from different runs. A stored baseline repeats its luck in every comparison, "
-    "and whatever drifted between the runs counts as an effect. Run both arms fresh to be sure."
+UNGATED = GateRow(
+    outcome="unfinished",
+    kind="run",
+    status="invalid",
+    sentence="The night has not been gated. `abtrial resume` or the next `nightly` finishes it.",
 )
 
 
@@ -52,15 +49,21 @@ def compare_run(
 ) -> Comparison:
     """The run as it stands, staged trials included. `choices` stands in for the other options."""
     stored, choices = load_run(lake, run_id), choices or Choices(by=by, bayes=bayes)
-    return compare_stored(stored, _conduct(lake, stored.run), choices, lake.data)
+    comparison = compare_stored(stored, conduct_of(lake, stored.run), choices, lake.data)
+    if not stored.run.night:
+        return comparison
+    gated = lake.revision(run_id) and not lake.staged(run_id)
+    return comparison.model_copy(
+        update={"night": tuple(lake.gates(run_id) if gated else [UNGATED])}
+    )
 
 
-def _conduct(lake: Lake, run: Run) -> Conduct:
+def conduct_of(lake: Lake, run: Run) -> Conduct:
     actions = Actions(run, RunFolder(lake.data, run.run_id).inputs)
     return lake.read(lambda snapshot: read_conduct(snapshot, actions), run.run_id)
 
 
-def _setups(data: Path, run: Run) -> dict[str, Setup]:
+def setups_of(data: Path, run: Run) -> dict[str, Setup]:
     inputs, variants = RunFolder(data, run.run_id).inputs, run.experiment.variants
     return {} if run.imported else {name: Setup(each, inputs) for name, each in variants.items()}
 
@@ -101,7 +104,7 @@ def compare_stored(
     present = (variants[0], *(variant for variant in variants[1:] if variant in data.variants))
     data = replace(data, control=variants[0], variants=present)
     comparison = compare_planned(stored, data, choices, folder, changes)
-    comparison = explained(comparison, stored, conduct, _setups(folder, stored.run))
+    comparison = explained(comparison, stored, conduct, setups_of(folder, stored.run))
     return comparison.model_copy(update={"next_steps": tuple(next_steps(comparison, stored.run))})
 
 
@@ -226,144 +229,3 @@ def _rule(data: Dataset, analysis: Analysis) -> object:
         for name, role in roles(data.checks, analysis).items()
     }
     return gated, margins(analysis), analysis.scope, analysis.thresholds, analysis.cluster_by
-
-
-def compare_runs(
-    lake: Lake, baseline: Side, candidate: Side, choices: Choices | None = None
-) -> Comparison:
-    """Under the candidate's plan, on the seeds that both ran. Arms are named `RUN:VARIANT`."""
-    choices = choices or Choices()
-    if choices.control or choices.variant:
-        raise InputError("Of two runs, the first is the control. Drop --control and --variant.")
-    (old, was), (new, now) = _side(lake, *baseline), _side(lake, *candidate)
-    if old.run.run_id == new.run.run_id:
-        return compare_run(lake, new.run.run_id, replace(choices, control=was, variant=now))
-    seeds = _shared_seeds(old.run, new.run)
-    checks = _shared_checks(old.run, new.run, seeds)
-    before, after = old.of(was), new.of(now)
-    gaps = before.lacking(after), after.lacking(before)
-    counted = seeds | {trial.seed for trial in chain(*gaps)}
-    arms = {
-        f"{old.run.run_id}:{was}": [*before.trials, *gaps[0]],
-        f"{new.run.run_id}:{now}": [*after.trials, *gaps[1]],
-    }
-    names = tuple(arms)
-    experiment = new.run.experiment
-    joint = StoredRun(
-        new.run.model_copy(
-            update={
-                "post_hoc": tuple(dict.fromkeys(old.run.post_hoc + new.run.post_hoc)),
-                "stopped_early": new.run.stopped_early or old.run.stopped_early,
-                "rounds": (),
-                "growing": False,
-            }
-        ),
-        [
-            replace(trial, variant=name)
-            for name, trials in arms.items()
-            for trial in trials
-            if trial.seed in counted
-        ],
-    )
-    data = replace(joint.dataset(), control=names[0], variants=names, checks=checks)
-    comparison = compare_planned(joint, data, choices, lake.data, [])
-    conduct: dict[tuple[str, str, int], Mapping[Action, int]] = {}
-    setups = {}
-    for name, run, arm in zip(names, (old.run, new.run), (was, now), strict=True):
-        own = _conduct(lake, run).items()
-        conduct |= {(name, seed, n): did for (variant, seed, n), did in own if variant == arm}
-        if setup := _setups(lake.data, run).get(arm):
-            setups[name] = setup
-    comparison = explained(comparison, joint, conduct, setups)
-    other = [
-        *differences(old.run.experiment.variants[was], experiment.variants[now]),
-        *_circumstances(old.run, new.run, seeds, checks),
-    ]
-    return comparison.model_copy(
-        update={
-            "source": f"{names[1]} against {names[0]}",
-            "differences": tuple(other),
-            "warnings": (STORED_BASELINE, *comparison.warnings),
-        }
-    )
-
-
-def _side(lake: Lake, run_id: str, variant: str | None) -> tuple[StoredRun, str]:
-    stored = load_run(lake, run_id)
-    variants = list(stored.run.experiment.variants)
-    if variant is None and len(variants) > 1:
-        raise InputError(f"Run {run_id} has {some(variants)}. Name one, as {run_id}:{variants[0]}.")
-    return stored, find_variant(variant or variants[0], variants, f"Run {run_id}")
-
-
-def _shared_seeds(old: Run, new: Run) -> set[str]:
-    if old.rehearsal != new.rehearsal:
-        scripted, real = (old, new) if old.rehearsal else (new, old)
-        raise InputError(
-            f"Run {scripted.run_id} is a rehearsal and {real.run_id} is not. A scripted model is "
-            "no evidence about a real one: compare two real runs."
-        )
-    before, after = old.experiment.seeds, new.experiment.seeds
-    shared = before.keys() & after.keys()
-    if not shared:
-        raise InputError(
-            f"Runs {old.run_id} and {new.run_id} share no seed, so nothing can be paired. "
-            f"One has {some(sorted(before), 3)}; the other {some(sorted(after), 3)}."
-        )
-    if reworded := sorted(seed for seed in shared if before[seed].text != after[seed].text):
-        raise InputError(
-            f"The text of {some(reworded)} differs between the runs, so they were not given the "
-            "same task. `abtrial rescore` cannot mend that: run the baseline again on these seeds."
-        )
-    return shared
-
-
-def _shared_checks(old: Run, new: Run, seeds: set[str]) -> dict[str, Measured]:
-    before, after = (
-        checks_of(
-            run.experiment.model_copy(
-                update={"seeds": {seed: run.experiment.seeds[seed] for seed in sorted(seeds)}}
-            )
-        )
-        for run in (old, new)
-    )
-    plan = new.experiment.analysis
-    needed = {*roles(after, plan), *plan.thresholds}
-    changed = [
-        name
-        for name, check in after.items()
-        if (before[name].instrument != check.instrument if name in before else name in needed)
-    ]
-    if changed:
-        raise InputError(
-            f"The runs do not define {some(changed)} alike, so the scores cannot be compared. "
-            f"Apply the same rules and rubric to both with `abtrial rescore {old.run_id}`."
-        )
-    return {name: check for name, check in after.items() if name in before}
-
-
-def _circumstances(
-    old: Run, new: Run, seeds: set[str], checks: dict[str, Measured]
-) -> Iterator[str]:
-    before, after = old.experiment, new.experiment
-    facts = [
-        {
-            "started": f"{run.started_at:%Y-%m-%d %H:%M}",
-            "sandbox": run.sandbox,
-            "repeats": run.experiment.repeats,
-            **{f"version of {name}": version for name, version in run.versions.items()},
-            **{f"limits.{name}": limit for name, limit in run.experiment.limits},
-        }
-        for run in (old, new)
-    ]
-    for name in facts[0] | facts[1]:
-        if facts[0].get(name) != facts[1].get(name):
-            yield f"{name}: {facts[0].get(name)} → {facts[1].get(name)}"
-    if before.prices != after.prices:
-        yield "prices differ, and with them cost_usd"
-    if retagged := sorted(s for s in seeds if before.seeds[s].meta != after.seeds[s].meta):
-        yield f"front matter, which rules can read, differs in {some(retagged)}"
-    if alone := sorted(before.seeds.keys() ^ after.seeds.keys()):
-        yield f"left out, as only one run has them: {count(len(alone), 'seed')} ({some(alone)})"
-    if alone := sorted({*checks_of(before), *checks_of(after)} - checks.keys()):
-        yield f"left out, as only one run measures them: {some(alone)}"

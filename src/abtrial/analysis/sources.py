@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
@@ -20,10 +21,11 @@ from abtrial.analysis.dataset import (
     off_scale,
     scale_of,
 )
+from abtrial.analysis.formats import find
 from abtrial.analysis.model import Comparison, TrialCount
 from abtrial.analysis.notices import counted, missing_notices
 from abtrial.analysis.results import Results, read_results
-from abtrial.analysis.table import OTHER_FORMATS, Table, read_table
+from abtrial.analysis.table import OTHER_FORMATS, Table, read_table, table_of
 from abtrial.analysis.words import some
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
@@ -38,7 +40,7 @@ from abtrial.model.checks import (
 from abtrial.stats.paired import Floats
 from abtrial.stats.verdict import Criteria
 
-_FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", *OTHER_FORMATS)
+_FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", *find.SUFFIXES, *OTHER_FORMATS)
 MAX_ROWS = 10_000
 _AMOUNTS = re.compile(
     "costs?|usd|dollars|price|spend|time|runtime|duration|latency|elapsed|seconds|secs?|ms|tokens?"
@@ -62,15 +64,23 @@ def compare_sources(
     """`source` is a run, a run's variant, a results file or a data frame."""
     folder = folder or data_folder()
     if not isinstance(source, str) or _names_a_file(source):
+        given = Path(source) if isinstance(source, str) else source
         if candidate:
-            raise InputError(
-                "Give one results file, and name its arms with --control and --variant."
-            )
-        table = read_table(Path(source) if isinstance(source, str) else source, choices.columns)
+            paths = [Path(str(given)), Path(candidate)]
+            if not all(p.is_dir() or p.suffix.lower() in find.SUFFIXES for p in paths):
+                raise InputError(
+                    "Give one results file, and name its arms with --control and --variant. Only "
+                    "logs in JSON or from Inspect can come as two."
+                )
+            rows, control = find.read_pair(paths)
+            given = table_of(f"{candidate} against {source}", rows)
+            choices = replace(choices, control=choices.control or control)
+        table = read_table(given, choices.columns)
         return compare_table(table, choices, folder if folder.is_dir() else None)
 
     # A results file needs none of these, and they are slow to import.
-    from abtrial.analysis.runs import compare_run, compare_runs
+    from abtrial.analysis.between import compare_runs
+    from abtrial.analysis.runs import compare_run
     from abtrial.store.lake import Lake
 
     lake = Lake(folder)
@@ -89,7 +99,8 @@ def compare_sources(
 
 def _names_a_file(source: str) -> bool:
     name = source.partition(":")[0]
-    return os.path.isfile(source) or "/" in name or name.lower().endswith(_FILE_SUFFIXES)  # noqa: PTH113
+    is_logs = os.path.isdir(source) and not re.fullmatch(r"latest|r[\d-]*\d[\w-]*", source)  # noqa: PTH112
+    return is_logs or os.path.isfile(source) or "/" in name or name.lower().endswith(_FILE_SUFFIXES)  # noqa: PTH113
 
 
 def compare_table(table: Table, choices: Choices, folder: Path | None = None) -> Comparison:
@@ -239,7 +250,8 @@ def _refuse_unpaired(found: list[TrialKey], variants: tuple[str, ...], source: s
             ours, theirs = (some(sorted(seeds[name]), 3) for name in (control, variant))
             raise InputError(
                 f"{source}: no shared seeds. `{control}` has {ours}, and `{variant}` has "
-                f"{theirs}. Give a task the same seed name under every variant."
+                f"{theirs}. Give a task the same seed name under every variant"
+                f"{', or choose one with --variant' if len(treatments) > 1 else ''}."
             )
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from abtrial.analysis.formats import find
+from abtrial.analysis.formats.rows import Rows, cells
 from abtrial.errors import InputError
 from abtrial.files.sheet import read_sheet
 from abtrial.files.text import nearest
@@ -23,8 +25,7 @@ ROLES = {
 MAX_CELLS = 100_000_000
 OTHER_FORMATS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "a workbook"),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "JSON"),
-    **dict.fromkeys((".zip", ".eval", ".gz"), "a zip or other archive"),
+    **dict.fromkeys((".zip", ".gz"), "a zip or other archive"),
 }
 _SUMMARY = re.compile("(sub)?totals?|sum|mean|average|avg|median|overall|all", re.IGNORECASE)
 
@@ -47,16 +48,22 @@ class Table:
 
 
 def read_table(source: Path | object, roles: Mapping[str, str]) -> Table:
-    """`source` is a file or a data frame. `roles` names the columns that go by another name."""
+    """`source` is a path, frame or table. `roles` names the columns that go by another name."""
     for role in roles:
         if role not in ROLES:
             raise InputError(f"A column has no role `{role}`. {nearest(role, ROLES)}")
-    if not isinstance(source, Path):
+    if isinstance(source, Table):
+        table = source
+    elif not isinstance(source, Path):
         table = _frame(source)
+    elif source.is_dir():
+        table = table_of(str(source), find.read_folder(source))
+    elif source.suffix.lower() in find.SUFFIXES:
+        table = table_of(str(source), find.read_file(source))
     elif kind := OTHER_FORMATS.get(source.suffix.lower()):
         raise InputError(
-            f"{source} is {kind}, which is not read. Save the results as CSV (UTF-8) or Parquet, "
-            "and give that."
+            f"{source} is {kind}, which is not read. Save the results as CSV (UTF-8), JSON lines "
+            "or Parquet, and give that."
         )
     elif source.suffix.lower() in (".parquet", ".pq"):
         table = _parquet(source)
@@ -130,7 +137,10 @@ def _results_only(table: Table) -> Table:
         table,
         lines=[table.lines[row] for row in kept],
         columns={name: [cells[row] for row in kept] for name, cells in table.columns.items()},
-        notes=(f"Left out as totals or units: {table.unit} {lines}.",),
+        notes=(
+            *table.notes,
+            f"Left out as totals or units: {table.unit} {lines}.",
+        ),
     )
 
 
@@ -145,6 +155,24 @@ def _csv(path: Path, roles: Mapping[str, str]) -> Table:
     names = list(map(check_name, sheet.header))
     columns = {name: cells[index :: len(names)] for index, name in enumerate(names) if name}
     return Table(str(path), "line", sheet.separator, lines, columns)
+
+
+def table_of(source: str, found: Rows) -> Table:
+    columns: dict[str, list[str]] = {}
+    for number, row in enumerate(found.rows):
+        named = [(name, text) for name, text in cells(row) if name]
+        for name, text in named:
+            if name not in columns:
+                if len(found.rows) * len(columns) >= MAX_CELLS:
+                    raise InputError(
+                        f"{source} is over the limit of {MAX_CELLS:,} cells. Split it."
+                    )
+                columns[name] = [""] * len(found.rows)
+            if columns[name][number]:
+                raise InputError(f"{source}: two keys are both read as `{name}`. Rename one.")
+            columns[name][number] = text
+    lines = found.lines or list(range(1, len(found.rows) + 1))
+    return Table(source, "line" if found.lines else "row", ",", lines, columns, tuple(found.notes))
 
 
 def _parquet(path: Path) -> Table:

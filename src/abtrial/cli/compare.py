@@ -132,7 +132,8 @@ def compare_command(as_json: bool, out: Path | None, whole: bool, **options: Any
     \b
     abtrial compare RUN
     abtrial compare RUN:VARIANT RUN:VARIANT    (baseline first)
-    abtrial compare results.csv --control A
+    abtrial compare results.csv --control A    (or Parquet, JSON lines, promptfoo's output)
+    abtrial compare old.eval new.eval          (Inspect's logs, or a folder of them)
 
     On a run, options that depart from its plan make the verdict post hoc.
     """

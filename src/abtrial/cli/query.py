@@ -32,7 +32,7 @@ FORMATS = ("table", "csv", "json", "parquet")
 def query_command(sql: str, format_: str | None, out: Path | None, as_json: bool) -> None:
     """Run SQL, or with `-` the SQL on stdin, over the lake and the runs in progress.
 
-    The views are results, runs, trials, steps, scores, findings and comparisons.
+    The views are results, runs, trials, steps, scores, findings, comparisons and gates.
     """
     from abtrial.files.places import data_folder
     from abtrial.report.query import TABLE_ROWS, print_answer, write_answer

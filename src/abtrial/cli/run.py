@@ -1,5 +1,6 @@
 """`abtrial run`, `demo` and `resume`."""
 
+import os
 import signal
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -144,7 +145,7 @@ def resume_command(
     """Finish RUN from its frozen inputs. More --repeats extend it, and make it post hoc.
 
     --until-decided settles the doubts that an inconclusive run has left. Neither that nor a higher
-    cap is post hoc.
+    cap is post hoc. A night is gated and posted, and gives the exit code of `nightly`.
     """
     from abtrial.files.places import data_folder
     from abtrial.operations.run import reopen
@@ -157,6 +158,29 @@ def resume_command(
 
 
 def _conduct(owning: "AbstractContextManager[RunFolder]", dask: str | None, as_json: bool) -> None:
+    from abtrial.files.places import data_folder
+
+    result = carry_out(owning, dask, resumable=True)
+    if as_json:
+        print_json(result.as_json())
+    elif not result.stopped:
+        _print(result)
+    if result.stopped:
+        done = f"{result.finished} of {result.planned} trials are finished."
+        raise _unfinished(result.run_id, dask, f"{result.stopped}\n{done}")
+    if result.comparison and result.comparison.night:
+        from abtrial.operations.nightly import tell_resumed
+
+        night, told = tell_resumed(data_folder(), result, os.environ.get)
+        for line in told:
+            notify(line)
+        raise click.exceptions.Exit(night.exit_code)
+
+
+def carry_out(
+    owning: "AbstractContextManager[RunFolder]", dask: str | None = None, resumable: bool = False
+) -> "RunResult":
+    """With progress on screen. If it is `resumable`, an interrupt becomes the advice to resume."""
     from abtrial.analysis.words import count
     from abtrial.cli.progress import showing_progress
     from abtrial.flows.launch import launch
@@ -172,29 +196,24 @@ def _conduct(owning: "AbstractContextManager[RunFolder]", dask: str | None, as_j
             f"{'Rehearsal' if run.rehearsal else 'Run'} {run.run_id} of {run.experiment.name}: "
             f"{design}, {run.sandbox} sandbox"
         )
-        again = f"{run.run_id} --dask {dask}" if dask else run.run_id
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with showing_progress(console(stderr=True), folder) as watch:
-                result = launch(folder, watch, dask)
+                return launch(folder, watch, dask)
         except KeyboardInterrupt:
-            raise _unfinished(again, "The run was interrupted.") from None
+            if not resumable:
+                raise
+            raise _unfinished(run.run_id, dask, "The run was interrupted.") from None
         except OSError as error:
-            raise _unfinished(again, f"{error}. Is the disk full?") from None
+            raise _unfinished(run.run_id, dask, f"{error}. Is the disk full?") from None
         except RunStopped as error:
-            raise _unfinished(again, str(error)) from None
+            raise _unfinished(run.run_id, dask, str(error)) from None
         finally:
             signal.signal(signal.SIGTERM, before)
-    if as_json:
-        print_json(result.as_json())
-    elif not result.stopped:
-        _print(result)
-    if result.stopped:
-        done = f"{result.finished} of {result.planned} trials are finished."
-        raise _unfinished(again, f"{result.stopped}\n{done}")
 
 
-def _unfinished(arguments: str, reason: str) -> RunStopped:
+def _unfinished(run_id: str, dask: str | None, reason: str) -> RunStopped:
+    arguments = f"{run_id} --dask {dask}" if dask else run_id
     return RunStopped(f"{reason}\nNothing finished is lost. To go on: abtrial resume {arguments}")
 
 

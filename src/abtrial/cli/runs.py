@@ -13,19 +13,23 @@ from abtrial.text import printable
 def runs_command(experiment: str | None, as_json: bool) -> None:
     """List runs, oldest first, with those that are unfinished or were never published."""
     from abtrial.files.places import data_folder
+    from abtrial.store.catalog import outcome_of
     from abtrial.store.lake import Lake
 
     lake = Lake(data_folder())
     runs = lake.runs(experiment)
-    verdicts: dict[str, dict[str, str]] = {run.run_id: {} for run in runs}
     # A verdict that staged trials have overtaken is not shown.
-    current = [run.run_id for run in runs if not lake.staged(run.run_id)]
-    sql = "SELECT DISTINCT run_id, variant, verdict FROM comparisons ORDER BY ALL"
-    for row in lake.snapshot(current, live=False).query(sql).to_pylist():
-        verdicts[row["run_id"]][row["variant"]] = row["verdict"]
+    current = {e.run_id: e for e in lake.catalog() if not lake.staged(e.run_id)}
+    verdicts = {run.run_id: dict[str, str]() for run in runs}
+    verdicts |= {run_id: entry.verdicts for run_id, entry in current.items()}
+    nights = {run_id: outcome_of(lake.data, entry) for run_id, entry in current.items()}
     if as_json:
         print_json(
-            [run.model_dump(mode="json") | {"verdicts": verdicts[run.run_id]} for run in runs]
+            [
+                run.model_dump(mode="json")
+                | {"verdicts": verdicts[run.run_id], "night": nights.get(run.run_id)}
+                for run in runs
+            ]
         )
         return
     if not runs:
@@ -39,13 +43,19 @@ def runs_command(experiment: str | None, as_json: bool) -> None:
             heading, overflow="fold", justify="right" if heading == "trials" else "left"
         )
     for run in runs:
+        said = [f"{variant}: {verdict}" for variant, verdict in verdicts[run.run_id].items()]
+        if night := nights.get(run.run_id):  # which weighs more than tonight's own comparison
+            entry = current[run.run_id]
+            said = [
+                f"night: {night}{', warning' * entry.warned}{', acknowledged' * entry.acknowledged}"
+            ]
         cells = (
             run.run_id,
             run.experiment,
             "rehearsal" if run.rehearsal else "real",
             f"{run.finished}/{run.planned}",
             run.state,
-            "\n".join(f"{variant}: {verdict}" for variant, verdict in verdicts[run.run_id].items()),
+            "\n".join(said),
         )
         table.add_row(*map(printable, cells))
     console().print(table)

@@ -3,9 +3,11 @@
 import signal
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
+from abtrial.cli.nightly import budget_option, concurrency_option
 from abtrial.text import printable
 
 
@@ -17,35 +19,42 @@ from abtrial.text import printable
     default=4200,
     show_default=True,
     metavar="N",
-    help="Of the UI, on loopback. Reports are served on the next one.",
+    help="Of the UI, on loopback. Results are served on the next one.",
 )
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    metavar="ADDRESS",
+    help="Where results are served. Beyond loopback, ABTRIAL_REPORTS_AUTH must be NAME:PASSWORD.",
+)
+@click.option("--results-only", is_flag=True, help="Serve the results, and run nothing.")
 @click.option("--rehearse", is_flag=True, help="Schedules rehearse, and forms start with it on.")
-def serve_command(experiments: Sequence[Path], port: int, rehearse: bool) -> None:
-    """Start Prefect's server and UI, and serve deployments to run, resume and re-score.
+@click.option("--suite", is_flag=True, help="Experiments with the same schedule are one night.")
+@budget_option
+@concurrency_option
+def serve_command(
+    experiments: Sequence[Path], port: int, host: str, results_only: bool, **options: Any
+) -> None:
+    """Serve the results, Prefect's UI, and deployments to run, resume and re-score.
 
     EXPERIMENTS are files or folders: by default those here and under experiments/, or else the
-    bundled one. Each that has a `schedule` also runs by itself. With PREFECT_API_URL set, that
-    server is used and none is started.
+    bundled one. Each that has a `schedule` also runs by itself. New and changed ones are picked
+    up. With PREFECT_API_URL set, that server is used and none is started.
     """
     from abtrial.files.places import data_folder
-    from abtrial.flows.serve import serve
-    from abtrial.loading.experiment import load
+    from abtrial.flows.serve import hosting_results, serve
     from abtrial.loading.starter import starter_path
+    from abtrial.operations.served import Served, experiments_in
 
-    nearby = [*Path().glob("experiment.y*ml"), *Path().glob("experiments/*/experiment.y*ml")]
-    paths = experiments or sorted(nearby)
-    loaded = {found.file: found for found in map(load, paths or [starter_path()])}
-    rehearse = rehearse or not paths
-
-    def ready(url: str) -> None:
-        for experiment in loaded.values():
-            when = experiment.schedule
-            how = f', and at "{when.cron}" {when.timezone}' if when else ""
-            click.echo(printable(f"{experiment.name}: on demand{how}{' (rehearsing)' * rehearse}"))
-        click.echo(f"Data: {data_folder()}")
-        click.echo(f"Serving at {url} until Ctrl-C.")
-
+    served = Served(experiments or [Path()], data_folder(), **options)
     # Until Prefect runs there is nothing to save, and its imports garble a KeyboardInterrupt.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if results_only:
+        with hosting_results(served, host, port + 1) as url:
+            click.echo(printable(f"Serving the results of {served.data} at {url} until Ctrl-C."))
+            signal.pause()
+        return
+    if not experiments and not experiments_in(Path()):
+        served.places, served.rehearse = [starter_path()], True
     click.echo("Starting Prefect...", err=True)
-    serve(list(loaded.values()), data_folder(), port, rehearse, ready)
+    serve(served, host, port, lambda line: click.echo(printable(line)))

@@ -33,6 +33,11 @@ def run_git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes
 
 def git(folder: Path, *arguments: str) -> str:
     done = run_git(folder, *arguments)
+    if b"dubious ownership" in done.stderr:
+        raise InputError(
+            f"{complaint(done)} If you trust that repository, run "
+            "`git config --global --add safe.directory` with its path."
+        )
     if done.returncode:
         raise InputError(f"{complaint(done)} Check `git` and `ref`, and that you have access.")
     return done.stdout.decode(errors="replace").strip()

@@ -1,10 +1,13 @@
 """Where abtrial keeps its files, and writing one whole."""
 
 import os
+import re
 import uuid
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from abtrial.errors import InputError
 
 CONTAINERS = Path(__file__).parents[1] / "bundled" / "containers"
 
@@ -15,8 +18,19 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def data_folder() -> Path:
-    return Path(os.environ.get("ABTRIAL_DATA") or "data").expanduser().resolve()
+def is_url(place: str) -> bool:
+    """Also after `Path` has dropped one of its slashes."""
+    return bool(re.match(r"[a-z][a-z0-9+]+:/", place.strip(), re.IGNORECASE))
+
+
+def data_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    place = os.fspath(given or os.environ.get("ABTRIAL_DATA") or "data")
+    if is_url(place):
+        raise InputError(
+            f"The data folder must be on this machine, and `{place}` is an address. Name a local "
+            "folder, and mirror it with `abtrial pull URL` and `abtrial push URL`."
+        )
+    return Path(place).expanduser().resolve()
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

@@ -35,7 +35,7 @@ _FILE_NAMES = ("experiment.yaml", "experiment.yml")
 
 def load(path: Path) -> Experiment:
     """Read and validate an experiment, given its file or its folder."""
-    file = _find(Path(path)).resolve()
+    file = find_file(Path(path)).resolve()
     document = YamlFile(file)
     written = document.validate(ExperimentFile, _without_nulls(document.data))
     paths = {}
@@ -69,7 +69,7 @@ def load(path: Path) -> Experiment:
                 }
             ),
             **instruments,
-            name=written.name or (file.parent.name if file.name in _FILE_NAMES else file.stem),
+            name=written.name or default_name(file),
             file=str(file),
             control=control,
             seeds=suite.seeds,
@@ -201,7 +201,11 @@ def _matching(seeds: dict[str, Seed], pattern: str) -> list[str]:
     return found
 
 
-def _find(path: Path) -> Path:
+def default_name(file: Path) -> str:
+    return file.parent.name if file.name in _FILE_NAMES else file.stem
+
+
+def find_file(path: Path) -> Path:
     """A folder's experiment file, or that of the one experiment under its `experiments`."""
     if not path.is_dir():
         return path

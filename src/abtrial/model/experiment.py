@@ -11,6 +11,7 @@ from abtrial.model.checks import Analysis, Dimension, Rule, Verify
 from abtrial.model.conversation import Augment, Driver, Http, Tool, Tools
 from abtrial.model.endpoint import Command, Endpoint, ModelId, Variable
 from abtrial.model.expect import Expect
+from abtrial.model.fingerprint import fingerprint, hashed
 from abtrial.model.record import Json, Record, Texts, typed
 from abtrial.model.schedule import Schedule
 from abtrial.model.script import Script
@@ -146,6 +147,19 @@ class Variant(Setup):
         if isinstance(data, dict):
             return {"conversational": data.get("agent") == "chat"} | data
         return data
+
+
+def variant_content(variant: Variant) -> dict[str, Any]:
+    """Its settings, with what its files hold and not where they were found."""
+    where = {"origin": True, "ref": True, "commit": True}
+    trees = dict.fromkeys(("workspace", "overlay", "dockerfile"), where)
+    unhashed: Any = {"plugins": {"__all__": where}, **trees}
+    unhashed |= dict.fromkeys(("name", "hooks", "plugin_servers", "conversational"), True)
+    return dict(hashed(variant, mode="json", exclude=unhashed))
+
+
+def variant_hash(variant: Variant) -> str:
+    return fingerprint(variant_content(variant))
 
 
 def _workdir(path: str) -> str:
@@ -304,6 +318,11 @@ class Limits(Record):
     """Processes and threads in one container."""
     disk_mb: int = Field(10_240, ge=1)
     """What one trial may write to disk."""
+
+    @property
+    def of_one_trial(self) -> dict[str, Any]:
+        """Those that can change what a trial does."""
+        return self.model_dump(exclude={"concurrency", "budget_usd", "max_trials", "attempts"})
 
 
 class Experiment(Record):

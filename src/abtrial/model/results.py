@@ -233,6 +233,46 @@ class ComparisonRow(Record):
     """Why an estimate is absent."""
 
 
+Status = Literal["passed", "failed", "invalid"]
+NightOutcome = Literal["passed", "regression", "invalid", "unfinished"]
+
+
+class GateRow(Record):
+    """One row per night and gated case. A run that is no night has none."""
+
+    outcome: NightOutcome = "passed"
+    """The whole night's, on every row: `passed`, `regression`, `invalid` or `unfinished`."""
+    kind: str
+    """`verdict` (against the control), `baseline` (a stored run), `threshold`, `trend` (the
+    control, over nights), `history` (its own earlier nights), `run` or `design`."""
+    variant: str | None = None
+    """The arm that was tested; null for a case about the whole run."""
+    check_name: str | None = None
+    """For a threshold, trend or history, its check."""
+    against_run: str | None = None
+    """The run that it was compared with. For a trend or history, the first night that counted."""
+    against_variant: str | None = None
+    """The arm that it was compared with."""
+    status: Literal["passed", "failed", "invalid", "warning"]
+    """`passed`, `failed`, `invalid` or `warning`. A warning never fails a night."""
+    verdict: str | None = None
+    """A comparison's verdict. For a trend or history: `quiet`, `break`, `drift` or `mended`."""
+    regressed: tuple[str, ...] = ()
+    """The checks that this case found to be worse."""
+    mean: float | None = None
+    """The arm's mean on `check_name` in this night."""
+    p_value: float | None = None
+    """For a trend or history: the least one-sided p among its windows of nights."""
+    began_in: str | None = None
+    """For a failure or warning: the night in which it most likely began."""
+    commits: tuple[str, ...] = ()
+    """What was committed between that night and the one before: ranges, then subjects."""
+    acknowledged: str | None = None
+    """Why someone accepted this night's alarm."""
+    sentence: str
+    """The case in words."""
+
+
 class RunRow(Record):
     """One row per run. Its file is written last, and commits the revision."""
 

@@ -21,6 +21,21 @@ class Round(Record):
     """Its seeds were chosen by their outcomes, so it is evidence of harm and of nothing else."""
 
 
+class Night(Record):
+    """What a run of `nightly` is held to. It is fixed before the first trial."""
+
+    baseline: dict[str, tuple[str, str]] = {}
+    """By variant: the stored run, and its variant, to compare with."""
+    repeats: int
+    """Later ones were added after results had been seen, so they are no evidence across nights."""
+    afresh: bool = False
+    """Earlier nights no longer count."""
+    commit: str | None = None
+    """Where the repository that holds the experiment stood."""
+    acknowledged: str | None = None
+    """Why someone accepted its alarm. It is then a baseline, and evidence starts anew after it."""
+
+
 class Run(Record):
     """One execution of an experiment, with its inputs frozen."""
 
@@ -49,6 +64,7 @@ class Run(Record):
     """More rounds may follow."""
     reuse: str | None = None
     """The run whose trials are kept, where nothing that they depend on has changed."""
+    night: Night | None = None
 
     @property
     def sequential(self) -> bool:

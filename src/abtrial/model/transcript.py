@@ -1,6 +1,7 @@
 """An agent session, whatever recorded it."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
@@ -48,6 +49,8 @@ class Step(Record):
     subagent: str = ""
     """The id of the call that started the subagent; empty on the main thread."""
     model: str = ""
+    time: datetime | None = None
+    """When it was recorded, if the transcript says. For a call, when it was asked for."""
 
 
 class Block(Record):

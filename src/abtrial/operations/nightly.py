@@ -1,136 +1,218 @@
-"""What a night is compared with, and whether it passed."""
+"""A night: each experiment of a suite is run and gated, and one alert tells of them all."""
 
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
-from abtrial.analysis.choices import Choices, find_variant, roles
-from abtrial.analysis.gate import Case, Gate, gate
-from abtrial.analysis.model import Comparison
-from abtrial.analysis.runs import STORED_BASELINE, Side, compare_runs
-from abtrial.errors import InputError
+from filelock import FileLock, Timeout
+
+from abtrial.analysis.night import choose_baseline
+from abtrial.errors import AbtrialError, InputError, RunStopped, is_interrupt
+from abtrial.files.git import commit_of
 from abtrial.files.places import write_whole
+from abtrial.gateway.money import SpendLedger
+from abtrial.loading.experiment import load, select
 from abtrial.model.experiment import Experiment
-from abtrial.operations.run import RunResult
-from abtrial.report.summary import plain_lines, summarise
+from abtrial.model.fingerprint import fingerprint
+from abtrial.model.run import Night
+from abtrial.model.schedule import WEBHOOK_ENV
+from abtrial.operations.alert import NightResult, Secrets, alert, result_of, webhook_of
+from abtrial.operations.run import Notify, RunResult, begin, reopen
+from abtrial.operations.saved import current_run, owning
+from abtrial.stages.analyze import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 
-Baseline = dict[str, Side]
-"""For each of tonight's variants, the stored arm that it is compared with."""
-
-
-def choose_baseline(lake: Lake, experiment: Experiment, rehearsal: bool) -> Baseline:
-    """Called before the run, so that a pin that cannot serve costs nothing."""
-    wanted = experiment.schedule and experiment.schedule.baseline
-    if not wanted:
-        return {}
-    if wanted != "last_passing":
-        return _pinned(lake, experiment, wanted, rehearsal)
-    for run in reversed(lake.runs(experiment.name)):
-        if run.rehearsal == rehearsal and _mark(lake, run.run_id).exists():
-            stored = lake.run(run.run_id).experiment.variants
-            found: Baseline = {v: (run.run_id, v) for v in experiment.variants if v in stored}
-            if not found:
-                raise InputError(
-                    f"The last passing run, {run.run_id}, has none of tonight's variants. "
-                    "Run the nightly once with `new_baseline` on."
-                )
-            return found
-    return {}
-
-
-def mark_passed(lake: Lake, run_id: str) -> None:
-    write_whole(_mark(lake, run_id), "")
-
-
-def _mark(lake: Lake, run_id: str) -> Path:
-    return RunFolder(lake.data, run_id).path / "passed-nightly"
-
-
-def _pinned(lake: Lake, experiment: Experiment, wanted: str, rehearsal: bool) -> Baseline:
-    where = f"{experiment.file}: `schedule.baseline`"
-    prefix, _, arm = wanted.partition(":")
-    try:
-        run = lake.run(lake.resolve(prefix))
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
-    if run.rehearsal != rehearsal:
-        kinds = (
-            "a rehearsal, and tonight is real" if run.rehearsal else "real, and tonight a rehearsal"
-        )
-        raise InputError(
-            f"{where}: run {run.run_id} is {kinds}. A scripted model is no evidence about a real "
-            "one: pin a run of the same kind."
-        )
-    stored = list(run.experiment.variants)
-    only = stored[0] if len(stored) == 1 else None
-    return {
-        name: (run.run_id, find_variant(arm or only or name, stored, f"{where}: run {run.run_id}"))
-        for name in experiment.variants
-    }
-
-
-Result = Literal["Passed", "Regression", "Invalid", "Unfinished", "Failed"]
-_RESULTS: dict[str, Result] = {"passed": "Passed", "failed": "Regression", "invalid": "Invalid"}
+SAME_NIGHT_S = 12 * 3600
+"""A night that was killed this recently, with the same inputs, stands for tonight."""
+CRASHED = 4
 
 
 @dataclass(frozen=True)
-class Night:
-    outcome: Result
-    lines: tuple[str, ...]
-    reported: str | None = None
-    """The run's id, if it got as far as a report."""
-    against_baseline: tuple[Comparison, ...] = ()
-    story: tuple[str, ...] = ()
-    """The summary of each comparison that did not pass."""
+class OpenNight:
+    """A night's note that it has begun. It is removed once its outcome has been told."""
+
+    data: Path
+    experiment: str
+    rehearsal: bool
+
+    def _file(self, suffix: str) -> Path:
+        return self.data / "nights" / f"{fingerprint(self.experiment, self.rehearsal)}.{suffix}"
 
     @property
-    def passed(self) -> bool:
-        return self.outcome == "Passed"
+    def lock(self) -> FileLock:
+        """It holds across servers and workers, and cannot outlive a crash."""
+        return FileLock(self._file("lock"), timeout=0)
+
+    def write(self, run_id: str, inputs: str) -> None:
+        write_whole(self._file("open"), json.dumps([run_id, inputs, time.time()]))
+
+    def read(self) -> tuple[RunFolder, str, float] | None:
+        """The run, a hash of its experiment, and when it began."""
+        with suppress(OSError, ValueError):
+            run_id, inputs, began = json.loads(self._file("open").read_bytes())
+            if (folder := RunFolder(self.data, run_id)).exists:
+                return folder, inputs, began
+        return None
+
+    def close(self, run_id: str | None = None) -> None:
+        if run_id is None or ((found := self.read()) and found[0].run_id == run_id):
+            self._file("open").unlink(missing_ok=True)
 
 
-def assess(lake: Lake, result: RunResult, baseline: Baseline) -> Night:
-    """Gate tonight's variants against each other and the baseline, and remember a pass."""
-    own, run_id = result.comparison, result.run_id
-    if result.stopped or not own:
-        return Night("Unfinished", (result.summary,), run_id if own else None)
-    schedule = lake.run(run_id).experiment.schedule
+@dataclass
+class Suite:
+    """Experiments run one after another, so they share the machine and what is left to spend."""
+
+    data: Path
+    conduct: Callable[[AbstractContextManager[RunFolder]], RunResult]
+    """Carries out the run that it is given to own."""
+    notify: Notify
+    secrets: Secrets
+    load_keys: Callable[[Experiment, bool], None] = lambda experiment, rehearsal: None
+    rehearse: bool = False
+    new_baseline: bool = False
+    budget: float | None = None
+    concurrency: int | None = None
+    webhook_env: str = WEBHOOK_ENV
+    """For an experiment that names none, or cannot be read."""
+    retrying: bool = False
+    """A night that was killed stands for tonight, however old it is."""
+    spent: float = 0
+
+    def run(self, paths: Sequence[Path]) -> tuple[list[NightResult], list[str]]:
+        """Each night's result, and whether anyone was told."""
+        results: list[NightResult] = []
+        opened: list[OpenNight] = []
+        with ExitStack() as locks:
+            for path in paths:
+                blank = NightResult(str(path), self.rehearse, self.webhook_env)
+                with _noting_failure(results, blank):
+                    experiment = load(path)
+                    results += self._locked(experiment, locks, opened)
+            told = alert(results, self.secrets)
+            for night in opened:
+                night.close()
+        return results, told
+
+    def _locked(
+        self, experiment: Experiment, locks: ExitStack, opened: list[OpenNight]
+    ) -> list[NightResult]:
+        night = OpenNight(self.data, experiment.name, self.rehearse)
+        blank = NightResult(
+            experiment.name, self.rehearse, webhook_of(experiment, self.webhook_env)
+        )
+        if night in opened:
+            raise InputError(f"Two experiments are named {experiment.name}. Change one's `name`.")
+        try:
+            locks.enter_context(night.lock)
+        except Timeout:
+            return [
+                blank.ended("skipped", "The night before is still running.", RunStopped.exit_code)
+            ]
+        opened.append(night)
+        results: list[NightResult] = []
+        if killed := night.read():
+            folder, inputs, began = killed
+            recent = inputs == fingerprint(experiment) and time.time() - began < SAME_NIGHT_S
+            stands = self.retrying or (recent and not self.new_baseline)
+            with _noting_failure(results, blank):
+                results.append(self._take_up(folder, blank, stands))
+            if stands:
+                return results
+        with _noting_failure(results, blank):
+            results.append(self._begin(experiment, night, blank))
+        return results
+
+    def _begin(self, experiment: Experiment, night: OpenNight, blank: NightResult) -> NightResult:
+        lake = Lake(self.data)
+        chosen = select(experiment, budget=self._cap(experiment, 0))
+        if self.concurrency:
+            most = min(self.concurrency, chosen.limits.concurrency)
+            limits = chosen.limits.model_copy(update={"concurrency": most})
+            chosen = chosen.model_copy(update={"limits": limits})
+        plan = Night(
+            baseline={} if self.new_baseline else choose_baseline(lake, chosen, self.rehearse),
+            repeats=chosen.repeats,
+            afresh=self.new_baseline,
+            commit=commit_of(Path(chosen.file).parent, "HEAD"),
+        )
+        self.load_keys(chosen, self.rehearse)
+
+        @contextmanager
+        def noted() -> Iterator[RunFolder]:
+            with begin(chosen, self.data, self.rehearse, self.notify, night=plan) as folder:
+                night.write(folder.run_id, fingerprint(experiment))
+                with self._counting(folder, 0):
+                    yield folder
+
+        return result_of(lake, self.conduct(noted()), blank)
+
+    def _take_up(self, folder: RunFolder, blank: NightResult, tonight: bool) -> NightResult:
+        """What it has spent already is `tonight`'s, or an earlier night's."""
+        self.notify(f"The night {folder.run_id} was cut off. Taking it up.")
+        frozen = folder.read().experiment
+        earlier = 0 if tonight else SpendLedger(folder).total()
+        self.load_keys(frozen, self.rehearse)
+        owned = reopen(folder, None, self._cap(frozen, earlier), self.notify)
+        with self._counting(folder, earlier):
+            result = result_of(Lake(self.data), self.conduct(owned), blank)
+        return replace(result, lines=(*result.lines, "This night was cut off, and then resumed."))
+
+    def _cap(self, experiment: Experiment, earlier: float) -> float | None:
+        if self.budget is None:
+            return None
+        if self.spent >= self.budget:
+            raise RunStopped(f"It did not run: the night's budget of ${self.budget:g} was spent.")
+        left = earlier + self.budget - self.spent
+        return min(left, experiment.limits.budget_usd or left)
+
+    @contextmanager
+    def _counting(self, folder: RunFolder, earlier: float) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.spent += SpendLedger(folder).total() - earlier
+
+
+@contextmanager
+def _noting_failure(results: list[NightResult], blank: NightResult) -> Iterator[None]:
+    """One experiment's failure, of any kind, is no reason to leave the others unrun."""
     try:
-        night = _gated(lake, own, run_id, baseline, stored=bool(schedule and schedule.baseline))
-    except InputError as error:
-        remedy = ("To start again, run the nightly once with `new_baseline` on.",)
-        moving = baseline and schedule and schedule.baseline == "last_passing"
-        night = Night("Invalid", (str(error), *(remedy if moving else ())))
-    if night.passed:
-        mark_passed(lake, run_id)
-    return replace(night, lines=(*own.caveats, *night.lines, f"Run {run_id}."), reported=run_id)
+        yield
+    except RunStopped as error:
+        results.append(blank.ended("unfinished", str(error), error.exit_code))
+    except AbtrialError as error:
+        results.append(blank.ended("failed", str(error), InputError.exit_code))
+    except Exception as error:
+        if is_interrupt(error):
+            raise
+        results.append(blank.ended("failed", f"abtrial failed: {error!r}", CRASHED))
 
 
-def _gated(lake: Lake, own: Comparison, run_id: str, baseline: Baseline, stored: bool) -> Night:
-    choices = Choices(bayes="closed-form")
-    pairs = [compare_runs(lake, side, (run_id, name), choices) for name, side in baseline.items()]
-    if own.variants or not stored:
-        cases = _cases(own)  # with the thresholds, which do not bind a control
-        cases += [case for pair in pairs for case in _cases(pair) if case.name == "verdict"]
-    else:
-        cases = _cases(pairs[0]) if pairs else _first_night(own)
-    notes = [STORED_BASELINE if pairs else "No stored run was compared with this one."] * stored
-    whole = Gate(release=False, cases=tuple(cases))
-    failing = [
-        each for each in (own, *pairs) if {"regression", "invalid"} & {*each.verdicts.values()}
-    ]
-    story = [line for each in failing for line in plain_lines(summarise(each).shortened(3, 1))]
-    return Night(_RESULTS[whole.status], (*whole.lines, *notes), None, tuple(pairs), tuple(story))
+def tell_resumed(data: Path, result: RunResult, secrets: Secrets) -> tuple[NightResult, list[str]]:
+    """For a night that `resume` has carried on: its outcome, posted as `nightly` would have."""
+    lake = Lake(data)
+    experiment = lake.run(result.run_id).experiment
+    blank = NightResult(experiment.name, result.rehearsal, webhook_of(experiment))
+    night = result_of(lake, result, blank)
+    told = alert([night], secrets)
+    OpenNight(data, experiment.name, result.rehearsal).close(result.run_id)
+    return night, told
 
 
-def _cases(comparison: Comparison) -> list[Case]:
-    return list(gate(comparison, allow_rehearsal=True).cases)
-
-
-def _first_night(own: Comparison) -> list[Case]:
-    """One variant and nothing to compare it with. It must be whole to become the baseline."""
-    gaps = [a.check for a in own.arms if a.missing and a.check in roles(own.checks, own.analysis)]
-    said = f"Scores of {', '.join(gaps)} are missing, so this run cannot be the first baseline."
-    whole = Case("run", "whole", "invalid" if gaps else "passed", said)
-    return [whole, *(Case(b.variant, b.check, b.status, b.sentence) for b in own.thresholds)]
+def acknowledge(lake: Lake, run_id: str, note: str) -> None:
+    """Accept a night's alarm, in a new revision. Its own outcome stays as it was."""
+    with owning(RunFolder(lake.data, run_id)):
+        run = current_run(lake, run_id)
+        rows = lake.gates(run_id) if run.night and lake.revision(run_id) else []
+        if not run.night or not any(row.began_in for row in rows) or lake.staged(run_id):
+            raise InputError(
+                f"Run {run_id} has no alarm to acknowledge: that takes a night with a regression "
+                "or a warning. `abtrial runs` lists them."
+            )
+        night = run.night.model_copy(update={"acknowledged": note})
+        analyze(lake, run.model_copy(update={"night": night}), "acknowledge")

@@ -24,7 +24,7 @@ from abtrial.loading.sources import freeze
 from abtrial.loading.starter import starter_path
 from abtrial.model.experiment import UNJUDGED, Experiment
 from abtrial.model.fingerprint import fingerprint
-from abtrial.model.run import Run, all_rounds
+from abtrial.model.run import Night, Run, all_rounds
 from abtrial.operations.dispatch import scored_trials
 from abtrial.operations.retry import check_reusable, on_failed_seeds, with_reuse
 from abtrial.operations.saved import current_run, owning
@@ -45,6 +45,7 @@ def begin(
     remote: bool = False,
     reuse: str | None = None,
     failed_in: str | None = None,
+    night: Night | None = None,
 ) -> Iterator[RunFolder]:
     """Check all that can be checked for free, freeze the inputs, and own the new run.
 
@@ -99,6 +100,7 @@ def begin(
             versions=versions,
             prices=prices_of(experiment),
             post_hoc=(f"the seeds that failed in {failed_in} were chosen",) if failed_in else (),
+            night=night,
         )
         run = _with_first_round(run) if experiment.analysis.until_decided else run
         folder.write(with_reuse(run, RunFolder(data, reuse), notify) if reuse else run)

@@ -46,6 +46,7 @@ def current_run(lake: Lake, run_id: str) -> Run:
         update={
             "experiment": run.experiment.model_copy(update=instruments),
             "post_hoc": tuple(dict.fromkeys((*committed.post_hoc, *run.post_hoc))),
+            "night": committed.night,
         }
     )
 

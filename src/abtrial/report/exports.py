@@ -41,12 +41,16 @@ _ESTIMATES = (
 _INTERVALS = ("interval", "suite_interval", "credible_interval")
 
 
-def comparison_csv(comparison: Comparison) -> str:
-    """The comparison table; with one variant, its means. Every line carries the caveats."""
+def comparison_rows(comparison: Comparison) -> list[list[object]]:
+    """A header, then the table; with one variant, its means. Each row has the caveats."""
     caveats = " ".join(comparison.caveats)
     header, *rows = _rows(comparison) if comparison.variants else _arms(comparison)
-    lines = [csv_line([comparison.run_id, *row, comparison.rehearsal, caveats]) for row in rows]
-    return csv_line(["run_id", *header, "rehearsal", "caveats"]) + "".join(lines)
+    lines = [[comparison.run_id, *row, comparison.rehearsal, caveats] for row in rows]
+    return [["run_id", *header, "rehearsal", "caveats"], *lines]
+
+
+def comparison_csv(comparison: Comparison) -> str:
+    return "".join(map(csv_line, comparison_rows(comparison)))
 
 
 def _rows(comparison: Comparison) -> Iterator[Sequence[object]]:
@@ -84,7 +88,7 @@ def junit(comparison: Comparison, gate: Gate) -> str:
     for case in gate.cases:
         test = SubElement(suite, "testcase", classname=f"{title}.{case.group}", name=case.name)
         details = [case.sentence]
-        if case.name == "verdict":
+        if case.name == "verdict" and case.group in comparison.decisions:
             details += comparison.decisions[case.group].reasons
             details += [
                 f"{row.check}: {amount(row.diff, row.type, signed=True)} "

@@ -1,7 +1,5 @@
 """The static HTML report: an index that stands alone, a page per trial and a page per seed."""
 
-import base64
-import hashlib
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -13,6 +11,7 @@ from markupsafe import Markup
 from abtrial.analysis import words
 from abtrial.analysis.actions import Actions
 from abtrial.analysis.model import Comparison
+from abtrial.analysis.night import against_baseline
 from abtrial.analysis.runs import compare_run
 from abtrial.analysis.stored import read_run
 from abtrial.errors import DamagedFile, InputError
@@ -25,15 +24,14 @@ from abtrial.model.results import RunRow, TrialResult
 from abtrial.model.run import Run, Trial
 from abtrial.report import charts, grid, provenance, trial, wording
 from abtrial.report.grid import Grid, Mark
+from abtrial.report.pages import asset, environment, script_hash
 from abtrial.report.parting import Partings
 from abtrial.report.summary import feature_line, summarise
 from abtrial.report.trend import trend_of
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.snapshot import Snapshot
-from abtrial.text import printable
 
-TEMPLATES = Path(__file__).parent / "templates"
 MAX_TAGS, MAX_TAG_VALUES = 4, 12
 
 
@@ -47,8 +45,8 @@ def write_report(lake: Lake, run_id: str, out: Path, comparison: Comparison | No
         sliced = compare_run(lake, run_id, by=tags, bayes="closed-form")
         comparison = comparison.model_copy(update={"slices": sliced.slices})
     _make_folders(out, "trials", "seeds")
-    for asset in ("report.css", "report.js"):
-        write_whole(out / asset, _asset(asset))
+    for name in ("report.css", "report.js"):
+        write_whole(out / name, asset(name))
     folder = RunFolder(lake.data, run_id)
     marks, tally, partings = lake.read(
         lambda rows: _write_trials(rows, run, folder, comparison, out), run_id
@@ -61,37 +59,52 @@ def write_report(lake: Lake, run_id: str, out: Path, comparison: Comparison | No
         trend = trend_of(lake, run)
     except DamagedFile:  # another run's, which is no reason to withhold this one's report
         trend = None
-    return _write_index(
+    index = _index(
         comparison,
         table,
-        out,
         run=run,
+        at_home=out == folder.report,
+        against=_write_baselines(lake, comparison, out),
         record=next(lake.rows(RunRow, run_id)),
         revision=lake.revision(run_id),
         tally=tally,
         trend=trend,
         trend_charts=trend and charts.trends(trend, comparison.checks, table.variants),
     )
+    write_whole(out / "index.html", index)
+    return out / "index.html"
+
+
+def _write_baselines(lake: Lake, comparison: Comparison, out: Path) -> list[str]:
+    """For a night, a page for each variant that did not pass against a stored run."""
+    failing = [row for row in comparison.night if row.status != "passed"]
+    pairs = against_baseline(lake, comparison.run_id or "", failing)
+    for variant, pair in pairs.items():
+        write_comparison(pair, out / "against" / fingerprint(variant))
+    return list(pairs)
 
 
 def write_comparison(comparison: Comparison, out: Path) -> Path:
     """Write the parts that need no transcripts, as one `index.html` in the folder `out`."""
     _make_folders(out)
-    return _write_index(comparison, Grid.from_means(comparison), out, run=None, trend=None)
+    write_whole(out / "index.html", comparison_page(comparison))
+    return out / "index.html"
 
 
-def _write_index(comparison: Comparison, table: Grid, out: Path, **context: Any) -> Path:
+def comparison_page(comparison: Comparison) -> bytes:
+    return _index(comparison, Grid.from_means(comparison), run=None, trend=None)
+
+
+def _index(comparison: Comparison, table: Grid, **context: Any) -> bytes:
     posteriors = {
         row.variant: charts.posterior(row, row.posterior_quantiles)
         for row in comparison.rows
         if row.role == "primary" and row.posterior_quantiles
     }
     layers = {check: table.layer(check) for check in comparison.checks}
-    page = _render(
+    return _render(
         "index.html", comparison, table=table, layers=layers, posteriors=posteriors, **context
     )
-    write_whole(out / "index.html", page)
-    return out / "index.html"
 
 
 def _write_trials(
@@ -156,25 +169,11 @@ def _render(template: str, comparison: Comparison, **context: Any) -> bytes:
 
 
 @cache
-def _asset(name: str) -> str:
-    return (TEMPLATES / name).read_text(encoding="utf-8")
-
-
-@cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    script = _asset("report.js")
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"clip": trial.clip, "digest": fingerprint}
-    environment.globals |= {
+    made = environment()
+    made.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    made.filters |= {"clip": trial.clip, "digest": fingerprint}
+    made.globals |= {
         "words": words,
         "sentence": sentence,
         "summarise": summarise,
@@ -184,8 +183,7 @@ def _environment() -> jinja2.Environment:
         "grid": grid,
         "provenance": provenance,
         "diff_lines": trial.diff_lines,
-        "style": Markup(_asset("report.css")),
-        "script": Markup(script),
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "script": Markup(asset("report.js")),
+        "script_hash": script_hash("report.js"),
     }
-    return environment
+    return made

@@ -13,6 +13,7 @@ from abtrial.model.transcript import Step
 from abtrial.scoring.metrics import spend
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.store.witnesses import has_output, read_output
 from abtrial.transcript.render import render_step
 from abtrial.transcript.source import MAX_BYTES, Source, decode
 
@@ -45,11 +46,12 @@ def glance(attempt: AttemptFolder) -> Glance:
 
 def _steps_so_far(attempt: AttemptFolder, turn: Turn | None, most: int) -> tuple[Step, ...]:
     """Those in the last `most` bytes, up to the last whole line."""
-    if not attempt.stdout.is_file():
-        return ()
-    with attempt.stdout.open("rb") as file:
-        start = file.seek(max(0, attempt.stdout.stat().st_size - most))
-        data = file.read(most)
+    try:
+        with attempt.stdout.open("rb") as file:
+            start = file.seek(max(0, attempt.stdout.stat().st_size - most))
+            data = file.read(most)
+    except FileNotFoundError:  # it has not begun, or has ended and been compressed
+        start, data = 0, read_output(attempt)[:most] if has_output(attempt) else b""
     text = decode(data[data.find(b"\n") + 1 if start else 0 : data.rfind(b"\n") + 1])
     return formats()[detect(text) or "text"].read(Source([(turn, text)])).steps if text else ()
 

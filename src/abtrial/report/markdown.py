@@ -36,6 +36,7 @@ def _summary(comparison: Comparison) -> Iterator[str]:
     summary = summarise(comparison).shortened(5, 3)
     if summary.lead:
         yield f"## {escape(summary.lead)}"
+    yield _list(summary.night)
     for headline in summary.headlines:
         yield f"{'###' if summary.lead else '##'} {escape(headline.title)}"
         yield from map(escape, (headline.sentence, *headline.more))

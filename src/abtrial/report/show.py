@@ -107,7 +107,8 @@ def _steps(steps: Sequence[Step]) -> Document:
         for step in steps
         if step.kind == "call"
     ]
-    return {"calls": calls, "steps": [step.model_dump(exclude={"trial_id"}) for step in steps]}
+    dumped = [step.model_dump(mode="json", exclude={"trial_id"}) for step in steps]
+    return {"calls": calls, "steps": dumped}
 
 
 def lines_of(document: Document, full: bool) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from abtrial.analysis.activation import HEADERS, activation_table
 from abtrial.analysis.model import Command, Comparison, Estimate, Example, Feature, Verdict
 from abtrial.analysis.words import amount, chance, count, some
+from abtrial.report.night import night_commands, night_lines, night_title
 from abtrial.report.wording import change, finding, focus, mean, risk, tone, with_p
 
 MAX_ROWS = 12
@@ -64,7 +65,9 @@ class Section(NamedTuple):
 @dataclass(frozen=True)
 class Summary:
     lead: str
-    """With several variants or none, what the table comes to."""
+    """A night's outcome or, with several variants or none, what the table comes to."""
+    night: Sequence[str]
+    """The reasons for that outcome."""
     headlines: Sequence[Headline]
     caveats: Sequence[str]
     tables: Sequence[Table]
@@ -80,6 +83,8 @@ class Summary:
 
 def summarise(comparison: Comparison) -> Summary:
     c, steps = comparison, list(comparison.next_steps)
+    if c.night and c.night[0].outcome != "passed":  # a night that failed is not to be released
+        steps = [step for step in steps if "--release" not in step.command]
     sections = [*_thresholds(c)]
     if variant := _subject(c):
         sections += [*_failures(c, variant), *_others(c, variant), *_features(c, variant)]
@@ -95,18 +100,21 @@ def summarise(comparison: Comparison) -> Summary:
         unknown = any(row.unknown for row in c.activation)
         tables.append(Table(HEADERS, [*map(Row, cells)], [legend] if unknown else [], (0, 1)))
     return Summary(
-        lead=_lead(c),
+        lead=night_title(c.night, c.rehearsal) if c.night else _lead(c),
+        night=[*night_lines(c.night), *([_lead(c)] if c.night and c.ranking else [])],
         headlines=[_headline(c, variant) for variant in _in_order(c)],
         caveats=c.caveats,
         tables=[table for table in tables if table.rows],
         sections=[section for section in sections if section.lines],
-        commands=steps[:1] + [step for step in steps[1:] if "abtrial run" in step.command],
+        commands=steps[:1]
+        + [step for step in steps[1:] if "abtrial run" in step.command]
+        + night_commands(c),
     )
 
 
 def plain_lines(summary: Summary) -> Iterator[str]:
     """For a message that has no tables."""
-    yield from filter(None, [summary.lead])
+    yield from filter(None, [summary.lead, *summary.night])
     for headline in summary.headlines:
         yield from filter(None, (headline.title, headline.sentence, *headline.more))
     yield from summary.caveats

@@ -81,6 +81,8 @@ def print_summary(
 def _print(console: Console, summary: Summary, last: Sequence[str]) -> None:
     if summary.lead:
         say(console, summary.lead, "bold")
+    for line in summary.night:
+        say(console, line, indent=2, hang=2)
     for headline in summary.headlines:
         console.print(
             Text(printable(headline.title), f"bold {_COLOURS[headline.verdict]}"), soft_wrap=True

@@ -11,6 +11,7 @@ import regex
 from abtrial.model.evidence import Evidence
 from abtrial.model.expect import Calls, Grader, Produced
 from abtrial.model.transcript import Step
+from abtrial.store.witnesses import has_output, read_output
 from abtrial.transcript.tools import canonical
 
 MATCH_S = 5
@@ -82,9 +83,9 @@ def _regex(grader: Grader, evidence: Evidence) -> Outcome:
         said = [s.step for s in evidence.transcript.replies if s.kind == "assistant"]
         steps = said[-1:]
     elif grader.target == "trace":
-        if not evidence.folder.stdout.is_file():
+        if not has_output(evidence.folder):
             raise _Unknown("The agent's output is no longer stored.")
-        text = evidence.folder.stdout.read_bytes().decode(errors="replace")
+        text = read_output(evidence.folder).decode(errors="replace")
     elif grader.target == "files":
         text = "\n".join(_produced(evidence).created)
     elif grader.path not in (contents := _produced(evidence).contents):

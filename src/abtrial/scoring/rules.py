@@ -39,6 +39,7 @@ def rule_input(transcript: Transcript, seed: Seed) -> bytes:
 def _step(step: Step) -> dict[str, Any]:
     """Every step has a call's fields, so that the prelude's tests hold on any of them."""
     fields = vars(step) | _NO_CALL
+    del fields["time"]  # a stored run lacks it, and a rule must score old and new alike
     fields.pop("trial_id", None)  # a step from the lake has one
     if step.kind == "call":
         fields |= {"name": step.tool, "write": is_write(step)}

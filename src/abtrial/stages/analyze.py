@@ -1,4 +1,4 @@
-"""Stage 6: a new revision of the run in the lake, with its comparison and its report."""
+"""Stage 6: a new revision of the run in the lake, with its comparison, gate and report."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,14 +6,17 @@ from abtrial.analysis.actions import Actions
 from abtrial.analysis.choices import Choices
 from abtrial.analysis.features import read_conduct
 from abtrial.analysis.model import Bayes, Comparison
+from abtrial.analysis.night import gate_night
 from abtrial.analysis.runs import compare_stored
 from abtrial.analysis.stored import read_run
 from abtrial.model.results import ComparisonRow, FindingRow, ScoreRow, TrialRow
 from abtrial.model.run import Run
+from abtrial.report.home import write_home
 from abtrial.report.html import write_report
 from abtrial.stages.across_trials import AcrossTrials
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.store.witnesses import compress
 
 
 def analyze(
@@ -34,9 +37,14 @@ def analyze(
         stored = read_run(revision.snapshot, run)
         conduct = read_conduct(revision.snapshot, Actions(run, folder.inputs))
         comparison = compare_stored(stored, conduct, Choices(bayes=bayes), lake.data)
+        if run.night:
+            gates = gate_night(lake, stored, conduct, comparison)
+            comparison = comparison.model_copy(update={"night": gates})
         (folder.report / "index.html").unlink(missing_ok=True)  # it must never outlive its verdict
-        revision.commit(_flattened(comparison))
+        revision.commit(_flattened(comparison), comparison.night)
+    write_home(lake)
     write_report(lake, run.run_id, folder.report, comparison)
+    compress(folder)
     return comparison
 
 

@@ -12,8 +12,7 @@ from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Run, Trial, all_rounds
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.store.folder import RunFolder
-
-_RUN_WIDE_LIMITS = {"concurrency", "budget_usd", "max_trials", "attempts"}
+from abtrial.store.witnesses import has_output
 
 
 def conditions(run: Run, variant: str, seed: str) -> str:
@@ -22,7 +21,7 @@ def conditions(run: Run, variant: str, seed: str) -> str:
     setup = experiment.variants[variant]
     return fingerprint(
         [setup, experiment.seeds[seed], experiment.expectations.get(seed), experiment.rng],
-        experiment.limits.model_dump(exclude=_RUN_WIDE_LIMITS),
+        experiment.limits.of_one_trial,
         [experiment.prices, run.prices.get(setup.model or "")],
         [run.sandbox, run.rehearsal and experiment.rehearsal],
     )
@@ -51,7 +50,7 @@ class Earlier:
         attempts = self.folder.attempts(trial) if old == new else []
         with suppress(DamagedFile):
             if attempts and (last := attempts[-1].read()) and last.ending in SCORED_ENDINGS:
-                return attempts
+                return attempts if has_output(attempts[-1]) else []
         return []
 
     def copy(self, run: Run, trial: Trial, image: str, folder: RunFolder) -> None:

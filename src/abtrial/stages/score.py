@@ -23,6 +23,7 @@ from abtrial.scoring.reconcile import twin_findings, witness_findings
 from abtrial.scoring.rules import RuleRunner
 from abtrial.scoring.verify import unlisted_scores, verify_findings, verify_flags, verify_score
 from abtrial.store.folder import RunFolder
+from abtrial.store.witnesses import decompress
 
 NO_JUDGE = "No judge is configured. Score it with `abtrial review`."
 
@@ -46,6 +47,7 @@ class Scorer:
 
     def evidence(self, trial: Trial) -> Evidence:
         folder = self.folder.attempts(trial)[-1]
+        decompress(folder)
         attempt = folder.read() or Attempt(ending="interrupted", format="text")
         variant = self.experiment.variant_on(trial.variant, trial.seed)
         log = read_log(folder.gateway_log)

@@ -47,12 +47,14 @@ class Layout:
     def revisions(self) -> dict[str, int]:
         """The newest committed revision of each run."""
         newest: dict[str, int] = {}
-        for path in self.lake.glob("runs/*.parquet"):
-            run_id, _, number = path.stem.rpartition(".")
-            if number.isdecimal():
-                newest[run_id] = max(int(number), newest.get(run_id, 0))
-            elif not path.name.startswith("."):
-                read_columns(path, [])  # a newer format may name its files otherwise
+        folder = self.lake / "runs"
+        for name in os.listdir(folder) if folder.is_dir() else ():  # noqa: PTH208 (a tenth of the time)
+            if name.endswith(".parquet"):
+                run_id, _, number = name.removesuffix(".parquet").rpartition(".")
+                if number.isdecimal():
+                    newest[run_id] = max(int(number), newest.get(run_id, 0))
+                elif not name.startswith("."):
+                    read_columns(folder / name, [])  # a newer format may name its files otherwise
         return newest
 
     @property
@@ -125,7 +127,8 @@ def _footer(path: Path) -> pq.FileMetaData:
         return file.metadata
 
 
-def _known(part: pa.Table) -> pa.Table:
+def known(part: pa.Table) -> pa.Table:
+    """The rows, unless their format is newer than ours."""
     if part.num_rows and pc.max(part["format_version"]).as_py() > FORMAT_VERSION:
         raise InputError(NEWER_FORMAT)
     return part
@@ -135,13 +138,13 @@ def read_staged(path: Path, *tables: Table) -> list[pa.Table]:
     names = [table.name for table in tables]
     with _open(path) as file:
         nested = file.read(names, use_threads=False).select(names)
-    return [_known(pa.Table.from_struct_array(rows.chunk(0).flatten())) for rows in nested.columns]
+    return [known(pa.Table.from_struct_array(rows.chunk(0).flatten())) for rows in nested.columns]
 
 
 def read_columns(path: Path, columns: list[str]) -> pa.Table:
     with _open(path) as file:
         found = file.read([*columns, "format_version"], use_threads=False)
-    return _known(found).select(columns)
+    return known(found).select(columns)
 
 
 def read_groups(path: Path, trial_id: str | None = None) -> Iterator[pa.Table]:
@@ -152,7 +155,7 @@ def read_groups(path: Path, trial_id: str | None = None) -> Iterator[pa.Table]:
             bounds = file.metadata.row_group(group).column(position).statistics
             bounded = bounds and bounds.has_min_max
             if not (trial_id and bounded) or bounds.min <= trial_id <= bounds.max:
-                yield _known(file.read_row_group(group, use_threads=False))
+                yield known(file.read_row_group(group, use_threads=False))
 
 
 class ByTrial:
@@ -176,7 +179,7 @@ class ByTrial:
 
     def _read(self, path: Path, group: int, columns: list[str] | None = None) -> pa.Table:
         with pq.ParquetFile(path, metadata=self._footers[path]) as file:
-            return _known(file.read_row_group(group, columns, use_threads=False))
+            return known(file.read_row_group(group, columns, use_threads=False))
 
 
 def flush(path: Path) -> None:

@@ -41,6 +41,11 @@ class RunFolder:
         return self.path / "report"
 
     @property
+    def passed_mark(self) -> Path:
+        """How the first release noted that a night had passed."""
+        return self.path / "passed-nightly"
+
+    @property
     def exists(self) -> bool:
         return (self.path / "run.json").exists()
 

@@ -1,7 +1,7 @@
 """The one way into a data folder's results."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -13,12 +13,13 @@ from pydantic import ValidationError
 
 from abtrial.errors import DamagedFile, InputError
 from abtrial.model.record import Record
-from abtrial.model.results import FindingRow, RunRow, ScoreRow, TrialResult, TrialRow
+from abtrial.model.results import FindingRow, GateRow, RunRow, ScoreRow, TrialResult, TrialRow
 from abtrial.model.run import Run
-from abtrial.store.files import Layout, read_columns, read_staged, staged_ending, write_staged
+from abtrial.store.catalog import Entry, read_catalog
+from abtrial.store.files import Layout, read_staged, staged_ending, write_staged
 from abtrial.store.folder import RunFolder
 from abtrial.store.revision import Revision, run_row, settle
-from abtrial.store.schema import FINDINGS, RUNS, SCORES, TRIALS, UNPUBLISHED, Row, Table
+from abtrial.store.schema import FINDINGS, GATES, RUNS, SCORES, TRIALS, UNPUBLISHED, Table
 from abtrial.store.snapshot import Params, R, Snapshot
 
 T = TypeVar("T")
@@ -49,8 +50,7 @@ class Lake:
 
     def runs(self, experiment: str | None = None) -> list[RunSummary]:
         """Oldest first, with those that were never published."""
-        columns = "run_id revision experiment started_at rehearsal planned_trials finished_trials"
-        published = {row["run_id"]: row for row in self._newest(columns.split())}
+        published = {entry.run_id: entry._asdict() for entry in self.catalog()}
         found = []
         for run_id in {*published, *self._begun()}:
             row, staged = published.get(run_id), self.staged(run_id)
@@ -71,6 +71,15 @@ class Lake:
             )
         found.sort(key=lambda run: (run.started_at, run.run_id))
         return [run for run in found if experiment in (None, run.experiment)]
+
+    def catalog(self) -> list[Entry]:
+        """The published runs, oldest first."""
+        return read_catalog(self._layout)
+
+    def gates(self, run_id: str) -> list[GateRow]:
+        """Those of the run's newest revision, which a night must have."""
+        path = self._layout.published(GATES, run_id, self.revision(run_id))
+        return list(Snapshot({GATES: [path]}).rows(GateRow))
 
     def resolve(self, run: str, experiment: str | None = None) -> str:
         """The id that a run's id, a unique prefix of it or `latest` stands for."""
@@ -182,9 +191,7 @@ class Lake:
             FINDINGS: findings,
         }
         replaced = {table: rows for table, rows in given.items() if rows is not None}
-        for newest in self._layout.revisions().items():
-            with suppress(DamagedFile):  # that is for its own readers to hear
-                read_columns(self._layout.published(RUNS, *newest), [])  # refuses a newer format
+        read_catalog(self._layout, skip_damaged=True)  # refuses a newer format
         with self._publishing(run.run_id):
             try:
                 yield Revision(self._layout, run, reason, self.snapshot(run.run_id), replaced)
@@ -226,9 +233,3 @@ class Lake:
                 f"{folder.path / 'run.json'} is damaged, or was written by a newer abtrial."
                 " Upgrade, or move the run's folder away."
             ) from None
-
-    def _newest(self, columns: list[str]) -> list[Row]:
-        """These columns of each run's newest row."""
-        revisions = self._layout.revisions().items()
-        paths = (self._layout.published(RUNS, *newest) for newest in revisions)
-        return [row for path in paths for row in read_columns(path, columns).to_pylist()]

@@ -3,26 +3,26 @@
 import json
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 from filelock import FileLock
 
-from abtrial.errors import DamagedFile, InputError
+from abtrial.errors import InputError
 from abtrial.files.places import write_whole
-from abtrial.model.experiment import Variant
-from abtrial.model.fingerprint import fingerprint, hashed
+from abtrial.model.experiment import variant_hash
+from abtrial.model.fingerprint import fingerprint
 from abtrial.model.record import Record
-from abtrial.model.results import ComparisonRow, RunRow
+from abtrial.model.results import ComparisonRow, GateRow, RunRow
 from abtrial.model.run import Run
 from abtrial.model.transcript import FINISHED_ENDINGS
+from abtrial.store.catalog import update_catalog
 from abtrial.store.files import (
     Layout,
     Writer,
@@ -32,7 +32,17 @@ from abtrial.store.files import (
     read_staged,
     staged_trial,
 )
-from abtrial.store.schema import COMPARISONS, PER_TRIAL, RUNS, SCORES, STEPS, TABLES, TRIALS, Table
+from abtrial.store.schema import (
+    COMPARISONS,
+    GATES,
+    PER_TRIAL,
+    RUNS,
+    SCORES,
+    STEPS,
+    TABLES,
+    TRIALS,
+    Table,
+)
 from abtrial.store.snapshot import Params, R, Snapshot
 from abtrial.store.views import FROM_RUNS, FROM_TRIALS, check_columns, views_sql
 
@@ -71,7 +81,7 @@ class Revision:
         with closing(self._writer(RUNS)) as writer:
             writer.add_rows([RUNS.store(row)])
         files = {table: [self._path(table)] for table in TABLES}
-        files |= {STEPS: [*base.files[STEPS], self._path(STEPS)], COMPARISONS: []}
+        files |= {STEPS: [*base.files[STEPS], self._path(STEPS)], COMPARISONS: [], GATES: []}
         self.snapshot = Snapshot(files)
 
     def query(self, sql: str, params: Params = None) -> pa.Table:
@@ -81,9 +91,10 @@ class Revision:
     def rows(self, record: type[R], **equal: object) -> Iterator[R]:
         return self.snapshot.rows(record, **equal)
 
-    def commit(self, comparisons: Iterable[ComparisonRow]) -> None:
-        with closing(self._writer(COMPARISONS)) as writer:
-            writer.add_rows([COMPARISONS.store(row) for row in comparisons])
+    def commit(self, comparisons: Iterable[ComparisonRow], gates: Iterable[GateRow] = ()) -> None:
+        for table, rows in ((COMPARISONS, comparisons), (GATES, gates)):
+            with closing(self._writer(table)) as writer:
+                writer.add_rows([table.store(row) for row in rows])
         seal = self._draft / "seal.tmp"
         seal.write_text(json.dumps({"revision": self.number, "staged": self._consumed}))
         flush(seal)
@@ -129,8 +140,9 @@ def settle(layout: Layout, run_id: str) -> None:
         for table in reversed(TABLES):
             target = layout.published(table, run_id, seal["revision"])
             target.parent.mkdir(exist_ok=True)
-            if not target.exists():
-                (draft / f"{table.name}.tmp").replace(target)
+            drafted = draft / f"{table.name}.tmp"
+            if not target.exists() and (table is not GATES or drafted.exists()):
+                drafted.replace(target)
                 flush(target.parent)
         for name in seal["staged"]:
             (layout.staging(run_id) / name).unlink(missing_ok=True)
@@ -140,16 +152,13 @@ def settle(layout: Layout, run_id: str) -> None:
 
 
 def regenerate(layout: Layout) -> None:
-    """Rewrite `views.sql` and the flat copy of `results`.
+    """Rewrite the catalog, `views.sql` and the flat copy of `results`.
 
     Under a lock, so that of two runs that publish at once, the later writer sees both.
     """
     with FileLock(layout.lake / ".drafts" / "views.lock"):
         snapshot = replace(Snapshot.published(layout, layout.revisions()), flat=layout.flat)
-        checks: set[str] = set()
-        for path in snapshot.files[RUNS]:
-            with suppress(DamagedFile):
-                checks.update(read_columns(path, ["checks"])["checks"][0].as_py())
+        checks = {check for entry in update_catalog(layout) for check in entry.checks}
         write_whole(layout.lake / "views.sql", views_sql(layout.lake, checks))
         columns = ", ".join([*FROM_TRIALS, *FROM_RUNS, *check_columns(checks).values()])
         draft = layout.flat.with_name(".results.tmp")
@@ -182,7 +191,7 @@ def run_row(run: Run, endings: Collection[str]) -> RunRow:
         planned_trials=planned,
         finished_trials=finished,
         seeds_hash=fingerprint(experiment.seeds),
-        variant_hashes={name: _variant_hash(v) for name, v in experiment.variants.items()},
+        variant_hashes={name: variant_hash(v) for name, v in experiment.variants.items()},
         rules_hash=fingerprint(experiment.definitions, experiment.rules),
         rubric_hash=fingerprint(experiment.rubric, experiment.judge),
         versions=run.versions,
@@ -190,12 +199,3 @@ def run_row(run: Run, endings: Collection[str]) -> RunRow:
         stopped_early=run.stopped_early,
         definition=run.model_dump(mode="json"),
     )
-
-
-def _variant_hash(variant: Variant) -> str:
-    """Covers what the files hold, and not where they were found."""
-    where = {"origin": True, "ref": True, "commit": True}
-    trees = dict.fromkeys(("workspace", "overlay", "dockerfile"), where)
-    unhashed: Any = {"plugins": {"__all__": where}, **trees}
-    unhashed |= dict.fromkeys(("name", "hooks", "plugin_servers", "conversational"), True)
-    return fingerprint(hashed(variant, mode="json", exclude=unhashed))

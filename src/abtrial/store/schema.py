@@ -16,6 +16,7 @@ from abtrial.model.results import (
     FORMAT_VERSION,
     ComparisonRow,
     FindingRow,
+    GateRow,
     RunRow,
     ScoreRow,
     StepRow,
@@ -143,6 +144,8 @@ STEPS = Table("steps", StepRow)
 SCORES = Table("scores", ScoreRow)
 FINDINGS = Table("findings", FindingRow)
 COMPARISONS = Table("comparisons", ComparisonRow)
-TABLES = (RUNS, TRIALS, STEPS, SCORES, FINDINGS, COMPARISONS)
+GATES = Table("gates", GateRow)
+"""A revision of the first release has no file of it."""
+TABLES = (RUNS, TRIALS, STEPS, SCORES, FINDINGS, COMPARISONS, GATES)
 PER_TRIAL = (TRIALS, STEPS, SCORES, FINDINGS)
 TABLE_OF = {table.record: table for table in TABLES}

@@ -28,6 +28,7 @@ from abtrial.store.files import (
 )
 from abtrial.store.schema import (
     FINDINGS,
+    GATES,
     NEWER_FORMAT,
     PER_TRIAL,
     RUNS,
@@ -39,7 +40,17 @@ from abtrial.store.schema import (
     Row,
     Table,
 )
-from abtrial.store.views import KNOWN_FORMAT, connect, literal, path_literal, results_sql, scan
+from abtrial.store.views import (
+    KNOWN_FORMAT,
+    STEPS_FOLLOW,
+    connect,
+    declared,
+    literal,
+    path_literal,
+    results_sql,
+    scan,
+    steps_sql,
+)
 
 R = TypeVar("R", bound=Record)
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -67,7 +78,7 @@ class Snapshot:
             ]
             for table in TABLES
         }
-        return cls(files)
+        return cls(files | {GATES: [path for path in files[GATES] if path.exists()]})
 
     def parts(self, table: Table, trial_id: str | None = None) -> Iterator[pa.Table]:
         """The published rows, a group at a time."""
@@ -136,8 +147,6 @@ class Snapshot:
         words = set(re.findall(r"\w+", sql.lower()))
         if words.isdisjoint(names) or words & {"show", "information_schema", "duckdb_columns"}:
             words |= set(names)
-        if "steps" in words:
-            words.add("trials")
         with connect() as connection, self._explained():
             connection.execute("SET parquet_metadata_cache = true")
             if self.staged or self.unpublished:
@@ -150,7 +159,7 @@ class Snapshot:
                 connection.from_arrow(rows).create("live.runs")
             for table in TABLES:
                 if table.name in words:
-                    connection.execute(f"CREATE VIEW {table.name} AS {self._select(table)}")
+                    connection.execute(f"CREATE VIEW {table.name} AS {self._view(table)}")
             if "results" in words:
                 connection.execute(f"CREATE VIEW results AS {self._select_results(connection)}")
             yield connection
@@ -206,17 +215,19 @@ class Snapshot:
                 changed.add(run_of(path))
         return len(held), set(map(run_of, self.files[RUNS])) - changed
 
+    def _view(self, table: Table) -> str:
+        if table is TRIALS:
+            return f"SELECT * REPLACE ({STEPS_FOLLOW}) FROM ({self._select(TRIALS)})"
+        return self._select(table)
+
     def _select(self, table: Table) -> str:
         """The declared columns come first, so that they exist whichever files do."""
-        declared = ", ".join(f'NULL::{c.kind.sql} AS "{c.name}"' for c in table.columns)
-        parts = [f"SELECT {declared} WHERE false"]
+        parts = [declared(table)]
         live = self.staged and table in PER_TRIAL
         if self.files[table]:
             select = f"SELECT * FROM {_scan(self.files[table])} WHERE {KNOWN_FORMAT}"
             if table is STEPS:
-                select += (
-                    " AND (trial_id, revision) IN (SELECT trial_id, steps_revision FROM trials)"
-                )
+                select = steps_sql(f"({self._select(TRIALS)}) t", f"({select})")
             elif live:
                 select += " AND trial_id NOT IN (FROM live.staged)"
             parts.append(select)

@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 
 from abtrial.model.results import FORMAT_VERSION
-from abtrial.store.schema import NEWER_FORMAT, RUNS, SCORES, STEPS, TABLES, TRIALS, Table
+from abtrial.store.schema import GATES, NEWER_FORMAT, RUNS, SCORES, STEPS, TABLES, TRIALS, Table
 
 FROM_RUNS = ("experiment", "rehearsal", "started_at")
 FROM_TRIALS = (
@@ -28,6 +28,8 @@ FROM_TRIALS = (
 KNOWN_FORMAT = (
     f"CASE WHEN format_version > {FORMAT_VERSION} THEN error('{NEWER_FORMAT}') ELSE true END"
 )
+STEPS_FOLLOW = "revision AS steps_revision"
+"""In the views, steps bear their trial's revision, so that any join on it finds them."""
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -107,6 +109,20 @@ def results_sql(checks: Iterable[str], trials: str, scores: str) -> str:
     )
 
 
+def steps_sql(trials: str, steps: str) -> str:
+    """`trials` gives the stored trials, as `t`; `steps` is where the steps are read."""
+    return (
+        f"SELECT s.* REPLACE (t.revision AS revision) FROM {trials}\n"
+        f"JOIN {steps} s\nON s.trial_id = t.trial_id AND s.revision = t.steps_revision"
+    )
+
+
+def declared(table: Table) -> str:
+    """No rows, and every column."""
+    columns = ", ".join(f'NULL::{c.kind.sql} AS "{c.name}"' for c in table.columns)
+    return f"SELECT {columns} WHERE false"
+
+
 def views_sql(lake: Path, checks: Iterable[str]) -> str:
     """The views for people without abtrial. They follow later publications by themselves.
 
@@ -120,14 +136,17 @@ def views_sql(lake: Path, checks: Iterable[str]) -> str:
         return f"(FROM {files}\n  WHERE {KNOWN_FORMAT})"
 
     committed = "t USING (run_id, revision)"
+    trials = f"runs\nJOIN {stored(TRIALS)} {committed}"
     views = {
         table.name: f"SELECT t.* FROM runs\nJOIN {stored(table)} {committed}" for table in TABLES
     } | {
         "runs": f"FROM {stored(RUNS)}\nQUALIFY revision = max(revision) OVER (PARTITION BY run_id)",
-        "steps": f"SELECT s.* FROM trials t\nJOIN {stored(STEPS)} s\n"
-        "ON s.trial_id = t.trial_id AND s.revision = t.steps_revision",
+        "trials": f"SELECT t.* REPLACE (t.{STEPS_FOLLOW}) FROM {trials}",
+        "steps": steps_sql(trials, stored(STEPS)),
         "results": results_sql(checks, f"{stored(TRIALS)} {committed}", stored(SCORES)),
     }
+    if not any((lake / GATES.name).glob("*.parquet")):  # a pattern must match a file
+        views[GATES.name] = declared(GATES)
     return (
         "-- DuckDB views of each run's newest committed revision. Every publish rewrites this\n"
         "-- file. If the lake has moved, first run: SET VARIABLE lake = 'path/to/lake';\n"

@@ -13,7 +13,6 @@ from abtrial.transcript.source import (
     count,
     mapping,
     mappings,
-    moment,
     parse,
     sequence,
     string,
@@ -146,7 +145,7 @@ class _Trajectories(Draft):
         return spend
 
     def _step(self, given: object, scope: _Scope) -> None:
-        step, subagent = mapping(given), scope.subagent
+        step, subagent = self.at(mapping(given)), scope.subagent
         extra, speaker = mapping(step.get("extra")), step.get("source")
         if speaker not in ("user", "agent", "system"):
             self.unread(given, subagent=subagent)
@@ -154,8 +153,8 @@ class _Trajectories(Draft):
         self.told += 1
         if extra.get("is_sidechain") and not subagent:
             subagent = string(extra.get("agent_id")) or "unknown"
-        if time := moment(step.get("timestamp")):
-            self.times.append(time)
+        if self.now:
+            self.times.append(self.now)
         scope.spends.append(_Spend.read(mapping(step.get("metrics")), ""))
         text, fields = content_text(step.get("message")), {"subagent": subagent}
         model = string(step.get("model_name")) or scope.model

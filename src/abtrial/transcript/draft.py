@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, ClassVar
 
 from abtrial.model.flags import flag
@@ -20,6 +21,7 @@ from abtrial.transcript.source import (
     crowded,
     documents,
     mapping,
+    moment,
     parse,
     string,
 )
@@ -63,6 +65,8 @@ class Draft:
         self.lines_lost = False
         """A line was damaged, and no running total has come since to make up for its tokens."""
         self.tokens_unread = False
+        self.now: datetime | None = None
+        """The time of the event that is being read, which its steps get."""
         self._unread: dict[str, None] = {}
         self._unheard: Event | None = None
 
@@ -87,7 +91,7 @@ class Draft:
         return not self._unread and not self.facts.get("steps_missing")
 
     def add(self, kind: str, text: str = "", /, **fields: Any) -> Event:
-        step = {"kind": kind, "text": text, **fields}
+        step = {"kind": kind, "text": text, "time": self.now, **fields}
         if len(self.steps) < MAX_STEPS:
             self.steps.append(step)
         else:
@@ -138,7 +142,7 @@ class Draft:
     def begin(self, turn: Turn | None) -> None:
         """Add the user's turn as the runner knows it."""
         if turn is not None:
-            self.turn += 1
+            self.turn, self.now = self.turn + 1, None
             said = {} if turn.said in (None, turn.prompt) else {"said": turn.said}
             if turn.heard is not None:
                 note = f"The user interrupted, having heard only: {turn.heard}"
@@ -149,7 +153,7 @@ class Draft:
     def user(self, text: str, **fields: Any) -> None:
         """Add a user turn that the output records, unless the runner has told of it."""
         if self._unheard and self._unheard["text"].strip() == text.strip():
-            self._unheard = None
+            self._unheard["time"], self._unheard = self.now, None
         else:
             self.say("user", text, **fields)
 
@@ -162,7 +166,7 @@ class Draft:
                 self.lines_lost = True
                 continue
             if (whole := documents(text)) is not None:
-                yield from whole
+                yield from map(self.at, whole)
                 continue
             stray: list[str] = []
             any_event = False
@@ -171,7 +175,7 @@ class Draft:
                 if isinstance(event, dict):
                     self._stray(stray)
                     any_event = True
-                    yield event
+                    yield self.at(event)
                 else:
                     stray.append(line.rstrip("\r"))
             if stray and stray[-1].lstrip().startswith("{"):
@@ -179,6 +183,11 @@ class Draft:
             elif stray and not any_event:  # it is in some other format
                 self.lacks_steps()
             self._stray(stray)
+
+    def at(self, event: Event) -> Event:
+        """Note the time of the event that is read next."""
+        self.now = moment(event.get("timestamp"))
+        return event
 
     def _cut(self, line: str) -> None:
         self.flag("last_line_cut")

@@ -56,7 +56,7 @@ def read_session(source: Source) -> Transcript:
             threads.append(_timed(side, string(link.get("toolUseId"))))
     session.link_agents(rows)
     for _, parent, row in heapq.merge(*threads, key=lambda timed: timed[0]):
-        session.take(row, parent)
+        session.take(session.at(row), parent)
     session.conclude()
     return session.finish("claude-session")
 
@@ -149,8 +149,8 @@ class _Session(Messages):
     def _spoken(self, row: Event, subagent: str) -> None:
         before = len(self.steps)
         self.message(row, subagent)
-        if time := moment(row.get("timestamp")):
-            self.times.append(time)
+        if self.now:
+            self.times.append(self.now)
         if row.get("type") == "assistant":
             self.totals = {}
         for step in [] if subagent else self.steps[before:]:

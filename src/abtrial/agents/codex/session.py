@@ -16,7 +16,6 @@ from abtrial.transcript.source import (
     content_text,
     count,
     mapping,
-    moment,
     parse,
     sequence,
     string,
@@ -155,9 +154,10 @@ class Rollout(Draft):
 
     def _take(self, row: Event) -> None:
         kind, payload = string(row.get("type")), mapping(row.get("payload"))
-        if time := moment(row.get("timestamp")):
-            self.times.append(time)
-            self.time = max(self.time, time)
+        self.at(row)
+        if self.now:
+            self.times.append(self.now)
+            self.time = max(self.time, self.now)
         if kind == "session_meta" or (not kind and "id" in row):
             self._meta(payload or row)
         elif kind == "turn_context":

@@ -1,0 +1,167 @@
+"""The monitor's error rates, and what a long history costs a night.
+
+    python benchmarks/nights.py [monitor|scale]
+
+`monitor` simulates nights of 15 seeds × 3, at the level for four gated checks. `scale` times a
+night's decision, the home page's update and a push of one new run, in lakes of 100 and 1,000 runs.
+Each timing is made in a fresh process, after its imports, and is the least of five.
+"""
+
+import shutil
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from datetime import timedelta
+from multiprocessing import get_context
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from abtrial.analysis.night import choose_baseline, gate_night
+from abtrial.analysis.runs import compare_run, conduct_of, load_run
+from abtrial.operations.export import export
+from abtrial.operations.mirror import Mirror
+from abtrial.report.home import write_home
+from abtrial.store.catalog import update_catalog
+from abtrial.store.files import Layout
+from abtrial.store.lake import Lake
+from abtrial.store.remote import local
+from abtrial.store.schema import TABLES
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from helpers.lakes import START, publish_night
+from helpers.nights import watched
+
+RUNS, LEAD_IN, CHECKS = 1000, 16, 4
+GROWTH, QUERY_RATIO = 2, 1.5
+
+
+def caught(rng, before: float, after: float, fresh: bool) -> tuple[list[float], float]:
+    """The percent caught by nights 1, 3, 7 and 14, and of those with an onset within 2 nights."""
+    lead_in, firsts, near = LEAD_IN if fresh else 28, [], []
+    while len(firsts) < RUNS:
+        rates = [[before] * 15] * lead_in + [[after] * 15] * 14
+        nights = enumerate(watched(rng, [before] * 15, rates, CHECKS, fresh), 1 - lead_in)
+        night, found = next(((n, f) for n, f in nights if f.onset), (99, None))
+        if night > 0:  # else it was a false alarm, which `false_alarms` counts
+            firsts.append(night)
+            near += [abs(night - found.onset) <= 2] if found else []
+    return [100 * np.mean(np.array(firsts) <= k) for k in (1, 3, 7, 14)], 100 * np.mean(near)
+
+
+def false_alarms(rng, fresh: bool, nights: int = 30_000) -> float:
+    """For 100 nights of four checks. Each alarm is acknowledged at once."""
+    alarms = done = 0
+    while done < nights:
+        for found in watched(rng, [0.9] * 15, [[0.9] * 15] * (nights - done), CHECKS, fresh):
+            done += 1
+            if found.onset:
+                alarms += 1
+                break
+    return 100 * CHECKS * alarms / nights
+
+
+def monitor() -> list[bool]:
+    rng, met = np.random.default_rng(18), []
+    for fresh, before, after, place, least in (
+        (True, 1, 0.89, 1, 86),
+        (True, 0.9, 0.8, 2, 67),
+        (False, 1, 0.89, 1, 0),
+        (False, 0.9, 0.8, 2, 0),
+    ):
+        by_night, near = caught(rng, before, after, fresh)
+        mode, shown = "trend" if fresh else "history", ", ".join(f"{p:.0f}" for p in by_night)
+        print(
+            f"{mode} {before:.0%} to {after:.0%}: by night 1, 3, 7, 14: {shown}; onset {near:.0f}"
+        )
+        met.append(by_night[place] >= least)
+    fresh_rate, history_rate = false_alarms(rng, True), false_alarms(rng, False, 14_000)
+    print(f"false alarms in 100 nights: trend {fresh_rate:.2f}, history {history_rate:.2f}")
+    return [*met, fresh_rate <= 1]
+
+
+def grow(lake: Lake, runs: int) -> None:
+    """Earlier nights are copies of one, under other ids and dates."""
+    layout = Layout(lake.data)
+    publish_night(lake, 0, run_id="r0000")
+    for table in reversed(TABLES):
+        rows = pq.read_table(layout.published(table, "r0000", 1))
+        for day in range(1, runs - 1):
+            copy, run_id = rows, f"r{day:04}"
+            for name in {"run_id", "trial_id", "definition"} & set(rows.column_names):
+                renamed = pc.replace_substring(rows[name], "r0000", run_id)
+                copy = copy.set_column(rows.column_names.index(name), name, renamed)
+            if table.name == "runs":
+                when = pa.array([START + timedelta(days=day)], rows["started_at"].type)
+                copy = copy.set_column(rows.column_names.index("started_at"), "started_at", when)
+            pq.write_table(copy, layout.published(table, run_id, 1), compression="zstd")
+    update_catalog(layout)
+    shutil.copytree(lake.data / "lake", lake.data.with_suffix(".mirror") / "lake")
+    publish_night(lake, runs, run_id="tonight")
+
+
+def decide(lake: Lake) -> None:
+    stored = load_run(lake, "tonight")
+    choose_baseline(lake, stored.run.experiment, False)
+    own = compare_run(lake, "tonight", bayes="closed-form")
+    rows = gate_night(lake, stored, conduct_of(lake, stored.run), own)
+    assert "Over 44 nights" in rows[-1].sentence, rows[-1].sentence
+
+
+def push(lake: Lake) -> None:
+    assert Mirror(lake.data, local(lake.data.with_suffix(".mirror"))).push().copied == ["tonight"]
+
+
+def timed(work, lake: Lake) -> float:
+    start = time.perf_counter()
+    work(lake)
+    return 1000 * (time.perf_counter() - start)
+
+
+def scale() -> list[bool]:
+    met = []
+    with tempfile.TemporaryDirectory() as name:
+        lakes = [Lake(Path(name, str(runs))) for runs in (100, 1000)]
+        for lake in lakes:
+            grow(lake, int(lake.data.name))
+        for label, work in (("decision", decide), ("home page", write_home), ("push", push)):
+            times: list[list[float]] = [[], []]
+            for _ in range(5):
+                for lake, own in zip(lakes, times, strict=True):
+                    mirror = lake.data.with_suffix(".mirror")
+                    shutil.rmtree(mirror / "runs", ignore_errors=True)
+                    for path in mirror.glob("lake/*/tonight.*"):
+                        path.unlink()
+                    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                        own.append(pool.submit(timed, work, lake).result())
+            few, many = map(min, times)
+            print(
+                f"{label:<10} {few:7.1f} ms, {many:7.1f} ms: {many / few:.2f}× (target {GROWTH}×)"
+            )
+            met.append(many <= GROWTH * few)
+        out, one = Path(name, "export"), Path(name, "one.parquet")
+        print(
+            f"exporting 1,000 runs {timed(lambda lake: export(lake, local(out)), lakes[1]):.0f} ms"
+        )
+        duckdb.sql(f"FROM '{out}/results.parquet'").to_parquet(str(one))
+        query = "SELECT variant, avg(passed) FROM '{}' GROUP BY ALL"
+        ours, plain = (
+            min(
+                timed(lambda _, p=path: duckdb.connect().sql(query.format(p)).fetchall(), lakes[1])
+                for _ in range(15)
+            )
+            for path in (out / "results.parquet", one)
+        )
+        print(f"export's query {ours:.1f} ms: {ours / plain:.2f}× one file (target {QUERY_RATIO}×)")
+    return [*met, ours <= QUERY_RATIO * plain]
+
+
+if __name__ == "__main__":
+    parts = {"monitor": monitor, "scale": scale}
+    results = [ok for part in sys.argv[1:] or parts for ok in parts[part]()]
+    sys.exit(0 if all(results) else 1)

@@ -1,0 +1,200 @@
+"""What earlier nights add to tonight's gate: evidence, lasting alarms, and when a failure began."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, takewhile
+
+from abtrial.analysis.choices import margins, roles
+from abtrial.analysis.commits import commits_between
+from abtrial.analysis.dataset import Dataset, scale_of
+from abtrial.analysis.runs import load_run
+from abtrial.analysis.stored import StoredRun
+from abtrial.analysis.words import count, p_text
+from abtrial.model.catalog import checks_of
+from abtrial.model.checks import Measured
+from abtrial.model.experiment import variant_content
+from abtrial.model.fingerprint import fingerprint
+from abtrial.model.results import GateRow
+from abtrial.model.run import Run
+from abtrial.stats.monitor import HISTORY, LEVEL, WINDOWS, Monitor, Trials, trials_in
+from abtrial.stats.verdict import Criteria
+from abtrial.store.lake import Lake
+
+
+@dataclass
+class _Night:
+    stored: StoredRun
+    rows: Sequence[GateRow]
+
+    @property
+    def run(self) -> Run:
+        return self.stored.run
+
+    @cached_property
+    def checks(self) -> dict[str, Measured]:
+        return checks_of(self.run.experiment)
+
+    @cached_property
+    def seeds(self) -> dict[str, str]:
+        """A hash of each."""
+        return {name: fingerprint(seed) for name, seed in self.run.experiment.seeds.items()}
+
+    @cached_property
+    def data(self) -> Dataset:
+        """The trials that were planned beforehand."""
+        assert self.run.night
+        open_ended, most = self.run.experiment.analysis.until_decided, self.run.night.repeats
+        planned = [trial for trial in self.stored.trials if open_ended or trial.repeat <= most]
+        return replace(self.stored, trials=planned).dataset()
+
+    def trials(self, variant: str, check: str, like: "_Night | None" = None) -> Trials:
+        """With `like`, only on the seeds that are as that night has them."""
+        data = self.data
+        if like and like.seeds != self.seeds:
+            data = data.only([like.seeds.get(seed) == self.seeds[seed] for _, seed in data.trials])
+        return trials_in(data.seeds, data.cells(variant, check))
+
+    def row_like(self, row: GateRow) -> GateRow | None:
+        key = row.kind, row.variant, row.check_name
+        return next((r for r in self.rows if (r.kind, r.variant, r.check_name) == key), None)
+
+    def broke(self, variant: str, check: str) -> bool:
+        """Whether this night alone showed the check to be worse."""
+        own = (row for row in self.rows if row.kind in ("verdict", "baseline", "threshold"))
+        return any(row.variant == variant and check in row.regressed for row in own)
+
+
+class EarlierNights:
+    """Those of the same experiment and kind that were decided. They are read as they are needed."""
+
+    def __init__(self, lake: Lake, tonight: StoredRun) -> None:
+        run = tonight.run
+        self._lake, self._stored, self._read = lake, tonight, dict[str, _Night]()
+        now = run.started_at.isoformat(timespec="microseconds"), run.run_id
+        self._entries = [
+            entry
+            for entry in lake.catalog()
+            if (entry.experiment, entry.rehearsal) == (run.experiment.name, run.rehearsal)
+            and entry.outcome in ("passed", "regression")
+            and (entry.started_at, entry.run_id) < now
+        ]
+
+    def weigh(self, rows: Sequence[GateRow]) -> list[GateRow]:
+        """Tonight's rows, failures with their beginnings, and one for each arm and gated check."""
+        tonight = _Night(self._stored, rows)
+        experiment = tonight.run.experiment
+        before = next(self._back(tonight), None)
+        dated = [
+            self._begun(row, before.row_like(row) if before else None, tonight.run)
+            if row.status == "failed"
+            else row
+            for row in rows
+        ]
+        gated = roles(tonight.checks, experiment.analysis)
+        arms = (*tonight.data.treatments, experiment.control)
+        return dated + [self._monitored(tonight, v, c, len(gated)) for v in arms for c in gated]
+
+    def _back(self, tonight: _Night) -> Iterator[_Night]:
+        """Newest first, up to an acknowledgement or a fresh start."""
+        night = tonight
+        for entry in reversed(self._entries):
+            if entry.acknowledged or (night.run.night and night.run.night.afresh):
+                return
+            if entry.run_id not in self._read:
+                stored = load_run(self._lake, entry.run_id)
+                self._read[entry.run_id] = _Night(stored, self._lake.gates(entry.run_id))
+            yield (night := self._read[entry.run_id])
+
+    def _counted(self, tonight: _Night, row: GateRow) -> list[_Night]:
+        """The earlier nights whose evidence counts for the row, oldest first."""
+        nights, most = [], WINDOWS[-1] - 1 + (HISTORY if row.kind == "history" else 0)
+        for night in islice(self._back(tonight), most):
+            if not _alike(night, tonight, row):
+                break
+            nights.append(night)
+            if (then := night.row_like(row)) and then.verdict == "mended":
+                break
+        return nights[::-1]
+
+    def _monitored(self, tonight: _Night, variant: str, check: str, checks: int) -> GateRow:
+        plan, control = tonight.run.experiment.analysis, tonight.data.control
+        fresh, treatments = variant != control, max(1, len(tonight.data.treatments))
+        row = GateRow(
+            kind="trend" if fresh else "history",
+            variant=variant,
+            check_name=check,
+            against_variant=control,
+            status="passed",
+            verdict="quiet",
+            mean=tonight.data.cells(variant, check).mean,
+            sentence="",
+        )
+        earlier = self._counted(tonight, row)
+        nights, last = [*earlier, tonight], earlier[-1].row_like(row) if earlier else None
+        arm = [night.trials(variant, check, None if fresh else tonight) for night in nights]
+        monitor = Monitor(
+            scale_of(tonight.checks[check]),
+            LEVEL / (checks * treatments),
+            margins(plan).get(check),
+            Criteria(treatments, plan.scope),
+        )
+        found = monitor.watch(
+            arm,
+            [night.trials(control, check) for night in nights] if fresh else None,
+            [night.broke(variant, check) for night in nights],
+            last.verdict if last else None,
+        )
+        p = min(found.p_by_window.values(), default=None)
+        other = control if fresh else "its own earlier nights"
+        said = {
+            "quiet": f"Over {count(len(nights), 'night')}, {variant} is not shown to be worse than "
+            f"{other} at {check}.",
+            "mended": f"{variant} is mended at {check}, so the nights that failed no longer count.",
+        }
+        update = {"verdict": found.state, "p_value": p, "against_run": nights[0].run.run_id}
+        if found.state in said:
+            return row.model_copy(update=update | {"sentence": said[found.state]})
+        sentence = (
+            f"{variant} was found worse than {other} at {check}, and that alarm still stands."
+        )
+        if found.onset:
+            sentence = (
+                f"Across nights, {variant} is worse than {other} at {check} "
+                f"(p {p_text(p)}, needed {monitor.level:.2g})."
+            )
+        alarm = {"status": "failed" if fresh else "warning", "regressed": (check,)}
+        row = row.model_copy(update=update | alarm | {"sentence": sentence})
+        return self._begun(row, last, nights[-(found.onset or 1)].run)
+
+    def _begun(self, row: GateRow, last: GateRow | None, first: Run) -> GateRow:
+        """The row with its beginning: that of the night before, if it failed there too."""
+        if last and last.began_in:
+            return row.model_copy(update={"began_in": last.began_in, "commits": last.commits})
+        ids = [entry.run_id for entry in self._entries]
+        before = list(takewhile(lambda run_id: run_id != first.run_id, ids))
+        commits: tuple[str, ...] = ()
+        if before and row.variant:
+            commits = commits_between(
+                self._lake.run(before[-1]), first, self._stored.run, row.variant
+            )
+        return row.model_copy(update={"began_in": first.run_id, "commits": commits})
+
+
+def _alike(then: _Night, now: _Night, row: GateRow) -> bool:
+    """Whether an earlier night measured the same thing against the same yardstick."""
+    assert row.variant and row.check_name
+    old, new = then.run.experiment, now.run.experiment
+    checks = [night.checks.get(row.check_name) for night in (then, now)]
+    if len({check and (check.instrument, check.type, check.better) for check in checks}) > 1:
+        return False
+    if old.control != new.control or row.variant not in then.data.variants:
+        return False
+    was, is_now = (variant_content(each.variants[new.control]) for each in (old, new))
+    if row.kind == "history":
+        places = [(n.run.sandbox, n.run.experiment.limits.of_one_trial) for n in (then, now)]
+        return was == is_now and places[0] == places[1]
+    # What both arms share may move, such as their model or workspace: the control keeps step.
+    arms = [variant_content(each.variants[row.variant]) for each in (old, new)]
+    moved = (key for key in was | is_now if was.get(key) != is_now.get(key))
+    return all((was.get(k), is_now.get(k)) == (arms[0].get(k), arms[1].get(k)) for k in moved)

@@ -1,0 +1,92 @@
+"""`abtrial export`, `push`, `pull` and `prune`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from abtrial.cli.common import notify
+from abtrial.errors import InputError
+from abtrial.files.places import data_folder
+from abtrial.text import printable
+
+if TYPE_CHECKING:
+    from abtrial.operations.mirror import Mirrored
+
+
+@click.command("export")
+@click.option(
+    "--out", required=True, metavar="DIR_OR_URL", help="A folder, or a place in S3 or GCS."
+)
+def export_command(out: str) -> None:
+    """Write the current tables, one Parquet file each, with a manifest and dbt's sources.yml."""
+    from abtrial.operations.export import export
+    from abtrial.store.lake import Lake
+    from abtrial.store.remote import open_place
+
+    with open_place(out) as place:
+        manifest = export(Lake(data_folder()), place)
+    for table in manifest["tables"].values():
+        click.echo(f"{table['file']:<22}{table['rows']:>12,} rows")
+    click.echo(printable(f"Written to {place.shown}, with manifest.json and sources.yml."))
+
+
+@click.command("push")
+@click.argument("url")
+def push_command(url: str) -> None:
+    """Copy new runs and their reports to URL: a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX."""
+    from abtrial.operations.mirror import Mirror
+    from abtrial.store.remote import open_place
+
+    with open_place(url) as place:
+        _tell("Pushed", Mirror(data_folder(), place).push())
+
+
+@click.command("pull")
+@click.argument("url")
+@click.option("--lake-only", is_flag=True, help="Leave the reports, which a gate does not need.")
+def pull_command(url: str, lake_only: bool) -> None:
+    """Copy the runs and reports that were pushed to URL, and are not here yet."""
+    from abtrial.operations.mirror import Mirror
+    from abtrial.store.remote import open_place
+
+    with open_place(url) as place:
+        _tell("Pulled", Mirror(data_folder(), place).pull(reports=not lake_only))
+
+
+def _tell(verb: str, done: "Mirrored") -> None:
+    click.echo(f"{verb} {len(done.copied):,} {'run' if len(done.copied) == 1 else 'runs'}.")
+    for note in done.notes:
+        notify(note)
+    if done.faults:
+        raise InputError("\n".join(done.faults))
+
+
+@click.command("prune")
+@click.option(
+    "--older-than",
+    "days",
+    type=click.FloatRange(min=0),
+    required=True,
+    metavar="DAYS",
+    help="Of runs that began at least this many days ago.",
+)
+@click.option("--dry-run", is_flag=True, help="Only list what would go.")
+def prune_command(days: float, dry_run: bool) -> None:
+    """Drop the raw output, session records and attachments of old, finished runs.
+
+    Results, steps and reports stay, and so do `rescore` and `review`. A pruned run's trials can no
+    longer be reused, nor its raw output be read or searched by a `trace` grader.
+    """
+    from abtrial.operations.prune import prune
+    from abtrial.store.lake import Lake
+
+    if days != days:
+        raise InputError("--older-than should be a number of days.")
+    found = False
+    for run_id, size in prune(Lake(data_folder()), days, dry_run):
+        click.echo(
+            printable(f"{'Would prune' if dry_run else 'Pruned'} {run_id}: {size / 1e6:.1f} MB")
+        )
+        found = True
+    if not found:
+        click.echo("Nothing to prune.")

@@ -1,0 +1,129 @@
+"""`abtrial nightly` and `acknowledge`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from abtrial.cli.common import (
+    console,
+    experiment_option,
+    json_option,
+    notify,
+    print_json,
+    write_file,
+)
+from abtrial.errors import RunStopped
+
+if TYPE_CHECKING:
+    from abtrial.operations.alert import NightResult
+
+budget_option = click.option(
+    "--budget",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="USD",
+    help="Cap on a whole night's spend.",
+)
+concurrency_option = click.option(
+    "--concurrency",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The most trials at once in a night.",
+)
+
+
+@click.command("nightly")
+@click.argument("experiments", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--rehearse", is_flag=True, help="Use the scripted model: free, and never evidence.")
+@budget_option
+@concurrency_option
+@click.option("--new-baseline", is_flag=True, help="Compare with no earlier night, and start anew.")
+@click.option(
+    "--markdown",
+    "markdown_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write a Markdown summary.",
+)
+@json_option
+def nightly_command(
+    experiments: Sequence[Path], markdown_file: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Run and gate EXPERIMENTS as one night, and post one alert unless all pass.
+
+    A night that was killed is resumed first. The exit code is the highest among the experiments:
+
+    \b
+    0  passed
+    1  a regression, a broken threshold, or an alarm that still stands
+    2  an experiment is wrong, or its gate cannot fail
+    3  invalid, unfinished, or skipped because the night before still runs
+    4  abtrial itself failed
+    """
+    from abtrial.cli.run import carry_out
+    from abtrial.files.places import data_folder
+    from abtrial.operations.nightly import Suite
+
+    suite = Suite(data_folder(), carry_out, notify, os.environ.get, **options)
+    try:
+        nights, told = suite.run(experiments)
+    except KeyboardInterrupt:
+        raise RunStopped("The night was interrupted. The same command goes on with it.") from None
+    code = max(night.exit_code for night in nights)
+    if as_json:
+        documents = [night.as_json() for night in nights]
+        print_json(
+            {"exit_code": code, "spent_usd": suite.spent, "nights": documents, "alerts": told}
+        )
+    print_nights(nights, told, stderr=as_json)
+    if markdown_file:
+        write_file(markdown_file, "\n".join(map(_markdown, nights)))
+    raise click.exceptions.Exit(code)
+
+
+def print_nights(nights: Sequence["NightResult"], told: Sequence[str], stderr: bool) -> None:
+    from abtrial.files.places import data_folder
+    from abtrial.report.terminal import say
+    from abtrial.store.folder import RunFolder
+
+    out = console(stderr)
+    for night in nights:
+        say(out, night.headline, "bold red" if night.exit_code else "bold green")
+        for line in night.lines:
+            say(out, line, indent=2, hang=2)
+        if night.run_id and night.comparison:
+            report = RunFolder(data_folder(), night.run_id).report / "index.html"
+            out.print(f"  Report: {report}", soft_wrap=True)
+    for line in told:
+        say(out, line)
+
+
+def _markdown(night: "NightResult") -> str:
+    from abtrial.report.markdown import escape, markdown
+
+    whole = night.comparison and night.outcome != "unfinished"
+    body = (
+        markdown(night.comparison) if night.comparison and whole else escape(" ".join(night.lines))
+    )
+    return f"# {escape(night.headline)}\n\n{body}\n"
+
+
+@click.command("acknowledge")
+@click.argument("run")
+@click.option("--note", default="", metavar="TEXT", help="Why, for the lake and the report.")
+@experiment_option
+def acknowledge_command(run: str, note: str, experiment: str | None) -> None:
+    """Accept the alarm of the night RUN.
+
+    That night keeps its outcome. It becomes the `last_passing` baseline, and evidence across
+    nights starts anew after it.
+    """
+    from abtrial.files.places import data_folder
+    from abtrial.operations.nightly import acknowledge
+    from abtrial.store.lake import Lake
+
+    lake = Lake(data_folder())
+    run_id = lake.resolve(run, experiment)
+    acknowledge(lake, run_id, note.strip() or "no reason was given")
+    notify(f"Acknowledged. Nights up to {run_id} no longer count. If you use `push`, push now.")

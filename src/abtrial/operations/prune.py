@@ -1,0 +1,26 @@
+"""Dropping the raw witnesses of old runs."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from abtrial.store.folder import RunFolder
+from abtrial.store.lake import Lake
+from abtrial.store.witnesses import prunable
+
+
+def prune(lake: Lake, days: float, dry_run: bool) -> Iterator[tuple[str, int]]:
+    """Gives each run and the bytes that go. One that `resume` may still need is passed over."""
+    for run in lake.runs():
+        folder = RunFolder(lake.data, run.run_id)
+        age = (datetime.now(UTC) - run.started_at).total_seconds() / 86400
+        if age < days or run.state != "finished" or not folder.exists or folder.busy:
+            continue
+        with folder.owned():
+            if folder.read().planned_trials > run.finished and not folder.read().imported:
+                continue  # it was extended, and then killed before a trial was staged
+            files = prunable(folder)
+            size = sum(path.stat().st_size for path in files)
+            for path in () if dry_run else files:
+                path.unlink()
+        if files:
+            yield run.run_id, size

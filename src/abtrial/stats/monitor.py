@@ -1,0 +1,117 @@
+"""Evidence of harm that adds up across nights: the suite test, on windows of the last nights."""
+
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from abtrial.stats.frequentist import suite_gain, suite_harm
+from abtrial.stats.paired import Cells, Paired, Scale
+from abtrial.stats.verdict import GATE_Q, Criteria
+
+WINDOWS = (1, 2, 4, 8, 16)
+LEVEL = 0.002
+"""For each window, shared among gated checks and variants: one false alarm in 100 nights."""
+HISTORY, MIN_HISTORY = 28, 7
+"""The most nights that a window is compared with, and the nights before the first test."""
+
+Trials = Mapping[str, Sequence[float]]
+"""One arm's values in one night, by seed."""
+
+
+class Evidence(NamedTuple):
+    p_by_window: dict[int, float]
+    onset: int | None
+    """Set if tonight's windows raise the alarm: for how many nights the harm has likely lasted."""
+    state: Literal["quiet", "break", "drift", "mended"] = "quiet"
+    """An alarm is a `break` while each of its nights fails by itself, and else a `drift`."""
+
+
+class Monitor(NamedTuple):
+    """For one check of one arm. Nights are oldest first, and end with tonight."""
+
+    scale: Scale
+    level: float = LEVEL
+    margin: float | None = None
+    criteria: Criteria = Criteria()
+
+    def watch(
+        self,
+        arm: Sequence[Trials],
+        control: Sequence[Trials] | None,
+        failed: Sequence[bool],
+        last_state: str | None,
+    ) -> Evidence:
+        """`failed` tells which nights failed by themselves. An alarm stays raised.
+
+        But what one night could show broken, one night can show mended. The nights before a
+        `mended` one must not be given again.
+        """
+        streak = len(list(takewhile(bool, reversed(failed[:-1]))))
+        over = streak and not failed[-1] and last_state != "drift"
+        if over and self._better(arm[-1], arm[-1 - streak : -1]):
+            return Evidence({}, None, "mended")
+        found = self.evidence(arm, control)
+        if last_state in ("break", "drift"):
+            outright = last_state == "break" and failed[-1]
+        elif found.onset:
+            outright = all(failed[-found.onset :])
+        else:
+            return found
+        return found._replace(state="break" if outright else "drift")
+
+    def evidence(self, arm: Sequence[Trials], control: Sequence[Trials] | None) -> Evidence:
+        """Against a control that ran in the same nights or, with none, the arm's own history."""
+        if control is None and len(arm) <= MIN_HISTORY:
+            return Evidence({}, None)
+        p = {w: self._p(arm, control, w) for w in WINDOWS if w <= len(arm)}
+        if not any(p[w] <= self.level and not self._within_margin(arm, control, w) for w in p):
+            return Evidence(p, None)
+        every = range(1, min(WINDOWS[-1], len(arm)) + 1)
+        return Evidence(p, min(every, key=lambda w: self._p(arm, control, w)))
+
+    def _better(self, tonight: Trials, broken: Sequence[Trials]) -> bool:
+        """By the nightly gate's own standard."""
+        paired = self._paired([(_pooled(broken), tonight)])
+        return paired is not None and suite_gain(paired) <= GATE_Q
+
+    def _p(self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int) -> float:
+        if control is None:
+            paired = self._by_seed(arm, control, window)
+        else:  # each seed in each night is a stratum, so drift that both arms share cancels
+            paired = self._paired(list(zip(control[-window:], arm[-window:], strict=True)))
+        return suite_harm(paired) if paired else 1.0
+
+    def _within_margin(
+        self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int
+    ) -> bool:
+        """A seed's nights are pooled, since they say no more of other tasks than one seed does."""
+        paired = self._by_seed(arm, control, window)
+        return paired is not None and self.criteria.non_inferior(paired, self.margin)
+
+    def _by_seed(
+        self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int
+    ) -> Paired | None:
+        before = arm[:-window][-HISTORY:] if control is None else control[-window:]
+        return self._paired([(_pooled(before), _pooled(arm[-window:]))])
+
+    def _paired(self, nights: Sequence[tuple[Trials, Trials]]) -> Paired | None:
+        strata = [(a[seed], b[seed]) for a, b in nights for seed in b if b[seed] and a.get(seed)]
+        if len(strata) < 2:
+            return None
+        before, after = zip(*strata, strict=True)
+        return Paired(Cells.of(before), Cells.of(after), self.scale)
+
+
+def _pooled(nights: Sequence[Trials]) -> Trials:
+    pooled: dict[str, list[float]] = {}
+    for night in nights:
+        for seed, values in night.items():
+            pooled.setdefault(seed, []).extend(values)
+    return pooled
+
+
+def trials_in(seeds: Sequence[str], cells: Cells) -> Trials:
+    rows = zip(seeds, cells.values, strict=True)
+    return {seed: row[~np.isnan(row)].tolist() for seed, row in rows}

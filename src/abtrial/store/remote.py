@@ -1,0 +1,145 @@
+"""A folder, or a prefix in S3 or GCS, through pyarrow's file systems."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from abtrial.errors import DamagedFile, InputError
+from abtrial.files.places import is_url
+from abtrial.store.files import known
+
+_SCHEMES = ("s3", "gs", "gcs", "file")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Names are relative to its root, with `/` between their parts."""
+
+    system: fs.FileSystem
+    root: str
+    shown: str
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.system, fs.LocalFileSystem)
+
+    def files(self, folder: str, recursive: bool = False) -> dict[str, int]:
+        """Sizes, by name within the folder. Hidden names are drafts, or lead outside."""
+        base = f"{self.root}/{folder}"
+        found = self.system.get_file_info(fs.FileSelector(base, True, recursive))
+        sizes = {info.path[len(base) + 1 :]: info.size for info in found if info.is_file}
+        return {name: size for name, size in sizes.items() if "/." not in f"/{name}"}
+
+    def exists(self, name: str) -> bool:
+        return bool(self.system.get_file_info(f"{self.root}/{name}").is_file)
+
+    def read(self, name: str) -> bytes:
+        with self.system.open_input_stream(f"{self.root}/{name}", None) as file:
+            return bytes(file.read())
+
+    def check_table(self, name: str) -> None:
+        """So that neither a file that was cut short nor a newer format is passed on."""
+        try:
+            with self.system.open_input_file(f"{self.root}/{name}") as file:
+                known(pq.ParquetFile(file).read(["format_version"], use_threads=False))
+        except (pa.ArrowInvalid, KeyError):
+            raise DamagedFile(Path(self.root, name)) from None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._open(name) as file:
+            file.write(content)
+
+    def copy_from(self, source: "Place", name: str, whole: bool = True) -> None:
+        """What must be `whole` is moved into place: a stream that is cut still leaves a file."""
+        draft = str(PurePosixPath(name).with_name(f".{uuid.uuid4().hex}.tmp")) if whole else name
+        with (
+            source.system.open_input_stream(f"{source.root}/{name}", None) as stream,
+            self._open(draft) as file,
+        ):
+            while chunk := stream.read(8 << 20):
+                file.write(chunk)
+        if whole:
+            self.system.move(f"{self.root}/{draft}", f"{self.root}/{name}")
+
+    def delete(self, name: str) -> None:
+        self.system.delete_file(f"{self.root}/{name}")
+
+    def _open(self, name: str) -> pa.NativeFile:
+        if self.is_local:
+            Path(self.root, name).parent.mkdir(parents=True, exist_ok=True)
+        kinds = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+        kind = kinds.get(PurePosixPath(name).suffix, "application/octet-stream")
+        return self.system.open_output_stream(
+            f"{self.root}/{name}", None, metadata={"Content-Type": kind}
+        )
+
+
+def local(folder: Path) -> Place:
+    return Place(fs.LocalFileSystem(), str(folder), str(folder))
+
+
+@contextmanager
+def open_place(address: str) -> Iterator[Place]:
+    """A failure of the store, here or in the block, becomes an `InputError`."""
+    place = _place(address.strip())
+    try:
+        if not place.is_local:
+            _require_bucket(place)
+        yield place
+    except (OSError, pa.ArrowException) as error:
+        if place.is_local:
+            raise InputError(
+                f"{error}\nCheck that {place.shown} is a folder that you may use."
+            ) from None
+        raise InputError(
+            f"{place.shown} cannot be used: {error}\nCheck the address and your credentials, then "
+            "try again. Nothing half done is visible."
+        ) from None
+
+
+def _require_bucket(place: Place) -> None:
+    """Else a misspelt name would pass for an empty history. A key may be limited to its prefix."""
+    bucket = place.root.partition("/")[0]
+    with suppress(OSError):
+        if place.system.get_file_info(bucket).type == fs.FileType.NotFound:
+            raise InputError(f"There is no bucket {bucket}. Correct the name, or create it.")
+
+
+def _place(address: str) -> Place:
+    if not address:
+        raise InputError(
+            "The address is empty. Give a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX."
+        )
+    if not is_url(address):
+        return local(Path(address).expanduser().resolve())
+    scheme, _, rest = address.partition(":")
+    address = f"{scheme.lower()}:{rest}"
+    try:
+        parts = urlsplit(address)
+        if parts.password:
+            raise InputError(
+                "The address holds a password. Put credentials in the usual variables."
+            )
+        if parts.scheme not in _SCHEMES:
+            raise InputError(
+                f"`{scheme}:` is not served. Give a folder, s3://BUCKET or gs://BUCKET."
+            )
+        # With no region, pyarrow asks Amazon for the bucket's, even if the bucket is elsewhere.
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        if os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT_URL_S3"):
+            region = region or "us-east-1"
+        asked = address
+        if parts.scheme == "s3" and region and "region=" not in parts.query:
+            asked += f"{'&' if parts.query else '?'}region={region}"
+        system, root = fs.FileSystem.from_uri(asked)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{address} cannot be used: {error}. Check the address.") from None
+    return Place(system, root.rstrip("/"), address)

@@ -28,7 +28,7 @@ def test_all_that_is_imported_is_declared():
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
     owners = packages_distributions()
-    others = imported - sys.stdlib_module_names - {"abtrial"}
+    others = imported - sys.stdlib_module_names - {"abtrial", "compression"}  # of Python 3.14
     assert [name for name in others if declared.isdisjoint(map(normal, owners[name]))] == []
 
 

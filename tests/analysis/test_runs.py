@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from abtrial.analysis.runs import compare_run, compare_runs
+from abtrial.analysis.between import compare_runs
+from abtrial.analysis.runs import compare_run
 from abtrial.analysis.stored import early_stop
 from abtrial.api import compare
 from abtrial.errors import InputError

@@ -55,7 +55,7 @@ def test_a_table_says_when_it_is_cut(abtrial):
 
 
 def test_duckdb_statements_that_give_rows_work(lake, abtrial):
-    assert len(json.loads(abtrial("query", "SHOW TABLES", "--json").stdout)) == 7
+    assert len(json.loads(abtrial("query", "SHOW TABLES", "--json").stdout)) == 8
     pivot = abtrial(
         "query", "PIVOT results ON variant USING count(passed) GROUP BY run_id ORDER BY 1", "--json"
     )

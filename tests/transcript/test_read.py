@@ -1,5 +1,6 @@
 import copy
 import json
+from datetime import datetime
 
 import pytest
 from hypothesis import given, settings
@@ -196,7 +197,9 @@ SAMPLES = [
 def assert_storable(format, text):
     transcript = formats()[format].read(Source([(Turn(prompt="/x"), text)], CAPTURES / "none"))
     transcript.model_dump_json()
-    json.dumps(transcript.model_dump(), allow_nan=False, ensure_ascii=False).encode()
+    json.dumps(
+        transcript.model_dump(), default=datetime.isoformat, allow_nan=False, ensure_ascii=False
+    ).encode()
     assert [step.step for step in transcript.steps] == list(range(1, len(transcript.steps) + 1))
     for step in transcript.steps:
         render_step(step).encode()

@@ -46,7 +46,8 @@ def read_chat(source: Source) -> Transcript:
             if event.get("cut"):
                 draft.flag("reply_cut")
         elif kind == "chat.call":
-            if draft.steps and draft.steps[-1] == {"kind": "assistant", "text": "", **reply}:
+            empty = {"kind": "assistant", "text": "", **reply}
+            if draft.steps and empty.items() <= draft.steps[-1].items():
                 draft.steps.pop()  # an empty reply is a step only if it calls nothing either
             draft.calls.clear()
             name = string(event.get("name"))

@@ -21,6 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from scipy import optimize, special
 
 from abtrial.analysis.night import choose_baseline, gate_night
 from abtrial.analysis.runs import compare_run, conduct_of, load_run
@@ -41,12 +42,27 @@ RUNS, LEAD_IN, CHECKS = 1000, 16, 4
 GROWTH, QUERY_RATIO = 2, 1.5
 
 
-def caught(rng, before: float, after: float, fresh: bool) -> tuple[list[float], float]:
+def seeds_at(rng, means: tuple[float, float], spread: float) -> list[np.ndarray]:
+    """Each seed's pass rate before and after. Seeds differ by `spread` on the logit scale."""
+    if not spread:
+        return [np.full(15, mean) for mean in means]
+    z, grid = rng.standard_normal(15), special.ndtri((np.arange(999) + 0.5) / 999)
+    centres = (
+        optimize.brentq(lambda c, m=mean: special.expit(c + spread * grid).mean() - m, -9, 9)
+        for mean in means
+    )
+    return [special.expit(centre + spread * z) for centre in centres]
+
+
+def caught(
+    rng, means: tuple[float, float], spread: float, fresh: bool
+) -> tuple[list[float], float]:
     """The percent caught by nights 1, 3, 7 and 14, and of those with an onset within 2 nights."""
     lead_in, firsts, near = LEAD_IN if fresh else 28, [], []
     while len(firsts) < RUNS:
-        rates = [[before] * 15] * lead_in + [[after] * 15] * 14
-        nights = enumerate(watched(rng, [before] * 15, rates, CHECKS, fresh), 1 - lead_in)
+        before, after = seeds_at(rng, means, spread)
+        rates = [before] * lead_in + [after] * 14
+        nights = enumerate(watched(rng, before, rates, CHECKS, fresh), 1 - lead_in)
         night, found = next(((n, f) for n, f in nights if f.onset), (99, None))
         if night > 0:  # else it was a false alarm, which `false_alarms` counts
             firsts.append(night)
@@ -68,17 +84,16 @@ def false_alarms(rng, fresh: bool, nights: int = 30_000) -> float:
 
 def monitor() -> list[bool]:
     rng, met = np.random.default_rng(18), []
-    for fresh, before, after, place, least in (
-        (True, 1, 0.89, 1, 86),
-        (True, 0.9, 0.8, 2, 67),
-        (False, 1, 0.89, 1, 0),
-        (False, 0.9, 0.8, 2, 0),
+    for fresh, means, spread, place, least in (
+        (True, (1, 0.89), 0, 1, 86),
+        (True, (0.9, 0.8), 1.5, 2, 67),
+        (True, (0.9, 0.8), 0, 2, 0),
+        (False, (1, 0.89), 0, 1, 0),
+        (False, (0.9, 0.8), 1.5, 2, 0),
     ):
-        by_night, near = caught(rng, before, after, fresh)
+        by_night, near = caught(rng, means, spread, fresh)
         mode, shown = "trend" if fresh else "history", ", ".join(f"{p:.0f}" for p in by_night)
-        print(
-            f"{mode} {before:.0%} to {after:.0%}: by night 1, 3, 7, 14: {shown}; onset {near:.0f}"
-        )
+        print(f"{mode} {means}, spread {spread}: by night 1, 3, 7, 14: {shown}; onset {near:.0f}")
         met.append(by_night[place] >= least)
     fresh_rate, history_rate = false_alarms(rng, True), false_alarms(rng, False, 14_000)
     print(f"false alarms in 100 nights: trend {fresh_rate:.2f}, history {history_rate:.2f}")

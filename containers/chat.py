@@ -1,7 +1,7 @@
 """`agent: chat`: answers one user turn with a model and its tools, through the gateway.
 
 The argument is a folder that holds `setup.json`, and the history between turns. Stdin is
-`{"say": TEXT, "heard": TEXT OR NULL}`, and stdout the events that `transcript/chat.py` reads.
+`{"say": TEXT, "heard": TEXT OR NULL}`, and stdout the events that `agents/chat.py` reads.
 """
 
 from __future__ import annotations
@@ -10,7 +10,9 @@ import json
 import subprocess
 import sys
 import tempfile
-from http.client import HTTPConnection
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,10 @@ MAX_RESULT_BYTES = 100_000
 
 class Refused(Exception):
     """The gateway or the endpoint answered with an error."""
+
+
+class BrokeOff(Exception):
+    """A stream ended before its reply did."""
 
 
 def emit(kind: str, **fields: Any) -> None:
@@ -36,15 +42,21 @@ class Model:
     def post(self, body: dict[str, Any]) -> Any:
         setup = self.setup
         body = {key: value for key, value in body.items() if value}
-        body = {**body, **setup["settings"], "model": setup["model"], "stream": False}
+        body = {**body, **setup["settings"], "model": setup["model"], "stream": setup["stream"]}
         headers = {"content-type": "application/json", **setup["headers"]}
         gateway = HTTPConnection(setup["gateway"])
         gateway.request("POST", self.route, json.dumps(body), headers)
         response = gateway.getresponse()
+        if response.status == 200 and "event-stream" in response.getheader("content-type", ""):
+            return self.join(events_of(response))
         content = response.read()
         if response.status != 200:
             raise Refused(f"HTTP {response.status} {content[:400].decode(errors='replace')}")
         return json.loads(content)
+
+    def join(self, events: Iterator[Any]) -> Any:
+        """A stream as the reply that would have come whole. Its text is told as it comes."""
+        raise NotImplementedError
 
     def ask(self) -> dict[str, Any]:
         """The next reply: `id`, `model`, `text`, `calls`, and whether it was `cut` short."""
@@ -57,6 +69,30 @@ class Model:
 
 class Anthropic(Model):
     route = "/v1/messages"
+
+    def join(self, events: Iterator[Any]) -> Any:
+        reply: dict[str, Any] = {}
+        blocks: dict[int, dict[str, Any]] = {}
+        for event in events:
+            kind, delta = event["type"], event.get("delta") or {}
+            if kind == "message_start":
+                reply = event["message"]
+            elif kind == "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+            elif kind == "content_block_delta":
+                block = blocks[event["index"]]
+                for key in {"text", "thinking", "signature", "partial_json"}.intersection(delta):
+                    block[key] = (block.get(key) or "") + delta[key]
+                if delta.get("text"):
+                    emit("text", text=delta["text"])
+            elif kind == "message_delta":
+                reply.update(delta)
+            elif kind == "message_stop":
+                for block in blocks.values():
+                    with suppress(KeyError, ValueError):  # none, or cut short
+                        block["input"] = json.loads(block.pop("partial_json"))
+                return {**reply, "content": list(blocks.values())}
+        raise BrokeOff
 
     def ask(self) -> dict[str, Any]:
         tools = [
@@ -85,6 +121,29 @@ class Anthropic(Model):
 class OpenAI(Model):
     route = "/v1/chat/completions"
 
+    def join(self, events: Iterator[Any]) -> Any:
+        reply: dict[str, Any] = {}
+        texts: list[str] = []
+        calls: list[dict[str, Any]] = []
+        finish = None
+        for event in events:
+            if event.get("error"):
+                raise BrokeOff
+            reply.update({key: event[key] for key in ("id", "model", "bot_calls") if key in event})
+            for choice in (event.get("choices") or [])[:1]:
+                delta, finish = choice.get("delta") or {}, choice.get("finish_reason") or finish
+                text = delta.get("content") or delta.get("refusal")
+                if text:
+                    texts.append(text)
+                    emit("text", text=text)
+                for piece in delta.get("tool_calls") or []:
+                    extend(calls, piece)
+        if not finish:
+            raise BrokeOff
+        asked = [{key: call[key] for key in ("id", "type", "function")} for call in calls]
+        message = {"content": "".join(texts), "tool_calls": asked}
+        return {**reply, "choices": [{"message": message, "finish_reason": finish}]}
+
     def ask(self) -> dict[str, Any]:
         tools = [
             {"name": name, "description": tool["description"], "parameters": tool["parameters"]}
@@ -93,7 +152,9 @@ class OpenAI(Model):
         system = self.setup["system_prompt"]
         opening = [{"role": "system", "content": system}] if system else []
         offered = [{"type": "function", "function": tool} for tool in tools]
-        reply = self.post({"messages": opening + self.history, "tools": offered})
+        counted = {"include_usage": True} if self.setup["stream"] else None
+        body = {"messages": opening + self.history, "tools": offered, "stream_options": counted}
+        reply = self.post(body)
         choice = reply["choices"][0]
         message = choice["message"]
         text = message.get("content") or message.get("refusal") or ""
@@ -111,6 +172,25 @@ class OpenAI(Model):
     def tell(self, results: list[tuple[str, str, bool]]) -> None:
         for call, text, _ in results:
             self.history.append({"role": "tool", "tool_call_id": call, "content": text})
+
+
+def events_of(lines: Iterable[bytes]) -> Iterator[Any]:
+    for line in lines:
+        data = line[5:].strip() if line.startswith(b"data:") and line.endswith(b"\n") else b""
+        if data and data != b"[DONE]":
+            yield json.loads(data)
+
+
+def extend(calls: list[dict[str, Any]], piece: dict[str, Any]) -> None:
+    """Some servers give every call the index 0, so a new id also begins a new call."""
+    call = next((c for c in reversed(calls) if c["index"] == piece.get("index")), None)
+    if call is None or piece.get("id") not in (None, "", call["id"]):
+        call = {"index": piece.get("index"), "id": piece.get("id"), "type": "function"}
+        call["function"] = {"name": "", "arguments": ""}
+        calls.append(call)
+    given, function = piece.get("function") or {}, call["function"]
+    function["name"] = function["name"] or given.get("name") or ""
+    function["arguments"] += as_text(given.get("arguments") or "")
 
 
 def as_text(value: Any) -> str:
@@ -156,9 +236,13 @@ def answer(model: Model) -> tuple[str, str]:
             reply = model.ask()
         except Refused as error:
             return "agent_error", f"the endpoint refused the request: {error}"
+        except (BrokeOff, HTTPException, OSError):
+            return "infra_error", "the reply broke off"
         except (LookupError, TypeError, ValueError, AttributeError):
             return "infra_error", f"the endpoint's reply is not of the {setup['api']} protocol"
-        emit("reply", **{key: reply.get(key) for key in ("id", "model", "text", "cut")})
+        emit(
+            "reply", **{key: reply.get(key) for key in ("id", "model", "text", "cut", "bot_calls")}
+        )
         if not reply["calls"]:
             return "completed", ""
         results = []
@@ -177,7 +261,7 @@ def main() -> None:
     history = json.loads(saved.read_bytes()) if saved.exists() else []
     emit("started", session_id=setup["session_id"], tools=list(setup["tools"]))
     if turn["heard"] is not None and history[-1]["role"] == "assistant":
-        history[-1]["content"] = turn["heard"]
+        history[-1]["content"] = turn["heard"] or "..."  # the APIs take no empty message
     history.append({"role": "user", "content": turn["say"]})
     ending, reason = answer((Anthropic if setup["api"] == "anthropic" else OpenAI)(setup, history))
     saved.write_text(json.dumps(history))

@@ -1,6 +1,6 @@
 """Run an example against real models on this computer's CPU.
 
-    python examples/run.py support-bot|speech [options of `abtrial run`]
+    python examples/run.py support-bot|speech|voices|barge-in [options of `abtrial run`]
 
 The first call installs requirements.txt into examples/.venv and downloads the models. To use an
 environment that already has those libraries, set EXAMPLES_PYTHON to its interpreter.
@@ -68,7 +68,7 @@ def warm_up(address: str, model: str) -> None:
 
 def main() -> int:
     name, *options = sys.argv[1:] or [""]
-    if name not in ("support-bot", "speech"):
+    if name not in ("support-bot", "speech", "voices", "barge-in"):
         sys.exit(__doc__)
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     experiment = yaml.safe_load((HERE / name / "experiment.yaml").read_text())
@@ -76,8 +76,8 @@ def main() -> int:
     models = sorted({setup["model"] for setup in setups if "model" in setup})
     env = {}
     with ExitStack() as stack:
-        if name == "speech":
-            env["SPEECH_URL"] = serve(stack, models_python(), str(HERE / name / "server.py"))
+        if "augment" in experiment["defaults"]:
+            env["SPEECH_URL"] = serve(stack, models_python(), str(HERE / "speech/server.py"))
         if "--rehearse" not in options:
             python = models_python()
             subprocess.run([python, "-c", DOWNLOAD, *models], check=True)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -80,6 +80,9 @@ class Cluster:
         self._running.add(future)
         future.add_done_callback(self._running.discard)
         return future
+
+    def line_up(self, block: Sequence[Trial]) -> None:
+        """Workers cannot wait for each other, so a block's trials begin as each is ready."""
 
     def check(self) -> None:
         self._staffed()

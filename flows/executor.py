@@ -1,5 +1,6 @@
 """Who carries out a flow's trials."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from prefect.futures import PrefectFuture
@@ -19,6 +20,9 @@ class Executor(Protocol):
 
     def submit(self, what: Trial, first: bool) -> PrefectFuture[Outcome]: ...
 
+    def line_up(self, block: Sequence[Trial]) -> None:
+        """Have these trials, which are submitted next, begin together."""
+
     def check(self) -> None:
         """Raise `RunStopped` if nobody is left to do the work."""
 
@@ -32,7 +36,7 @@ class Threads:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         # The spare trials are judged, or wait for a container, while the others run.
-        self.window = worker.run.experiment.limits.concurrency * 2
+        self.window = worker.run.experiment.most_at_once * 2
 
     def task_runner(self) -> TaskRunner[Any]:
         return ThreadPoolTaskRunner()
@@ -42,6 +46,9 @@ class Threads:
         return local_trial.submit(
             data, what.run_id, what.variant, what.seed, what.repeat, what.chase, first
         )
+
+    def line_up(self, block: Sequence[Trial]) -> None:
+        self._worker.block.line_up(block)
 
     def check(self) -> None:
         """Threads are not lost."""

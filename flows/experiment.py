@@ -52,7 +52,7 @@ def run_to_verdict(
         bar.show(now)
         executor.check()
 
-    dispatcher = Dispatcher(folder, submit, executor.window, tick)
+    dispatcher = Dispatcher(folder, submit, executor.window, tick, executor.line_up)
     with warm_up(run.experiment):
         try:
             dispatcher.run()

@@ -38,6 +38,8 @@ def _here(folder: RunFolder, watch: Watch) -> RunResult:
 
 
 def _on_dask(folder: RunFolder, watch: Watch, address: str) -> RunResult:
+    if folder.read().experiment.sets_load:
+        raise InputError("A variant's `concurrency` is held on one machine only. Drop --dask.")
     if not find_spec("prefect_dask"):
         raise InputError("--dask needs an extra. Install abtrial[dask], here and on the workers.")
     with prefect_server(lambda: import_module("abtrial.flows.cluster")):

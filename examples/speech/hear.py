@@ -8,9 +8,9 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 if "SPEECH_URL" not in os.environ:
-    sys.exit("No speech server is running. Start the example with: python examples/run.py speech")
+    sys.exit("No speech server is running. Start the example with examples/run.py.")
 names = ("VOICE", "SNR_DB", "RECOGNISER", "ABTRIAL_RNG")
-order = {"said": sys.stdin.read()} | {name: os.environ[name] for name in names}
+order = {"said": sys.stdin.read()} | {name: os.environ.get(name) for name in names}
 server = HTTPConnection(os.environ["SPEECH_URL"].removeprefix("http://"))
 server.request("POST", "/", json.dumps(order))
 reply = server.getresponse()
@@ -19,5 +19,7 @@ if reply.status != 200:
     sys.exit(text)
 answer, out = json.loads(text), Path(os.environ["ABTRIAL_OUT"])
 (out / "line.wav").write_bytes(base64.b64decode(answer["wav"]))
-(out / "metrics.json").write_text(json.dumps({"word_error_rate": answer["word_error_rate"]}))
+(out / "words.json").write_text(json.dumps(answer["words"]))
+if order["RECOGNISER"]:
+    (out / "metrics.json").write_text(json.dumps({"word_error_rate": answer["word_error_rate"]}))
 print(answer["heard"])

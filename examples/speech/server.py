@@ -26,15 +26,31 @@ def voice(name: str) -> PiperVoice:
     locale, speaker, quality = name.split("-")
     path = f"{locale.split('_')[0]}/{locale}/{speaker}/{quality}/{name}.onnx"
     model, config = (hf_hub_download("rhasspy/piper-voices", path + end) for end in ("", ".json"))
-    return PiperVoice.load(model, config)
+    return PiperVoice.load(model, config, include_alignments=True)
 
 
 @cache
-def speak(text: str, name: str) -> np.ndarray:
+def speak(text: str, name: str) -> tuple[np.ndarray, list[dict[str, object]]]:
     """With the voice's own randomness off, so that every arm gets the same recording."""
-    chunks = list(voice(name).synthesize(text, SynthesisConfig(noise_scale=0, noise_w_scale=0)))
+    plain = SynthesisConfig(noise_scale=0, noise_w_scale=0)
+    chunks = list(voice(name).synthesize(text, plain, include_alignments=True))
     speech = np.concatenate([chunk.audio_float_array for chunk in chunks])
-    return resample_poly(speech, RATE, chunks[0].sample_rate)
+    return resample_poly(speech, RATE, chunks[0].sample_rate), time_words(text, name, chunks)
+
+
+def time_words(text: str, name: str, chunks: list) -> list[dict[str, object]]:
+    """Piper times phonemes. Each written word gets as many of them as it has when said alone."""
+    aligned = [each for chunk in chunks for each in chunk.phoneme_alignments]
+    edges = np.cumsum([0, *(each.num_samples for each in aligned)]) / chunks[0].sample_rate
+    sounds = [n for n, each in enumerate(aligned) if each.phoneme.isalpha()]
+    words = text.split()
+    sizes = [sum(p.isalpha() for part in voice(name).phonemize(w) for p in part) for w in words]
+    upto = np.rint(np.cumsum([0, *sizes]) * len(sounds) / sum(sizes)).astype(int)
+    return [
+        {"word": word, "start": edges[sounds[first]], "end": edges[sounds[last - 1] + 1]}
+        for word, first, last in zip(words, upto, upto[1:], strict=False)
+        if first < last
+    ]
 
 
 def add_noise(speech: np.ndarray, snr_db: float, rng: int) -> np.ndarray:
@@ -60,13 +76,15 @@ def recognise(audio: np.ndarray, name: str) -> str:
 
 
 def transmit(order: dict[str, str]) -> dict[str, object]:
-    speech = speak(order["said"], order["VOICE"])
-    audio = add_noise(speech, float(order["SNR_DB"]), int(order["ABTRIAL_RNG"]))
-    heard = recognise(audio, order["RECOGNISER"])
+    said = order["said"]
+    audio, words = speak(said, order["VOICE"])
+    audio = add_noise(audio, float(order["SNR_DB"] or "inf"), int(order["ABTRIAL_RNG"]))
+    heard = recognise(audio, order["RECOGNISER"]) if order["RECOGNISER"] else said
     wavfile.write(wav := io.BytesIO(), RATE, (audio * 32767).astype(np.int16))
     return {
         "heard": heard,
-        "word_error_rate": jiwer.wer(normalise(order["said"]), normalise(heard)),
+        "words": words,
+        "word_error_rate": jiwer.wer(normalise(said), normalise(heard)),
         "wav": base64.b64encode(wav.getvalue()).decode(),
     }
 

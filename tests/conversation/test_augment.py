@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abtrial.conversation import talk
 from abtrial.conversation.augment import cut_short, mistype
 from abtrial.model.results import ScoreRow, StepRow
 from abtrial.model.script import Move
@@ -78,7 +77,7 @@ def test_the_command_adds_metrics_and_attachments_and_its_time_is_its_own(tmp_pa
 def test_augment_can_be_the_variable(tmp_path):
     augment = {"command": REPORT % '{"lost_words": 3}', **METRICS}
     done = run_one(tmp_path, CAT, variants={"a": {}, "b": {"augment": augment}})
-    assert sorted(spoken(done, ["user"])) == [talk.SILENCE, "Do task 1."]
+    assert sorted(spoken(done, ["user"])) == ["(silence)", "Do task 1."]
     lost = {(s.status, s.value) for s in done.rows(ScoreRow, check_name="lost_words")}
     assert lost == {("scored", 3), ("not_applicable", None)}
 

@@ -23,7 +23,7 @@ REPORTS = {"command": "cat", "metrics": {"wer": {"better": "lower"}}}
     [
         ({"model": None}, "needs a `model`"),
         ({"mcp": {"a": {"url": "x"}}}, "ignores `mcp`"),
-        ({"settings": {"stream": True}}, "fills in the request's `stream`"),
+        ({"settings": {"stream": True}}, "streams with `stream: true`"),
         ({"tools": ["Bash"]}, "takes `tools` as definitions"),
         ({"tools": {"t": {"command": "ls"}}, "agent": "claude-code"}, "takes `tools` as names"),
         ({"tools": {"t": {}}}, "`t`: it can give no result"),

@@ -48,7 +48,12 @@ def test_the_speech_command_reaches_the_report(data, prefect, abtrial, monkeypat
 
     def stand_in(order):
         rate = 0.5 if "tiny" in order["RECOGNISER"] else 0.25
-        return 200, {"heard": order["said"].upper(), "word_error_rate": rate, "wav": wav}
+        return 200, {
+            "heard": order["said"].upper(),
+            "word_error_rate": rate,
+            "wav": wav,
+            "words": [],
+        }
 
     with Bot(stand_in) as server:
         monkeypatch.setenv("SPEECH_URL", server.url)
@@ -86,6 +91,23 @@ def test_two_real_recognisers(data):
     assert rate["paired_seeds"] == 24 and 0 < rate["control_mean"] + rate["variant_mean"] < 1
     plays = Counter((a.attachments / "1-line.wav").read_bytes() for a in done.attempts)
     assert list(plays.values()) == [2] * 72  # each recording, once to each recogniser
+
+
+@pytest.mark.full
+@pytest.mark.timeout(3600)
+def test_two_real_voices(data):
+    result, rows, done = example("voices", data, "--seeds=6", "--repeats=1")
+    assert not result["rehearsal"] and done.endings == ["completed"] * 12
+    assert rows["word_error_rate"]["paired_seeds"] == 6 and rows["caller_listen_s"]["diff"]
+    assert len({(a.attachments / "reply1-line.wav").read_bytes() for a in done.attempts}) == 12
+
+
+@pytest.mark.full
+@pytest.mark.timeout(3600)
+def test_a_real_barge_in(data):
+    result, rows, done = example("barge-in", data, "--seeds=4", "--repeats=1")
+    assert not result["rehearsal"] and done.endings == ["completed"] * 8
+    assert rows["interruptions"]["control_mean"] > 0 and rows["first_token_s"]["paired_seeds"] == 4
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,9 @@ def test_a_worker_runs_the_wheel_against_postgresql(postgres, data, tmp_path):
     install = ["install", "--no-deps", "--target", site, *tmp_path.glob("*.whl")]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     with (site / "abtrial/flows/nightly.py").open("a") as flow:
-        flow.write(f"open({str(tmp_path / 'loaded')!r}, 'a').write(os.getcwd() + '\\n')\n")
+        flow.write(
+            f"import os; open({str(tmp_path / 'loaded')!r}, 'a').write(os.getcwd() + '\\n')\n"
+        )
     home.mkdir()
     shutil.copy(DEPLOY / "prefect.yaml", home)
     url = f"http://127.0.0.1:{port}/api"
@@ -146,6 +148,8 @@ def stack(tmp_path):
     given = {"POSTGRES_PASSWORD": "a1", "PREFECT_AUTH": "team:sesame", "REPORTS_AUTH": "all:open"}
     given |= {"PROJECT": str(tmp_path), "EXPERIMENT": "x", "ABTRIAL_WEBHOOK_URL": ""}
     command = [program("docker-compose"), "-p", "abtrial-test", "--file", DEPLOY / "compose.yaml"]
+    if subprocess.check_output([command[0], "version", "--short"]).startswith(b"1."):
+        pytest.skip("the docker-compose on PATH is version 1")
 
     def compose(*args):
         return subprocess.check_output([*command, *args], env=os.environ | given, text=True)

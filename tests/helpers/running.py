@@ -129,7 +129,9 @@ def complete(folder):
             if failures:
                 raise failures[0]
 
-        dispatcher = Dispatcher(folder, submit, worker.run.experiment.limits.concurrency, watch)
+        dispatcher = Dispatcher(
+            folder, submit, worker.run.experiment.most_at_once, watch, worker.block.line_up
+        )
         dispatcher.run()
     return Done(folder, dispatcher.stopped)
 

@@ -23,7 +23,10 @@ def without_token(text):
 
 
 class Bot(ThreadingHTTPServer):
-    """Any endpoint on loopback. `answer(body)` gives a status and bytes or JSON; `None` hangs."""
+    """Any endpoint on loopback. `answer(body)` gives a status and bytes or JSON.
+
+    `None` hangs, and a function writes the raw reply.
+    """
 
     def __init__(self, answer):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -37,6 +40,9 @@ class Bot(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def handle_error(self, request, client_address):
+        """Clients hang up on purpose."""
+
 
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *args):
@@ -47,6 +53,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append({"path": self.path, "headers": self.headers, "body": body})
         if not (answer := self.server.answer(body)):
             return time.sleep(5)
+        if callable(answer):
+            return answer(self.wfile)
         status, content = answer
         self.send_response(status)
         self.end_headers()

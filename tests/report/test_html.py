@@ -1,11 +1,12 @@
 """The report, as a browser shows it."""
 
 import shutil
+import struct
 import wave
+import zlib
 from contextlib import contextmanager
 
 import pytest
-from matplotlib.image import imsave
 
 from abtrial.analysis.model import Estimate
 from abtrial.analysis.runs import compare_run
@@ -40,6 +41,17 @@ def spoken(run, trial):
     return result.model_copy(update={"steps": (first, *result.steps[1:])})
 
 
+def png(width):
+    """One row of black pixels."""
+    parts = (
+        b"IHDR" + struct.pack(">IIBBBBB", width, 1, 8, 0, 0, 0, 0),
+        b"IDAT" + zlib.compress(bytes(width + 1)),
+        b"IEND",
+    )
+    chunks = (struct.pack(">I", len(p) - 4) + p + struct.pack(">I", zlib.crc32(p)) for p in parts)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunks)
+
+
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     """90 trials with five silent failures, one earlier run, and hostile text all over."""
@@ -50,7 +62,7 @@ def report(tmp_path_factory):
     (failed,) = (t for t in trials_of(run) if (t.variant, t.seed, t.repeat) == ("new", NASTY, 1))
     files = RunFolder(lake.data, "r1").new_attempt(failed).attachments
     files.mkdir()
-    imsave(files / "1-screen.png", [[0, 1, 0]])
+    (files / "1-screen.png").write_bytes(png(3))
     with wave.open(str(files / "1-voice.wav"), "wb") as voice:
         voice.setparams((1, 1, 8000, 0, "NONE", ""))
         voice.writeframes(bytes(8000))
@@ -87,7 +99,7 @@ def test_from_the_verdict_to_a_failing_trial_to_its_cited_step_by_keyboard(chrom
         assert "-11 points (-38 to +11)" in page.inner_text(".story")
         assert page.locator("#grid .m").count() == 90
         assert page.locator("#grid .bad").all_inner_texts() == ["✕"] * 5
-        assert page.locator(".posterior use[style*='--bad']").count() > 40
+        assert page.locator(".posterior circle[fill*='--bad']").count() > 40
         page.get_by_role("link", name="See the failures").press("Enter")
         page.keyboard.press("Tab")
         with page.expect_navigation():

@@ -29,7 +29,7 @@ def test_the_reference_cases(case):
     watching = Monitor(BINARY, LEVEL / given.get("G", 1))
     found = watching.evidence(nights(given["variant"]), control)
     assert watching.level == expected["level"]
-    p = {str(window): p for window, p in found.p_by_window.items()}
+    p = {window: found.p_by_window[int(window)] for window in expected["p_by_window"]}
     assert p == pytest.approx(expected["p_by_window"], rel=1e-9)
     assert (found.onset and len(given["variant"]) + 1 - found.onset) == expected["onset_night"]
 
@@ -43,9 +43,7 @@ def test_history_waits_for_seven_nights():
 
 def test_a_fall_to_89_is_caught_within_three_nights_and_equal_arms_are_not():
     rng, whole = np.random.default_rng(1), [1.0] * 15
-    caught = [
-        [*watched(rng, whole, [whole] + [[0.89] * 15] * 3)][-1].state != "quiet" for _ in range(100)
-    ]
+    caught = [[*watched(rng, whole, [[0.89] * 15] * 3)][-1].state != "quiet" for _ in range(100)]
     assert sum(caught) >= 80
     assert {found.state for found in watched(rng, [0.9] * 15, [[0.9] * 15] * 60)} == {"quiet"}
 

@@ -19,7 +19,7 @@ from abtrial.transcript.format import Format
 
 OPTIONS = frozenset(
     {"agent_version", "system_prompt", "settings", "mcp", "plugins"}
-    | {"tools", "max_turns", "command", "transcript", "http"}
+    | {"tools", "max_turns", "command", "transcript", "http", "stream"}
 )
 """The keys of a variant that only some agents take."""
 

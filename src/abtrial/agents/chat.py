@@ -12,7 +12,7 @@ from abtrial.model.transcript import Ending, Offered, Transcript
 from abtrial.providers.provider import provider_of
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.format import Format
-from abtrial.transcript.source import Event, Source, sequence, string
+from abtrial.transcript.source import Event, Source, mappings, sequence, string
 from abtrial.transcript.tools import canonical
 
 _ENDINGS: tuple[Ending, ...] = ("completed", "max_turns", "infra_error")
@@ -26,21 +26,37 @@ def read_chat(source: Source) -> Transcript:
     draft, ended_turn = Draft(), None
     reply: Event = {}
     call: Event = {}
+    so_far: Event = {}
+    pieces: list[str] = []
     message_ids: set[str] = set()
     for event in draft.events(source):
         kind = event.get("type")
+        if so_far and kind != "chat.text":
+            so_far["text"], pieces = "".join(pieces), []
         if kind == "chat.started":
             tools = tuple(canonical(string(name)) for name in sequence(event.get("tools")))
             draft.facts["session_id"] = string(event.get("session_id")) or None
             draft.facts["offered"] = Offered(tools=tools)
             ended_turn = None
+        elif kind == "chat.text":  # it stands until the whole reply has come, which it may never
+            so_far = so_far or draft.add("assistant", message_id=f"#{len(message_ids) + 1}")
+            pieces.append(string(event.get("text")))
         elif kind == "chat.reply":
+            if so_far and draft.steps[-1] is so_far:
+                draft.steps.pop()
             # Some servers give every reply and every call the same id, or none.
             message_id = string(event.get("id"))
             if not message_id or message_id in message_ids:
                 message_id += f"#{len(message_ids) + 1}"
             message_ids.add(message_id)
             reply = {"message_id": message_id, "model": string(event.get("model"))}
+            for made in mappings(event.get("bot_calls")):
+                draft.calls.clear()
+                call = draft.call(
+                    string(made.get("id")), string(made.get("name")), made.get("input"), **reply
+                )
+                ok = made.get("ok")
+                call.update(text=string(made.get("text")), ok=ok if isinstance(ok, bool) else None)
             draft.calls.clear()
             draft.add("assistant", string(event.get("text")), **reply)
             if event.get("cut"):
@@ -60,6 +76,9 @@ def read_chat(source: Source) -> Transcript:
             ended_turn = draft.turn
         else:
             draft.unknown(event)
+        so_far = so_far if kind == "chat.text" else {}
+    if so_far:
+        so_far["text"] = "".join(pieces)
     if ended_turn != draft.turn:
         draft.end("interrupted", "The last turn has no end.")
     return draft.finish("chat")
@@ -70,7 +89,7 @@ MAX_TURNS = 20
 
 
 class Chat(Agent):
-    options = frozenset({"system_prompt", "settings", "tools", "max_turns", "http"})
+    options = frozenset({"system_prompt", "settings", "tools", "max_turns", "http", "stream"})
     formats = {"chat": Format(is_chat, read_chat)}
     conversational = True
 
@@ -88,7 +107,8 @@ class Chat(Agent):
         if not setup.base_url:
             return "http", "`http` needs your bot's address. Add `base_url`."
         for key in ("tools", "settings", "max_turns", "model", "system_prompt"):
-            if getattr(setup, key) and not setup.http.uses(key):
+            priced = key == "model" and setup.http.input_tokens
+            if getattr(setup, key) and not (priced or setup.http.uses(key)):
                 return key, (
                     f"your own bot is sent only `http.body`, which holds no `{key}`. "
                     f"Put what it needs there, or set `{key}: null` in this variant."
@@ -112,7 +132,9 @@ class Chat(Agent):
     def files(self) -> dict[str, str]:
         variant = self.variant
         setup = {
-            **variant.model_dump(mode="json", include={"api", "system_prompt", "settings"}),
+            **variant.model_dump(
+                mode="json", include={"api", "system_prompt", "settings", "stream"}
+            ),
             "model": variant.model or "",
             "tools": {name: tool.model_dump() for name, tool in variant.defined_tools.items()},
             "max_turns": variant.max_turns or MAX_TURNS,

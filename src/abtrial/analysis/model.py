@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from abtrial.analysis.latency import Latency
 from abtrial.model.checks import Analysis, Better, CheckType, Measured
 from abtrial.model.record import Record
 from abtrial.model.results import GateRow, Status
@@ -390,6 +391,7 @@ class Comparison(Record):
     """Reasons for doubt, a sentence each."""
     agreement: tuple[Agreement, ...] = ()
     activation: tuple[Activation, ...] = ()
+    latency: tuple[Latency, ...] = ()
     ranking: tuple[Rank, ...] = ()
     """Best first, when there are three arms or more."""
     features: tuple[Feature, ...] = ()

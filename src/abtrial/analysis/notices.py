@@ -13,7 +13,7 @@ from abtrial.analysis.dataset import Dataset, Mask, Pairs
 from abtrial.analysis.model import Notice
 from abtrial.analysis.words import by_arm, quoted, some
 from abtrial.model import flags
-from abtrial.model.checks import Analysis
+from abtrial.model.checks import TIME_CHECKS, Analysis
 from abtrial.model.experiment import Experiment
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.sequential import MOST_REPEATS
@@ -30,6 +30,7 @@ FLAGS = (
     "reply_cut",
     "request_lost",
     "touched_tests",
+    "not_interrupted",
 )
 """The codes of the flags that are counted per arm, and shown beside the verdict."""
 DISAGREEMENTS = {
@@ -37,7 +38,6 @@ DISAGREEMENTS = {
     "hook": "Trials in which a declared hook did not run as declared",
 }
 """The same for findings whose witnesses disagree, by kind."""
-TIME_CHECKS = ("duration_s", "turn_latency_s", "max_turn_latency_s", "first_token_s")
 
 
 def counted(
@@ -74,7 +74,8 @@ def run_notices(stored: "StoredRun", data: Dataset, analysis: Analysis) -> Itera
         found = [(t.variant, t.disagreements[kind]) for t in trials if kind in t.disagreements]
         yield from counted(kind, what, variants, found)
     yield from same_requests(stored, data)
-    if len(variants) > 1 and stored.run.experiment.variants.keys() >= set(variants):
+    one_run = stored.run.experiment.variants.keys() >= set(variants)
+    if len(variants) > 1 and one_run and not stored.run.blocks:
         yield from shared_server(stored.run.experiment, [*roles(data.checks, analysis)])
 
 
@@ -86,6 +87,8 @@ def same_requests(stored: "StoredRun", data: Dataset) -> Iterator[Notice]:
             sent[trial.variant].setdefault(trial.seed, set()).add(trial.first_request)
     for one, other in combinations(data.variants, 2):
         seeds = sent[one].keys() & sent[other].keys()
+        if _apart_from_requests(stored, one) != _apart_from_requests(stored, other):
+            continue
         if seeds and all(sent[one][seed] & sent[other][seed] for seed in seeds):
             yield Notice(
                 code="same_requests",
@@ -93,6 +96,13 @@ def same_requests(stored: "StoredRun", data: Dataset) -> Iterator[Notice]:
                 "Unless they differ only later, as in a skill's body or a tool's hook, the change "
                 "did not reach it.",
             )
+
+
+def _apart_from_requests(stored: "StoredRun", arm: str) -> object:
+    """What a variant can set that is not meant to show in its first request."""
+    variant = stored.run.experiment.variants.get(arm.rpartition(":")[2])
+    augment = variant and variant.augment
+    return variant and (variant.concurrency, augment and (augment.reply, augment.barge_in))
 
 
 def missing_notices(
@@ -139,8 +149,8 @@ def shared_server(experiment: Experiment, gated: Sequence[str]) -> Iterator[Noti
         yield Notice(
             code="shared_server",
             sentence=f"{some(sorted(sharing))} run at the same time against one server. If that "
-            f"keeps it busy, each slows the other and {some(timed)} can favour the heavier. Set "
-            "`limits.concurrency: 1` to time them apart.",
+            f"keeps it busy, each slows the other and {some(timed)} can favour the heavier. In a "
+            "new run with that check gated, they take turns.",
         )
 
 

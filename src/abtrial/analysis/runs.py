@@ -11,9 +11,10 @@ from abtrial.analysis.audit import audited
 from abtrial.analysis.changes import Setup
 from abtrial.analysis.choices import Choices, arms_compared, margins, roles
 from abtrial.analysis.compare import Sequential, compare_dataset, decisions_of
-from abtrial.analysis.dataset import Dataset, off_scale
+from abtrial.analysis.dataset import Dataset, clusters, off_scale
 from abtrial.analysis.explain import explained, next_steps
 from abtrial.analysis.features import Conduct, read_conduct
+from abtrial.analysis.latency import latencies
 from abtrial.analysis.model import Bayes, Comparison, Decision
 from abtrial.analysis.notices import run_notices
 from abtrial.analysis.sequence import pool_of, replay, rules_of
@@ -145,7 +146,7 @@ def compare_planned(
         rest = chosen.only([not trial.disputed for trial in stored.trials])
         criteria = Criteria(max(1, len(data.treatments)), analysis.scope, stored.alpha)
         undisputed = decisions_of(rest, analysis, criteria)
-    run = stored.run
+    run, units = stored.run, clusters(data.tags, analysis.cluster_by)
     comparison = comparison.model_copy(
         update={
             "source": run.run_id,
@@ -163,6 +164,7 @@ def compare_planned(
             "trial_counts": stored.counts(),
             "agreement": tuple(agreement(stored, data.variants)),
             "activation": tuple(activation(stored, data.variants)),
+            "latency": tuple(latencies(stored, data.variants, units)),
             "undisputed": undisputed,
             "notices": (*run_notices(stored, chosen, analysis), *comparison.notices),
         }

@@ -29,6 +29,7 @@ from abtrial.store.snapshot import Snapshot
 
 _TRIALS = """
     SELECT variant, seed, repeat, ending, reason, attempts, flags, first_request,
+        first_tokens_s, turn_latencies_s,
         agent_spend_usd + coalesce(judge_spend_usd, 0) + coalesce(driver_spend_usd, 0) AS usd,
         names, readings, errors, disagreements, twins
     FROM trials
@@ -86,6 +87,9 @@ class StoredTrial:
     first_request: str | None = None
     skills: Sequence[str] = ()
     """Those that it loaded, if seeds expect any."""
+    first_tokens_s: Sequence[float] = ()
+    """Even of a trial that was lost: its user waited too."""
+    turn_latencies_s: Sequence[float] = ()
 
     @property
     def lost(self) -> bool:
@@ -246,6 +250,7 @@ def _trial(run: Run, key: tuple[str, str, int], row: dict[str, Any]) -> StoredTr
     variant, seed, repeat = key
     ending, flags = row.get("ending"), row.get("flags") or ()
     reason, attempts = row.get("reason") or "", row.get("attempts") or 0
+    first_tokens_s = row.get("first_tokens_s") or ()
     if ending not in SCORED_ENDINGS:
         row = {}  # Whatever was recorded, an outage is not the agent's score.
     disagreements = row.get("disagreements") or ()
@@ -272,6 +277,8 @@ def _trial(run: Run, key: tuple[str, str, int], row: dict[str, Any]) -> StoredTr
         usd=row.get("usd"),
         flags=flags,
         first_request=row.get("first_request"),
+        first_tokens_s=first_tokens_s,
+        turn_latencies_s=row.get("turn_latencies_s") or (),
         disagreements=dict(disagreements),
         errors=errors,
         measured=measured,

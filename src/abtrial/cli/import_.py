@@ -19,7 +19,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--name", help="The experiment's name. Defaults to the folder's.")
 @format_option
 @click.option("--rules", metavar="FILE", type=_PATH, help="Rules to score by.")
-@click.option("--rubric", metavar="FILE", type=_PATH, help="A rubric, for --judge or `review`.")
+@click.option("--rubric", metavar="FILE", type=_PATH, help="A rubric, or a ready dimension's name.")
 @click.option("--judge", metavar="MODEL", help="The model that scores the rubric.")
 @click.option("--hypothesis", default="", metavar="TEXT", help="For the judge and the report.")
 @click.option("--budget", type=float, metavar="USD", help="Cap on the judge's spend.")

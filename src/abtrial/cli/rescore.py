@@ -18,7 +18,7 @@ _MOVES_SHOWN = 20
 @click.command("rescore")
 @click.argument("run")
 @click.option("--rules", type=_FILE, metavar="FILE", help="Apply these rules.")
-@click.option("--rubric", type=_FILE, metavar="FILE", help="Apply this rubric.")
+@click.option("--rubric", type=_FILE, metavar="FILE", help="Apply this rubric, or ready dimension.")
 @click.option("--dry-run", is_flag=True, help="Try the changes on a few trials; save no scores.")
 @click.option(
     "--trials", type=click.IntRange(min=1), metavar="N", help="How many a dry run tries [6]."

@@ -1,4 +1,4 @@
-"""Changes to what the user says: typos, interruptions, and the `augment` command."""
+"""Changes to what is said: typos, interruptions, and the `augment` command."""
 
 import json
 import math
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from abtrial.conversation.driver import UserFailed
 from abtrial.model.checks import check_name
-from abtrial.model.conversation import Augment
+from abtrial.model.conversation import Hearing
 
 _ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 
@@ -71,7 +71,7 @@ class Heard:
 
 
 def hear(
-    augment: Augment, said: str, folder: Path, env: Mapping[str, str], stop: Callable[[], object]
+    augment: Hearing, said: str, folder: Path, env: Mapping[str, str], stop: Callable[[], object]
 ) -> Heard:
     """Run the command in `folder`. `stop` is asked several times a second."""
     with tempfile.TemporaryDirectory(prefix="abtrial-") as scratch:
@@ -136,7 +136,7 @@ def _files(out: Path) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in found}
 
 
-def _metrics(augment: Augment, content: bytes) -> dict[str, float]:
+def _metrics(augment: Hearing, content: bytes) -> dict[str, float]:
     try:
         given = json.loads(content, parse_int=float)
         values = {check_name(name): value for name, value in given.items() if value is not None}

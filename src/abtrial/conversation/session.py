@@ -7,6 +7,7 @@ from collections.abc import Callable
 from abtrial.agents.agent import AGENTS
 from abtrial.agents.transcripts import format_of
 from abtrial.conversation.choice import watch_choice
+from abtrial.gateway.clock import Wait
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.recorder import Recorder
 from abtrial.gateway.session import ModelSession
@@ -77,7 +78,7 @@ class AgentSession:
         clock, faults = self.model.clock, self.model.faults
         finish = self.format.finish() if self.format.finish else None
         began = heard = clock.now()
-        lingered = False
+        lingered, self.model.wait = False, Wait()
 
         def keep(write: Callable[[bytes], None], follow: bool) -> Callable[[bytes], None]:
             def sink(chunk: bytes) -> None:
@@ -134,5 +135,6 @@ class AgentSession:
         if lingered:
             self.exit_code = 0
         seconds = (heard if lingered else clock.now()) - began
-        self.turns.append(turn.model_copy(update={"seconds": seconds}))
+        timed = {"seconds": seconds, "first_token_s": self.model.wait.seconds}
+        self.turns.append(turn.model_copy(update=timed))
         return not (faults or self.model.failure) and self.exit_code == 0

@@ -1,30 +1,22 @@
 """A trial's conversation: the user's turns, one after another, until someone ends it."""
 
-import os
-import random
 import re
-from collections import defaultdict
-from pathlib import Path
 from statistics import fmean
 
 from abtrial.agents.transcripts import read_last_turn
-from abtrial.conversation.augment import cut_short, hear, mistype
 from abtrial.conversation.driver import (
-    SILENCE,
     UserFailed,
     UserRefused,
     model_line,
     scripted_line,
     turn_limit,
 )
+from abtrial.conversation.line import Line, Listened
 from abtrial.conversation.session import AgentSession
-from abtrial.files.places import write_whole
-from abtrial.gateway.gateway import Gateway, endpoints
+from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.session import ModelSession
-from abtrial.loading.variants import changed_program
-from abtrial.model.conversation import Augment
+from abtrial.model.flags import flag
 from abtrial.model.run import Trial, Turn
-from abtrial.providers.provider import key_variables
 
 CUE = "(A user has joined, and is waiting for you to speak first.)"
 INTERRUPTION = '(The user interrupted you, having heard only: "{heard}")\n\n'
@@ -37,15 +29,16 @@ class Conversation:
         self._session, self._gateway, self._trial, self._token = session, gateway, trial, token
         self._experiment = gateway.run.experiment
         self._seed, self._variant = self._experiment.seeds[trial.seed], session.variant
-        self._driver, self._augment = self._variant.driver, self._variant.augment or Augment()
+        self._driver, self._line = self._variant.driver, Line(gateway, trial, session.folder)
+        self._speaks = bool(self._variant.augment and self._variant.augment.reply)
         self._dialogue: list[tuple[str, str]] = []
-        self._reported: dict[str, list[float]] = defaultdict(list)
+        self._completed = False
         self.note = ""
         """Why a conversation that completed went no further, if the user had more to say."""
 
     def run(self) -> None:
         try:
-            self._converse()
+            self._completed = self._converse()
         except UserFailed as error:
             stopped, faults = self._gateway.stopped, self._session.model.faults
             if stopped:
@@ -65,38 +58,48 @@ class Conversation:
             "user_turns": sum(not turn.cue for turn in turns),
             "turn_latency_s": fmean(seconds),
             "max_turn_latency_s": max(seconds),
-            **{name: fmean(values) for name, values in self._reported.items()},
+            **self._line.metrics(self._completed),
         }
 
-    def _converse(self) -> None:
-        driver, limit = self._driver, turn_limit(self._driver)
-        if driver and driver.first == "agent" and not self._send(Turn(prompt=CUE, cue=True)):
-            return
-        for number in range(1, limit + 1):
-            heard = None
-            if self._dialogue:
-                reply = self._dialogue.pop()[1]
-                if driver and driver.stop and number > 1 and re.search(driver.stop, reply, re.I):
-                    return
-                heard = cut_short(reply, self._augment.interrupt, self._rng("interrupt", number))
-                self._dialogue.append(("agent", heard or reply))
-            said = self._next_line(number)
-            if said is None:
-                return
-            self._dialogue.append(("user", said))
-            prompt = self._alter(said, number)
-            turn = Turn(prompt=prompt, said=None if prompt == said else said, heard=heard)
-            if not self._send(turn):
-                return
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (
+            (flag("not_interrupted"),) if self._completed and self._line.never_interrupted else ()
+        )
+
+    def _converse(self) -> bool:
+        """False if the agent could take no more."""
+        driver, limit, before = self._driver, turn_limit(self._driver), Listened("")
+        for number in range(0 if driver and driver.first == "agent" else 1, limit + 1):
+            turn = self._user_turn(number, before.said) if number else Turn(prompt=CUE, cue=True)
+            if turn is None:
+                return True
+            reply = self._send(turn)
+            self._line.note_answer(before, reply or "")
+            if reply is None:
+                return False
+            stops = bool(number and driver and driver.stop and re.search(driver.stop, reply, re.I))
+            before = self._listen(reply, number, goes_on=number < limit and not stops)
+            if stops and number < limit:
+                return True
         if driver and driver.model:
             self.note = f"The conversation ended at the driver's limit of turns, {limit}."
+        return True
 
-    def _rng(self, purpose: str, number: int) -> random.Random:
-        """Never by variant, so that the arms of a pair meet the same typos and the same noise."""
-        trial = self._trial
-        return random.Random(
-            f"{self._experiment.rng}/{trial.seed}/{trial.repeat}/{number}/{purpose}"
-        )
+    def _user_turn(self, number: int, heard: str | None) -> Turn | None:
+        if (said := self._next_line(number)) is None:
+            return None
+        self._dialogue.append(("user", said))
+        prompt = self._line.to_agent(said, number)
+        return Turn(prompt=prompt, said=None if prompt == said else said, heard=heard)
+
+    def _listen(self, reply: str, number: int, goes_on: bool) -> Listened:
+        turns = self._session.turns
+        listened = self._line.to_user(reply, turns[-1], number, goes_on)
+        self._dialogue.append(("agent", listened.heard))
+        if self._speaks:
+            turns[-1] = turns[-1].model_copy(update={"reply_heard": listened.heard})
+        return listened
 
     def _next_line(self, number: int) -> str | None:
         said = scripted_line(self._driver, self._seed, number)
@@ -115,42 +118,16 @@ class Conversation:
         finally:
             model.close()
 
-    def _alter(self, said: str, number: int) -> str:
-        augment, gateway = self._augment, self._gateway
-        if augment.typos:
-            said = mistype(said, augment.typos, self._rng("typos", number))
-        if not augment.command:
-            return said
-        folder = Path(self._experiment.file).parent
-        if changed := changed_program(self._variant.augment_files, folder):
-            gateway.stop(
-                f"{changed} is not as it was when the run began, and `augment` runs it. "
-                "Put it back, or start a new run."
-            )
-            raise UserFailed
-        used = endpoints(self._experiment).values()
-        named = (name for one in used for name in (one.key_env, *one.header_variables))
-        keys = {*key_variables(), *named}
-        env = {name: value for name, value in os.environ.items() if name not in keys}
-        env["ABTRIAL_RNG"] = str(self._rng("command", number).getrandbits(31))
-        env["ABTRIAL_TURN"] = str(number)
-        heard = hear(augment, said, folder, env, stop=lambda: gateway.stopped)
-        for name, value in heard.metrics.items():
-            self._reported[name].append(value)
-        for name, content in heard.attachments.items():
-            path = self._session.folder.attachments / f"{number}-{gateway.redact.text(name)[-60:]}"
-            write_whole(path, gateway.redact(content))
-        return heard.text or SILENCE
-
-    def _send(self, turn: Turn) -> bool:
-        """False when the agent can take no more. The token is added last, so nothing alters it."""
+    def _send(self, turn: Turn) -> str | None:
+        """The agent's reply, where anyone hears it; `None` when it can take no more."""
         session, prompt = self._session, turn.prompt
         if turn.heard is not None and not session.agent.rewinds:
             prompt = INTERRUPTION.format(heard=turn.heard) + prompt
-        if not session.turns and self._variant.random_token:
+        if not session.turns and self._variant.random_token:  # last, so that nothing alters it
             prompt += f"\n\n[ref {self._token}]"
-        if not session.say(turn.model_copy(update={"prompt": prompt})) or not self._driver:
-            return False
+        if not session.say(turn.model_copy(update={"prompt": prompt})):
+            return None
+        if not (self._driver or self._speaks):
+            return ""
         answer = read_last_turn(session.folder, session.format, session.turns[-1])
-        self._dialogue.append(("agent", answer.final))
-        return answer.ending == "completed"
+        return answer.final if answer.ending == "completed" else None

@@ -82,6 +82,7 @@ class Call:
     """False if the endpoint was never reached."""
     retry_after: float = 0
     request_id: str = ""
+    in_flight: int | None = None
     began: float = field(default_factory=time.monotonic)
     heard: float = field(default_factory=time.monotonic)
 

@@ -6,6 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
+class Wait:
+    """A turn's wait for its first text, as the user feels it: failed requests and pauses count."""
+
+    def __init__(self) -> None:
+        self._asked: float | None = None
+        self._heard: float | None = None
+
+    def ask(self) -> None:
+        self._asked = self._asked or time.monotonic()
+
+    def hear(self, text: bool) -> None:
+        if text:
+            self._heard = self._heard or time.monotonic()
+
+    @property
+    def seconds(self) -> float | None:
+        """With no text yet, the wait so far. Absent if the gateway saw no request."""
+        return self._asked and (self._heard or time.monotonic()) - self._asked
+
+
 class Clock:
     """Seconds since it was made, less those that the gateway held it or the API wasted."""
 

@@ -108,6 +108,8 @@ class Gateway:
         self.resume_at = 0.0
         self.answering: dict[str, set[str]] = defaultdict(set)
         """The models that have given a whole reply, by the endpoint's address."""
+        self.in_flight: set[object] = set()
+        """The agents' requests."""
         self._lock = threading.Lock()
         self._http: httpx2.Client | None = None
         for provider in self.providers.values():
@@ -153,6 +155,22 @@ class Gateway:
                 "Raise it with --budget."
             )
         return self.stopped
+
+    def reserve(self, request: object, usd: float) -> bool:
+        """False if it may not go. Under a set load, those in flight count against the cap."""
+        others, experiment = self.ledger.reserve(request, usd), self.run.experiment
+        budget = experiment.limits.budget_usd
+        if (
+            not (budget and experiment.sets_load)
+            or (spent := self.ledger.total()) + others < budget
+        ):
+            return True
+        self.ledger.add(0, request)
+        self.stop(
+            f"The budget of ${budget:g} is used up (${spent:.2f} spent, and up to ${others:.2f} "
+            "in flight). Raise it with --budget, or lower `max_tokens`."
+        )
+        return False
 
     def pause(self, seconds: float) -> None:
         """Hold all of the run's requests: a rate limit is the account's, not one trial's."""

@@ -43,4 +43,5 @@ def fields_of(call: Call, bill: Bill) -> dict[str, Any]:
         "uncached_cost_usd": bill.uncached_cost_usd,
         "prices": {storable(model): price for model, price in bill.prices.items()},
         "seconds": time.monotonic() - call.began,
+        "in_flight": call.in_flight,
     }

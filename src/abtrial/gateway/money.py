@@ -98,13 +98,16 @@ class SpendLedger:
             with suppress(OSError), FileLock(held.with_suffix(".lock"), blocking=False):
                 held.rename(held.with_suffix(".unanswered.usd"))
 
-    def reserve(self, request: object, usd: float) -> None:
+    def reserve(self, request: object, usd: float) -> float:
+        """Gives what this process's other requests in flight may come to."""
         with self._lock:
             if not self._alive.is_locked:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 self._alive.acquire()
+            others = sum(self._in_flight.values())
             self._in_flight[request] = usd
             self._write_held()
+            return others
 
     def add(self, usd: float, request: object = None) -> None:
         """Count what was spent, in place of what was reserved for the request."""

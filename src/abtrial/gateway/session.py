@@ -11,7 +11,7 @@ import httpx2
 from abtrial.gateway import log
 from abtrial.gateway.bill import bill, estimate
 from abtrial.gateway.call import Admitted, Call, admit, is_stream
-from abtrial.gateway.clock import Clock
+from abtrial.gateway.clock import Clock, Wait
 from abtrial.gateway.gateway import Gateway, endpoints
 from abtrial.gateway.likeness import likeness
 from abtrial.gateway.recorder import Recorder
@@ -61,6 +61,8 @@ class ModelSession:
         self.recorder: Recorder | None = None
         self.closed = False
         self.active_at = 0.0
+        self.wait = Wait()
+        """The current turn's."""
         self._gateway, self._attempt, self._role = gateway, attempt, role
         self._endpoint = endpoints(experiment)[role, trial.variant]
         self.limits = limits = experiment.limits_on(trial.seed)
@@ -102,6 +104,7 @@ class ModelSession:
             if request.method == "POST":
                 self.rejection = Failure("rejected", str(why))
             return _error(403, str(why))
+        self.wait.ask()
         return self.provider.present(request, self._answer(asked))
 
     def _answer(self, asked: Admitted) -> httpx2.Response:
@@ -183,7 +186,13 @@ class ModelSession:
                 return _error(400, "this trial is over")
             self._calls.add(call)
         try:
-            gateway.ledger.reserve(call, estimate(call.asked, gateway.prices))
+            if not gateway.reserve(call, estimate(call.asked, gateway.prices)):
+                self._calls.discard(call)
+                self.faults["interrupted"] = why = gateway.stopped or ""
+                return _error(402, why, stop=True)
+            if self._role == "agent":
+                gateway.in_flight.add(call)
+                call.in_flight = len(gateway.in_flight)
             reply = call.send(self._send)
             headers = {"content-type": reply.headers.get("content-type", "")}
             if is_stream(reply) and self._role == "agent":
@@ -201,6 +210,7 @@ class ModelSession:
             if not is_stream(reply):
                 meter.read(content)
             if meter.complete and not meter.error:
+                self.wait.hear(meter.spoke)
                 self._succeed(call)
                 return httpx2.Response(200, headers=headers, content=content)
             body = meter.error or "the reply is malformed"
@@ -227,6 +237,7 @@ class ModelSession:
         broke, meter = "", call.meter
         try:
             for chunk in call.receive(reply, self._gateway.redact_keys):
+                self.wait.hear(meter.spoke)
                 if meter.error:  # before the agent reads it, and exits
                     self._break(call, meter.error)
                 if self.closed:
@@ -236,7 +247,7 @@ class ModelSession:
                 yield chunk
             broke = "the stream was cut"
         except httpx2.HTTPError as error:
-            broke = f"the stream was cut: {type(error).__name__}"
+            broke = f"the stream was cut: {type(error).__name__}: {error}"
         finally:
             reply.close()
             if meter.error or (broke and not meter.complete):
@@ -321,6 +332,7 @@ class ModelSession:
         with self._lock:
             if call not in self._calls:
                 return False
+            self._gateway.in_flight.discard(call)
             charged = bill(call, self._gateway.prices, self._gateway.run.experiment.prices)
             if kind is None or kind in OWN_FAILURES:  # the API's faults never end it as `budget`
                 self._spent += charged.toward_caps

@@ -2,11 +2,13 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 from abtrial.files.text import nearest
 from abtrial.files.yamlfile import Place
 from abtrial.model.catalog import augment_checks, built_in
 from abtrial.model.checks import Analysis, Check, check_name, choices, levels_of, value_of
+from abtrial.model.conversation import pattern_fault
 from abtrial.model.experiment import Experiment
 
 MAX_TRIALS = 100_000
@@ -22,6 +24,19 @@ def size_faults(experiment: Experiment) -> Faults:
             f"{trials:,} trials are over the limit of {MAX_TRIALS:,} for one run. "
             "Use fewer seeds or repeats.",
         )
+    each = len(experiment.seeds) * experiment.fixed_repeats
+    for name, variant in experiment.variants.items():
+        if variant.concurrency and experiment.analysis.until_decided:
+            yield (
+                ("variants", name, "concurrency"),
+                "the rounds of `until_decided` are too small to hold a load. Drop one of the two.",
+            )
+        elif variant.concurrency and variant.concurrency > each:
+            yield (
+                ("variants", name, "concurrency"),
+                f"{name} has {each} trials, too few to run {variant.concurrency} at once. "
+                "Add seeds or repeats.",
+            )
 
 
 def check_faults(experiment: Experiment) -> Faults:
@@ -74,16 +89,24 @@ def check_faults(experiment: Experiment) -> Faults:
 
 def driver_faults(experiment: Experiment) -> Faults:
     for name, variant in experiment.variants.items():
-        texts = (variant.driver.persona, *variant.driver.script) if variant.driver else ()
-        for seed in experiment.seeds.values() if texts else ():
+        driver, barge_in = variant.driver, variant.augment and variant.augment.barge_in
+        lines = (driver.persona, *driver.script) if driver else ()
+        texts = [("driver", "the driver", line) for line in lines]
+        for key in ("cue", "answer") if barge_in else ():
+            texts += [("augment", key, getattr(barge_in, key))] if getattr(barge_in, key) else []
+        for (place, what, text), seed in product(texts, experiment.seeds.values()):
+            at = ("variants", name, place)
             try:
-                seed.fill("\n".join(texts))
+                filled = seed.fill(text)
             except KeyError as key:
                 yield (
-                    ("variants", name, "driver"),
-                    f"the driver uses `${{seed.{key.args[0]}}}`, and the seed `{seed.id}` has no "
+                    at,
+                    f"{what} uses `${{seed.{key.args[0]}}}`, and the seed `{seed.id}` has no "
                     "such value. Give every seed one.",
                 )
+                continue
+            if place == "augment" and (fault := pattern_fault(what, filled)):
+                yield at, f"for the seed `{seed.id}`, {fault}"
 
 
 def analysis_faults(analysis: Analysis, checks: Mapping[str, Check]) -> Faults:

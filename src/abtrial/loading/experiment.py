@@ -3,6 +3,7 @@
 import fnmatch
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,14 @@ from abtrial.loading.consistency import (
 from abtrial.loading.environments import environment_faults
 from abtrial.loading.expectations import offered_skills, task_expectation, trigger_faults
 from abtrial.loading.formats.find import caveats
-from abtrial.loading.instruments import read_rubric, read_rules
+from abtrial.loading.instruments import read_rules
+from abtrial.loading.rubrics import dimensions_of, is_ready, ready
 from abtrial.loading.schema import ExperimentFile
 from abtrial.loading.seeds import Suite, read_suite
 from abtrial.loading.sources import open_sources
 from abtrial.loading.variants import merge, read_variant
 from abtrial.model.catalog import checks_of
-from abtrial.model.checks import check_name
+from abtrial.model.checks import Dimension, check_name
 from abtrial.model.experiment import Experiment, Judge, Seed
 from abtrial.model.script import Script
 
@@ -39,17 +41,19 @@ def load(path: Path) -> Experiment:
     document = YamlFile(file)
     written = document.validate(ExperimentFile, _without_nulls(document.data))
     paths = {}
-    for key in ("rules", "rubric", "rehearsal"):
+    for key in ("rules", "rehearsal"):
         if name := getattr(written, key):
             paths[key] = beside(file, name)
             if not paths[key].exists():
                 raise document.error((key,), missing(paths[key]))
+    rubric = _rubric_parts(document, written)
+    rubric_files = [part for part in rubric if isinstance(part, Path) and part.exists()]
     control = _control(document, written)
-    instruments = _instruments(paths.get("rules"), paths.get("rubric"))
+    instruments = dict(read_rules(paths["rules"])) if "rules" in paths else {}
     programs = [instruments.get("definitions", ""), *(r.jq for r in instruments.get("rules", ()))]
     script = YamlFile(paths["rehearsal"]) if "rehearsal" in paths else None
     with open_sources(file) as sources:
-        for instrument in paths.values():
+        for instrument in (*paths.values(), *rubric_files):
             sources.hide(instrument)
         where = document.where(("seeds",))
         suite = read_suite(
@@ -82,6 +86,12 @@ def load(path: Path) -> Experiment:
         )
         for fault in environment_faults(experiment, sources):
             raise document.error(("seeds",), fault)
+    dimensions: list[Dimension] = []
+    for part in rubric:
+        with nullcontext() if part in rubric_files else document.blaming("rubric"):
+            dimensions += dimensions_of(part, experiment.variants[control])
+    paths |= {"rubric": rubric_files[0]} if rubric_files and len(rubric) == 1 else {}
+    experiment = experiment.model_copy(update={"rubric": tuple(dimensions)})
     experiment = _with_expectations(experiment, suite)
     for fault in trigger_faults(experiment):
         raise document.error(("limits", "trigger_turns"), fault)
@@ -111,7 +121,10 @@ def load_instruments(
     experiment: Experiment, rules: Path | None = None, rubric: Path | None = None
 ) -> Experiment:
     """The experiment with its rules, its rubric or both replaced by these files."""
-    changed = experiment.model_copy(update=_instruments(rules, rubric))
+    found = dict(read_rules(rules)) if rules else {}
+    if rubric:
+        found["rubric"] = tuple(dimensions_of(rubric, experiment.variants[experiment.control]))
+    changed = experiment.model_copy(update=found)
     for at, fault in check_faults(changed):
         raise InputError(f"{(rubric if at == ('rubric',) else rules) or rules or rubric}: {fault}")
     kept = checks_of(changed)
@@ -242,6 +255,11 @@ def _control(document: YamlFile, written: ExperimentFile) -> str:
     return control
 
 
-def _instruments(rules: Path | None, rubric: Path | None) -> dict[str, Any]:
-    found = dict(read_rules(rules)) if rules else {}
-    return found | ({"rubric": read_rubric(rubric)} if rubric else {})
+def _rubric_parts(document: YamlFile, written: ExperimentFile) -> list[Path | dict[str, str]]:
+    given = [written.rubric] if isinstance(written.rubric, str) else written.rubric or ()
+    parts = [beside(document.path, p) if isinstance(p, str) else p for p in given if p]
+    for path in parts:
+        if isinstance(path, Path) and not (path.exists() or is_ready(path)):
+            hint = "" if path.suffix else f" Ready dimensions: {', '.join(ready())}."
+            raise document.error(("rubric",), missing(path) + hint)
+    return parts

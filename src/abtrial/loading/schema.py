@@ -118,8 +118,9 @@ class ExperimentFile(Record):
     """The set-ups under test, by name."""
     rules: str | None = None
     """A rules file."""
-    rubric: str | None = None
-    """A rubric file."""
+    rubric: str | tuple[str | dict[str, str], ...] | None = None
+    """A rubric file, a ready dimension such as `goal_reached`, or a list of those. In a list,
+    `{NAME: TEXT}` gives a ready dimension more text, such as the policy for `policy_kept`."""
     judge: JudgeFile | None = None
     """The model that scores the rubric. Without one, a person does, in `review`."""
     analysis: Analysis = Analysis()

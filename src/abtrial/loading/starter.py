@@ -12,16 +12,16 @@ _STARTER = "experiments/skill-topology/experiment.yaml"
 
 def starter_path() -> Path:
     """The bundled `experiment.yaml`."""
-    return _bundled() / _STARTER
+    return bundled() / _STARTER
 
 
 def copy_starter(folder: Path) -> Path:
     """Copy the starter into `folder`, and return its experiment file."""
     contents = {
-        folder / "rubrics/standards.yaml": (_bundled() / "rubrics/standards.yaml").read_bytes()
+        folder / "rubrics/standards.yaml": (bundled() / "rubrics/standards.yaml").read_bytes()
     }
     for part in ("experiments/skill-topology", "seeds/frontend"):
-        for name, path in scan(_bundled() / part).files.items():
+        for name, path in scan(bundled() / part).files.items():
             contents[folder / part / name] = path.read_bytes()
     write_new(contents)
     return folder / _STARTER
@@ -47,5 +47,5 @@ def write_new(contents: Mapping[Path, bytes]) -> list[Path]:
     return absent
 
 
-def _bundled() -> Path:
+def bundled() -> Path:
     return Path(str(files("abtrial") / "bundled"))

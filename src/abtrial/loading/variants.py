@@ -92,7 +92,8 @@ def read_variant(document: YamlFile, name: str, sources: Sources, sandbox: str) 
     setup["api"] = agent.api or provider_of(written).api
     setup["model"] = written.model or agent.default_model
     if written.augment:
-        setup["augment_files"] = program_hashes(written.augment.command, document.path.parent)
+        words = [word for side in written.augment.sides for word in side.command]
+        setup["augment_files"] = program_hashes(words, document.path.parent)
     return Variant(
         **setup,
         **{key: layer.tree for key, layer in layers.items()},
@@ -156,8 +157,9 @@ def _conversation_fault(written: VariantFile) -> tuple[str, str] | None:
     for name, tool in written.defined_tools.items():
         if fault := tool.fault():
             return "tools", f"the tool `{name}`: {fault}"
-    if written.augment and written.augment.interrupt and not written.driver:
-        return "augment", "`interrupt` needs a user who speaks again. Add a `driver`."
+    for key in ("interrupt", "barge_in") if written.augment and not written.driver else ():
+        if getattr(written.augment, key):
+            return "augment", f"`{key}` needs a user who speaks again. Add a `driver`."
     return None
 
 

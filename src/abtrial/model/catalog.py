@@ -1,12 +1,17 @@
 """Every check of an experiment, with its source and the hash of its instrument."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from abtrial.model.checks import (
+    ANSWERED_INTERRUPTION,
+    BARGE_IN_METRICS,
     CONVERSATION_METRICS,
+    FIRST_TOKEN,
+    LOAD_METRICS,
     MAX_LEVELS,
     METRICS,
+    SPEECH_METRICS,
     Check,
     CheckSource,
     Dimension,
@@ -146,7 +151,8 @@ def _versioned(version: int, *parts: object) -> str:
 
 def built_in(experiment: Experiment) -> tuple[Measured, ...]:
     """`uncached_cost_usd` is there when `analysis` names it, and no check of the user's has."""
-    metrics = (*METRICS, *CONVERSATION_METRICS) if experiment.conversational else METRICS
+    metrics = (*METRICS, *(CONVERSATION_METRICS if experiment.conversational else ()))
+    metrics += tuple(_voice_and_load(experiment))
     analysis, name = experiment.analysis, UNCACHED_COST.name
     named = (
         analysis.primary,
@@ -160,12 +166,29 @@ def built_in(experiment: Experiment) -> tuple[Measured, ...]:
     return metrics if any(check.name == name for check in own) else (*metrics, UNCACHED_COST)
 
 
+def _voice_and_load(experiment: Experiment) -> Iterator[Measured]:
+    variants = experiment.variants.values()
+    augments = [variant.augment for variant in variants if variant.augment]
+    chatting = any(variant.conversational for variant in variants)
+    if any(variant.stream for variant in variants) or (experiment.sets_load and chatting):
+        yield FIRST_TOKEN
+    if experiment.sets_load:
+        yield from LOAD_METRICS
+    if any(augment.reply for augment in augments):
+        yield from SPEECH_METRICS
+    if barging := [augment.barge_in for augment in augments if augment.barge_in]:
+        yield from BARGE_IN_METRICS
+        if answers := sorted({each.answer for each in barging if each.answer}):
+            yield ANSWERED_INTERRUPTION.model_copy(update={"instrument": fingerprint(answers)})
+
+
 def augment_checks(experiment: Experiment) -> list[Measured]:
     """The metrics that `augment` commands declare, once for each variant that does."""
     return [
         Measured(name=name, **metric.model_dump(), source="metric", instrument="built-in")
         for variant in experiment.variants.values()
-        for name, metric in (variant.augment.metrics if variant.augment else {}).items()
+        for side in (variant.augment.sides if variant.augment else ())
+        for name, metric in side.metrics.items()
     ]
 
 

@@ -206,6 +206,31 @@ CONVERSATION_METRICS = (
     _metric("turn_latency_s", "Mean seconds from a user's turn to the end of the agent's answer."),
     _metric("max_turn_latency_s", "Seconds that the agent's slowest answer took."),
 )
+FIRST_TOKEN = _metric("first_token_s", "Mean seconds from a turn to its first text, with retries.")
+LOAD_METRICS = (
+    _metric("failed_requests", "Requests that the endpoint failed, in all the trial's attempts."),
+    _metric("requests_in_flight", "The load as met: requests under way as each was sent, with it."),
+)
+SPEECH_METRICS = (
+    _metric(
+        "caller_wait_s", "Seconds in all from the user's turns to the first word of each reply."
+    ),
+    _metric("caller_listen_s", "Seconds in all of spoken replies that the user listened to."),
+)
+BARGE_IN_METRICS = (
+    _metric("interruptions", "Replies that the user cut short."),
+    _metric("repeated_words", "Words said again after an interruption, in runs of four or more."),
+)
+ANSWERED_INTERRUPTION = _metric(
+    "answered_interruption", "Each time that the user cut in, the agent answered that.", "higher"
+).model_copy(update={"type": "binary", "declared": True})
+TIME_CHECKS = (
+    "duration_s",
+    "turn_latency_s",
+    "max_turn_latency_s",
+    "first_token_s",
+    "caller_wait_s",
+)
 
 
 _NAMES = {

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     FiniteFloat,
     TypeAdapter,
@@ -85,6 +86,14 @@ class Http(Record):
     """Where the answer's text lies in the JSON that comes back, such as `outputs.0.text`."""
     key_header: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")
     """The header for the key, if not `Authorization: Bearer`."""
+    tool_calls: str | None = None
+    """Where the list of its tool calls lies. End it with `?` if an empty one is left out."""
+    input_tokens: str | None = None
+    """Where its count of input tokens lies."""
+    output_tokens: str | None = None
+    """Where its count of output tokens lies."""
+    done: str | None = None
+    """Where a stream's last event is true; or `close`, if the stream has no last event."""
 
     def uses(self, name: str) -> bool:
         return f"${{{name}}}" in json.dumps(self.body)
@@ -97,6 +106,8 @@ class Http(Record):
         for name in re.findall(r"\$\{([^}]*)\}", json.dumps(self.body)):
             if name not in _PLACEHOLDERS:
                 return f"`body` knows no `${{{name}}}`. Use {', '.join(_PLACEHOLDERS)}."
+        if bool(self.input_tokens) != bool(self.output_tokens):
+            return "`input_tokens` and `output_tokens` go together. Give both."
         if not (self.uses("message") or self.sends_history):
             return "`body` never sends the user's words. Put `${message}` in it."
         return None
@@ -123,11 +134,8 @@ class Driver(Endpoint):
     @field_validator("stop")
     @classmethod
     def _pattern(cls, stop: str | None) -> str | None:
-        try:
-            if stop is not None and re.search(stop, ""):
-                raise ValueError("`stop` matches even an empty reply. Narrow it, or remove it.")
-        except re.error as error:
-            raise ValueError(f"`stop` is not a regular expression ({error}). Mend it.") from None
+        if fault := stop is not None and pattern_fault("stop", stop):
+            raise ValueError(fault)
         return stop
 
     def fault(self) -> str | None:
@@ -163,13 +171,16 @@ class AugmentMetric(Record):
     """What it measures, for readers of the report."""
 
 
-class Augment(Record):
-    """Changes to what the user says, drawn by seed, repeat and turn, and so alike in all arms."""
+def _span(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
-    typos: FiniteFloat = Field(0, ge=0, le=1)
-    """Each word's chance of a typing slip."""
-    interrupt: FiniteFloat = Field(0, ge=0, le=1)
-    """Each reply's chance of being cut short by the user's next turn."""
+
+Seconds = Annotated[FiniteFloat, Field(ge=0)]
+
+
+class Hearing(Record):
+    """A command that stands between what one side says and what the other hears."""
+
     command: Command = ()
     """Turns what was said (stdin) into what was heard (stdout). It runs outside the sandbox."""
     env: dict[Variable, str] = {}
@@ -179,15 +190,77 @@ class Augment(Record):
     timeout_s: FiniteFloat = Field(300, gt=0)
     """Time for the command, in one turn."""
 
+
+class BargeIn(Record):
+    """The user cuts in while the reply is spoken, by the word timings of `reply.command`."""
+
+    at_s: Annotated[
+        tuple[Seconds, ...], BeforeValidator(_span, json_schema_input_type=float | list[float])
+    ] = ()
+    """Seconds into the spoken reply: one number, or the least and the most to draw between."""
+    cue: str | None = None
+    """A regular expression, in any case. The user cuts in once it has been said, or at `at_s` if
+    that is sooner. `${seed.KEY}` is the seed's own value."""
+    chance: FiniteFloat = Field(1, gt=0, le=1)
+    """Each reply's chance that the user means to cut in."""
+    answer: str | None = None
+    """Likewise a pattern, for the agent's next reply. Gives the check `answered_interruption`."""
+
+    def fault(self) -> str | None:
+        if not (self.at_s or self.cue):
+            return "`barge_in` needs a moment. Add `at_s`, such as [1, 4], or a `cue`."
+        if len(self.at_s) > 2 or list(self.at_s) != sorted(self.at_s):
+            return "`at_s` is one number, or the least and then the most, such as [1, 4]."
+        return None
+
+
+class Augment(Hearing):
+    """Changes to what is said, drawn by seed, repeat and turn, and so alike in all arms.
+
+    Its own `command` is for the user's words.
+    """
+
+    typos: FiniteFloat = Field(0, ge=0, le=1)
+    """Each word's chance of a typing slip."""
+    interrupt: FiniteFloat = Field(0, ge=0, le=1)
+    """Each reply's chance of being cut short, after a random word, by the user's next turn."""
+    reply: Hearing | None = None
+    """The same for the agent's side: it turns each reply into what the user heard."""
+    barge_in: BargeIn | None = None
+    """The user cuts in at a moment of the spoken reply."""
+
+    @property
+    def sides(self) -> tuple[Hearing, ...]:
+        return (self, self.reply) if self.reply else (self,)
+
     def fault(self) -> str | None:
         for key in ("env", "metrics"):
             if getattr(self, key) and not self.command:
                 return f"`{key}` of `augment` needs a `command`. Add one, or remove it."
-        return None
+        if self.reply and not self.reply.command:
+            return "`reply` of `augment` needs a `command`. Add one, or remove it."
+        for name in self.metrics.keys() & (self.reply.metrics if self.reply else {}):
+            return f"`{name}` is a metric of both sides of `augment`. Rename one."
+        if self.barge_in and not self.reply:
+            return "`barge_in` needs word timings. Add `reply: {command: ...}` to `augment`."
+        if self.barge_in and self.interrupt:
+            return "`barge_in` and `interrupt` both cut replies short. Keep one."
+        return self.barge_in.fault() if self.barge_in else None
+
+
+def pattern_fault(key: str, pattern: str) -> str | None:
+    try:
+        if re.search(pattern, ""):
+            return f"`{key}` matches even an empty reply. Narrow it, or remove it."
+    except re.error as error:
+        return f"`{key}` is not a regular expression ({error}). Mend it."
+    return None
 
 
 def settings_fault(settings: dict[str, Any]) -> str | None:
     for key in OUR_FIELDS:
+        if key == "stream" and key in settings:
+            return "a chat agent streams with `stream: true`, beside `settings`. Remove it there."
         if key in settings:
             return f"abtrial fills in the request's `{key}`. Remove it from `settings`."
     return None

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -10,7 +11,7 @@ from abtrial.errors import DamagedFile
 from abtrial.model.expect import Produced
 from abtrial.model.experiment import Seed, Variant
 from abtrial.model.results import Score
-from abtrial.model.run import Attempt, Exchange, Trial
+from abtrial.model.run import Attempt, Exchange, Trial, Turn
 from abtrial.model.transcript import SCORED_ENDINGS, Transcript
 
 
@@ -58,7 +59,7 @@ class AttemptFolder:
 
     @property
     def attachments(self) -> Path:
-        """Files named `TURN-NAME`, made by `augment` for that user turn."""
+        """Made by `augment`: `TURN-NAME` for a user's turn, and `replyN-NAME` for a reply."""
         return self.path / "attachments"
 
     @property
@@ -89,6 +90,13 @@ def read_log(path: Path) -> list[Exchange]:
     return exchanges
 
 
+class Lost(NamedTuple):
+    """An earlier attempt, which the infrastructure failed."""
+
+    turns: tuple[Turn, ...]
+    exchanges: tuple[Exchange, ...]
+
+
 @dataclass(frozen=True)
 class Evidence:
     """The last attempt at a trial."""
@@ -101,6 +109,13 @@ class Evidence:
     transcript: Transcript
     exchanges: tuple[Exchange, ...] = ()
     """The agent's requests for a reply, from the gateway's log."""
+    lost: tuple[Lost, ...] = ()
+
+    @property
+    def first_tokens_s(self) -> tuple[float, ...]:
+        """With lost attempts, or an endpoint that stalls would be timed only when it did not."""
+        turns = (*(turn for each in self.lost for turn in each.turns), *self.attempt.turns)
+        return tuple(turn.first_token_s for turn in turns if turn.first_token_s is not None)
 
     @property
     def scorable(self) -> bool:

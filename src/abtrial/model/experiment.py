@@ -111,7 +111,11 @@ class Setup(Endpoint):
     driver: Driver | None = None
     """A simulated user, for several turns."""
     augment: Augment | None = None
-    """Seeded changes to what the user says."""
+    """Seeded changes to what the user says, and to what they hear."""
+    stream: bool = False
+    """For `agent: chat`: replies are streamed, which gives the check `first_token_s`."""
+    concurrency: int | None = Field(None, ge=1, le=256)
+    """Its load: how many of its trials run at once. The variants then take turns."""
     random_token: bool = True
     """End the first turn with a unique token, so that no cache can answer two trials alike."""
 
@@ -355,6 +359,17 @@ class Experiment(Record):
     rehearsal: Script = Script()
     rng: int = 0
     """Fixes the order of trials and all other draws."""
+
+    @property
+    def sets_load(self) -> bool:
+        return any(variant.concurrency for variant in self.variants.values())
+
+    def load_of(self, variant: str) -> int:
+        return self.variants[variant].concurrency or self.limits.concurrency
+
+    @property
+    def most_at_once(self) -> int:
+        return max(map(self.load_of, self.variants))
 
     def variant_on(self, variant: str, seed: str) -> Variant:
         """The variant, with the base, workspace and network that the seed has of its own."""

@@ -38,6 +38,7 @@ SENTENCES = {
     "no_tools_offered": "The agent offered its model no tools, so nothing that it did is a call.",
     "no_requests": "No request of the agent's was answered through the gateway.",
     "reused": "This trial was kept from an earlier run: {}",
+    "not_interrupted": "The user never got to cut in: the replies were over too soon.",
     "shortened_for_judge": "The transcript was shortened for the judge.",
 }
 """The first release stored the sentences, and its flags are recognised by them."""

@@ -127,6 +127,10 @@ class TrialRow(Record):
     """What the agent changed in the workspace."""
     first_request: str | None = None
     """Hash of the agent's first request. Equal for a seed if two variants sent the same thing."""
+    turn_latencies_s: tuple[float, ...] = ()
+    """In a conversation: the seconds that each answer took."""
+    first_tokens_s: tuple[float, ...] = ()
+    """Where timed: each turn's seconds to its first token, with those of lost attempts."""
 
 
 class StepRow(Step):

@@ -65,6 +65,8 @@ class Run(Record):
     reuse: str | None = None
     """The run whose trials are kept, where nothing that they depend on has changed."""
     night: Night | None = None
+    blocks: bool = False
+    """Its variants take turns, so that none slows another."""
 
     @property
     def sequential(self) -> bool:
@@ -166,6 +168,10 @@ class Turn(Record):
     offset: int = 0
     """Where the agent's output for this turn starts in `stdout`, in bytes."""
     seconds: float | None = None
+    first_token_s: float | None = None
+    """From its first request to the first text of a reply, or to the end if none came."""
+    reply_heard: str | None = None
+    """What the user heard of the answer to this turn, if `augment.reply` spoke it."""
 
 
 class Attempt(Record):
@@ -259,3 +265,5 @@ class Exchange(Record):
     prices: dict[str, Price] = {}
     """Those that were applied, by model."""
     seconds: float = 0
+    in_flight: int | None = None
+    """The agents' requests that were under way as it was sent, with itself."""

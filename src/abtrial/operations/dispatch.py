@@ -15,6 +15,7 @@ from abtrial.gateway.money import SpendLedger
 from abtrial.loading.consistency import MAX_TRIALS
 from abtrial.model.run import Run, Trial, all_rounds, trials_of
 from abtrial.model.transcript import SCORED_ENDINGS
+from abtrial.operations.blocks import in_blocks
 from abtrial.stages.provision import is_proven
 from abtrial.stages.trial import Outcome
 from abtrial.stats.sequential import budget_needed
@@ -49,9 +50,15 @@ def scored_trials(lake: Lake, run_id: str) -> set[str]:
 
 class Dispatcher:
     def __init__(
-        self, folder: RunFolder, submit: Submit, window: int, watch: Callable[[Progress], None]
+        self,
+        folder: RunFolder,
+        submit: Submit,
+        window: int,
+        watch: Callable[[Progress], None],
+        line_up: Callable[[Sequence[Trial]], None] = lambda block: None,
     ) -> None:
-        """At most `window` trials are handed out at a time."""
+        """At most `window` trials are handed out at a time. `line_up` is told of each block."""
+        self._line_up = line_up
         self._folder, self._submit, self._window, self._watch = folder, submit, window, watch
         self._lake, self._ledger, self._run = Lake(folder.data), SpendLedger(folder), folder.read()
         self._rounds = all_rounds(self._run)
@@ -94,7 +101,7 @@ class Dispatcher:
             [trial for trial in batch if trial.id not in self._done] for batch in self._rounds
         ]
         waiting = [trial for batch in rounds for trial in batch]
-        first = self._opening(waiting)
+        first = [] if self._run.blocks else self._opening(waiting)  # alone, it would meet no load
         self._run_batch(first, first=True)
         stepwise = self._run.experiment.analysis.early_stop and not self._run.post_hoc
         stepwise = stepwise and not self._run.settling
@@ -122,6 +129,15 @@ class Dispatcher:
         return opening
 
     def _run_batch(self, trials: Sequence[Trial], first: bool = False) -> None:
+        if not self._run.blocks:
+            self._hand_out(trials, trials if first else ())
+            return
+        for block in in_blocks(self._run.experiment, trials):
+            if not self.stopped:
+                self._line_up(block)
+                self._hand_out(block, self._opening(block))
+
+    def _hand_out(self, trials: Sequence[Trial], first: Sequence[Trial]) -> None:
         waiting, running = deque(trials), list[Trial]()
         outcomes: queue.SimpleQueue[tuple[Trial, Outcome]] = queue.SimpleQueue()
 
@@ -131,13 +147,13 @@ class Dispatcher:
         while running or (waiting and not self.stopped):
             if waiting and not self.stopped and len(running) < self._window:
                 running.append(trial := waiting.popleft())
-                self._submit(trial, first, partial(done, trial))
+                self._submit(trial, trial in first, partial(done, trial))
                 continue
             self._report(running)
             with suppress(queue.Empty):
                 trial, outcome = outcomes.get(timeout=1)
                 running.remove(trial)
-                self._settle(trial.variant, outcome, first)
+                self._settle(trial.variant, outcome, trial in first)
         self._report([])
 
     def _settle(self, variant: str, outcome: Outcome, first: bool) -> None:
@@ -161,7 +177,7 @@ class Dispatcher:
         pace = (time.monotonic() - self._began) / self._settled if self._settled else None
         self.progress = replace(
             now,
-            running=min(len(running), self._run.experiment.limits.concurrency),
+            running=min(len(running), self._run.experiment.most_at_once),
             under_way=tuple(running),
             spent_usd=self._ledger.total(),
             seconds_left=pace and pace * (now.planned - now.finished - now.failed),

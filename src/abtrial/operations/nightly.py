@@ -134,6 +134,11 @@ class Suite:
             most = min(self.concurrency, chosen.limits.concurrency)
             limits = chosen.limits.model_copy(update={"concurrency": most})
             chosen = chosen.model_copy(update={"limits": limits})
+            if chosen.most_at_once > self.concurrency:
+                raise InputError(
+                    f"A variant's load is {chosen.most_at_once}, over the night's concurrency of "
+                    f"{self.concurrency}. Raise that, or run this experiment apart."
+                )
         plan = Night(
             baseline={} if self.new_baseline else choose_baseline(lake, chosen, self.rehearse),
             repeats=chosen.repeats,

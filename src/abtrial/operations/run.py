@@ -25,6 +25,7 @@ from abtrial.loading.starter import starter_path
 from abtrial.model.experiment import UNJUDGED, Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Night, Run, all_rounds
+from abtrial.operations.blocks import takes_turns
 from abtrial.operations.dispatch import scored_trials
 from abtrial.operations.retry import check_reusable, on_failed_seeds, with_reuse
 from abtrial.operations.saved import current_run, owning
@@ -101,6 +102,7 @@ def begin(
             prices=prices_of(experiment),
             post_hoc=(f"the seeds that failed in {failed_in} were chosen",) if failed_in else (),
             night=night,
+            blocks=takes_turns(experiment, rehearse),
         )
         run = _with_first_round(run) if experiment.analysis.until_decided else run
         folder.write(with_reuse(run, RunFolder(data, reuse), notify) if reuse else run)
@@ -160,6 +162,8 @@ def reopen(
         if run.sequential or until_decided:
             if repeats is not None:
                 raise InputError("Running until decided sets its own repeats. Drop --repeats.")
+            if experiment.sets_load:
+                raise InputError("Rounds are too small to hold a load. Add --repeats instead.")
             check_design(experiment, run.planned_trials)
             changes |= {"growing": True, "settling": run.settling or until_decided}
         else:

@@ -2,8 +2,6 @@
 
 import json
 import re
-import uuid
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,15 +11,22 @@ import httpx2
 from abtrial.model.conversation import Http
 from abtrial.model.endpoint import Endpoint
 from abtrial.model.experiment import Setup
-from abtrial.providers.openai import OpenAI
-from abtrial.providers.provider import Send
+from abtrial.providers.bot_reply import STREAM_TYPES, BotStream, whole_reply
+from abtrial.providers.openai import OpenAI, OpenAIMeter
+from abtrial.providers.provider import Json, Send
 
-MAX_REPLY_MB = 16
+
+class BotMeter(OpenAIMeter):
+    def take(self, event: Json) -> None:
+        super().take(event)
+        self.note({}, [call["id"] for call in event.get("bot_calls") or []])
 
 
 @dataclass(frozen=True)
 class Bot(OpenAI):
     http: Http = field(default_factory=Http)
+
+    meter = BotMeter
 
     @classmethod
     def connect(
@@ -32,13 +37,14 @@ class Bot(OpenAI):
         return replace(connected, url=endpoint.base_url, http=endpoint.http)
 
     def forward(self, request: httpx2.Request, send: Send) -> httpx2.Response:
-        """Raises `httpx2.HTTPError` if the bot's reply holds no text where `http.reply` says."""
-        http, key = self.http, self.key
+        """Raises `httpx2.HTTPError` if the bot's reply lacks what `http` says that it holds."""
+        http, key, asked = self.http, self.key, json.loads(request.content)
         try:
-            body = _fill(http.body, _values(request))
+            body = _fill(http.body, _values(asked, request))
         except (LookupError, TypeError):
             return httpx2.Response(400, text="the request holds no messages")
-        headers = {"content-type": "application/json", "accept": "application/json"}
+        accepted = [*(STREAM_TYPES if asked.get("stream") else ()), "application/json"]
+        headers = {"content-type": "application/json", "accept": ", ".join(accepted)}
         if key:
             headers |= (
                 {http.key_header: key} if http.key_header else {"authorization": f"Bearer {key}"}
@@ -53,19 +59,14 @@ class Bot(OpenAI):
         reply = send(translated)
         if not reply.is_success:
             return reply
-        content = bytearray()
-        with closing(reply):
-            for chunk in reply.iter_bytes():
-                content += chunk
-                if len(content) > MAX_REPLY_MB << 20:
-                    raise httpx2.DecodingError(f"the reply is larger than {MAX_REPLY_MB} MB")
-        message = {"role": "assistant", "content": _text_at(http.reply, bytes(content))}
-        choice = {"message": message, "finish_reason": "stop"}
-        return httpx2.Response(200, json={"id": uuid.uuid4().hex, "choices": [choice]})
+        kind = reply.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind in STREAM_TYPES or (asked.get("stream") and kind == "text/plain"):
+            events = {"content-type": "text/event-stream"}
+            return httpx2.Response(200, headers=events, stream=BotStream(http, reply, kind))
+        return httpx2.Response(200, json=whole_reply(http, reply))
 
 
-def _values(request: httpx2.Request) -> dict[str, Any]:
-    asked = json.loads(request.content)
+def _values(asked: Json, request: httpx2.Request) -> dict[str, Any]:
     messages = asked["messages"]
     return {
         "message": messages[-1]["content"],
@@ -88,16 +89,3 @@ def _fill(template: Any, values: dict[str, Any]) -> Any:
         return template
     texts = values | {"messages": json.dumps(values["messages"], ensure_ascii=False)}
     return re.sub(r"\$\{(\w+)\}", lambda found: texts[found[1]], template)
-
-
-def _text_at(path: str, content: bytes) -> str:
-    try:
-        found = json.loads(content)
-        for part in filter(None, path.split(".")):
-            found = found[int(part) if isinstance(found, list) else part]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        found = None
-    if not isinstance(found, str):
-        shown = content.decode(errors="replace")  # the gateway redacts it, and then cuts it
-        raise httpx2.DecodingError(f"the reply has no text at `{path}` (`http.reply`): {shown}")
-    return found

@@ -50,6 +50,11 @@ def reply_blocks(route: str, events: Sequence[Event]) -> list[Block]:
     return responses_reply(events) if "responses" in route else messages_reply(events)
 
 
+def has_text(route: str, event: Event) -> bool:
+    """Whether one event holds words for the user: thinking, calls and blanks are none."""
+    return any(b.kind == "assistant" and b.text.strip() for b in reply_blocks(route, [event]))
+
+
 def messages_reply(events: Sequence[Event]) -> list[Block]:
     whole: list[Event] = []
     streamed: dict[str, Event] = {}

@@ -18,6 +18,7 @@ from abtrial.model.run import Stop
 from abtrial.model.script import Move
 from abtrial.model.transcript import Block, Usage, total
 from abtrial.providers.credentials import Renewable, from_command
+from abtrial.providers.messages import has_text
 from abtrial.registry import Registry
 
 Json = dict[str, Any]
@@ -91,6 +92,8 @@ class Meter:
         self.surcharge = 1.0
         self.events = self.output_bytes = 0
         """What has come so far, apart from keep-alives."""
+        self.spoke = False
+        """Whether text for the user has come."""
         self.kept: list[Json] | None = None
         """If it is a list, the events are added to it."""
         self._held = bytearray()
@@ -116,6 +119,7 @@ class Meter:
                 for key in ("delta", "choices", "content", "output"):
                     self.output_bytes += len(str(event.get(key) or ""))
                 self.take(event)
+                self.spoke = self.spoke or has_text(self.route, event)
                 if self.kept is not None:
                     self.kept.append(event)
         except (ValueError, TypeError, AttributeError, KeyError, RecursionError):

@@ -22,7 +22,7 @@ from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import sentence
 from abtrial.model.results import RunRow, TrialResult
 from abtrial.model.run import Run, Trial
-from abtrial.report import charts, grid, provenance, trial, wording
+from abtrial.report import charts, grid, latency, provenance, svg, trial, wording
 from abtrial.report.grid import Grid, Mark
 from abtrial.report.pages import asset, environment, script_hash
 from abtrial.report.parting import Partings
@@ -180,6 +180,8 @@ def _environment() -> jinja2.Environment:
         "feature_line": feature_line,
         "wording": wording,
         "charts": charts,
+        "glyphs": svg.GLYPHS,
+        "latency": latency,
         "grid": grid,
         "provenance": provenance,
         "diff_lines": trial.diff_lines,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from abtrial.analysis.activation import HEADERS, activation_table
 from abtrial.analysis.model import Command, Comparison, Estimate, Example, Feature, Verdict
 from abtrial.analysis.words import amount, chance, count, some
+from abtrial.report import latency
 from abtrial.report.night import night_commands, night_lines, night_title
 from abtrial.report.wording import change, finding, focus, mean, risk, tone, with_p
 
@@ -99,6 +100,9 @@ def summarise(comparison: Comparison) -> Summary:
         cells, legend = activation_table(c.activation)
         unknown = any(row.unknown for row in c.activation)
         tables.append(Table(HEADERS, [*map(Row, cells)], [legend] if unknown else [], (0, 1)))
+    for name in [*latency.measures(c.latency)][:1] if latency.matters(c) else ():
+        headers, *waits = latency.table(c.latency, name)
+        tables.append(Table(headers, [*map(Row, waits)], [latency.LEGEND]))
     return Summary(
         lead=night_title(c.night, c.rehearsal) if c.night else _lead(c),
         night=[*night_lines(c.night), *([_lead(c)] if c.night and c.ranking else [])],

@@ -59,11 +59,11 @@ class Node:
         ]
 
 
-def nest(steps: Sequence[Step], attachments: dict[int, list[Attachment]]) -> list[Node]:
-    """A subagent's steps go under the call that started it; attachments go with their user turn."""
+def nest(steps: Sequence[Step], attachments: dict[str, list[Attachment]]) -> list[Node]:
+    """A subagent's steps go under the call that started it; attachments go with what was heard."""
     top: list[Node] = []
     calls: dict[str, Node] = {}
-    turn = 0
+    turn = replies = 0
     for step in steps:
         parent = calls.get(step.subagent)
         node = Node(step)
@@ -76,22 +76,25 @@ def nest(steps: Sequence[Step], attachments: dict[int, list[Attachment]]) -> lis
             calls[step.call_id] = node
         if step.kind == "user" and not step.subagent:
             turn += 1
-            node.attachments = attachments.get(turn, ())
+            node.attachments = attachments.get(str(turn), ())
+        elif step.kind == "system" and "user_heard" in step.input:
+            replies += 1
+            node.attachments = attachments.get(f"reply{replies}", ())
     return top
 
 
-def copy_attachments(source: Path, pages: Path, page: str) -> dict[int, list[Attachment]]:
+def copy_attachments(source: Path, pages: Path, page: str) -> dict[str, list[Attachment]]:
     """By turn. All but images and audio are renamed `.bin`, so that no browser opens them."""
-    found: dict[int, list[Attachment]] = {}
+    found: dict[str, list[Attachment]] = {}
     for number, path in enumerate(sorted(source.glob("*-*")), 1):
         turn, _, name = path.name.partition("-")
-        if not turn.isdecimal() or path.is_symlink() or not path.is_file():
+        if not turn.removeprefix("reply").isdecimal() or path.is_symlink() or not path.is_file():
             continue
         kind = _MEDIA.get(path.suffix.lower(), "file")
         href = f"{page}/{number}{'.bin' if kind == 'file' else path.suffix.lower()}"
         (pages / page).mkdir(exist_ok=True)
         shutil.copyfile(path, pages / href)
-        found.setdefault(int(turn), []).append(Attachment(name, href, kind))
+        found.setdefault(turn, []).append(Attachment(name, href, kind))
     return found
 
 

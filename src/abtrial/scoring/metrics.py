@@ -1,12 +1,13 @@
 """Built-in metrics."""
 
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 from abtrial.model.checks import Measured
 from abtrial.model.evidence import Evidence
 from abtrial.model.flags import sentence
 from abtrial.model.results import Score
-from abtrial.model.run import Attempt, Exchange
+from abtrial.model.run import OWN_FAILURES, Attempt, Exchange
 from abtrial.model.transcript import Transcript, Usage, total
 from abtrial.transcript.tools import is_write
 
@@ -63,19 +64,20 @@ def metrics_of(
 def metric_scores(evidence: Evidence, checks: Iterable[Measured]) -> list[Score]:
     """A score for each of these metrics, and for any other that the runner measured."""
     values = metrics_of(evidence.transcript, evidence.attempt, evidence.exchanges)
-    if evidence.variant.http:  # a bot calls its tools out of sight
+    values = _waits_and_load(evidence) | values
+    if _hides_calls(evidence):
         values |= {"tool_calls": None, "tool_errors": None}
     calls = evidence.transcript.calls
     cited = {
         "first_write_call": [call.step for call in calls if is_write(call)][:1],
         "tool_errors": [call.step for call in calls if call.ok is False][:100],
     }
-    scores = []
-    for name in dict.fromkeys([*(check.name for check in checks), *evidence.attempt.metrics]):
+    scores, instruments = [], {check.name: check.instrument for check in checks}
+    for name in dict.fromkeys([*instruments, *evidence.attempt.metrics]):
         score = Score(
             check_name=name,
             source="metric",
-            instrument="built-in",
+            instrument=instruments.get(name, "built-in"),
             value=values.get(name),
             cited_steps=tuple(cited.get(name, ())),
         )
@@ -83,6 +85,22 @@ def metric_scores(evidence: Evidence, checks: Iterable[Measured]) -> list[Score]
             score = score.model_copy(update=_why_absent(name, evidence))
         scores.append(score)
     return scores
+
+
+def _hides_calls(evidence: Evidence) -> bool:
+    """A bot calls its tools out of sight, unless it reports them."""
+    return bool(evidence.variant.http and not evidence.variant.http.tool_calls)
+
+
+def _waits_and_load(evidence: Evidence) -> dict[str, float | None]:
+    sent = [*(e for lost in evidence.lost for e in lost.exchanges), *evidence.exchanges]
+    waits, met = evidence.first_tokens_s, [e.in_flight for e in evidence.exchanges if e.in_flight]
+    failed = sum(e.failure not in (None, *OWN_FAILURES) for e in sent)
+    return {
+        "first_token_s": fmean(waits) if waits else None,
+        "failed_requests": failed if sent else None,
+        "requests_in_flight": fmean(met) if met else None,
+    }
 
 
 def _why_absent(name: str, evidence: Evidence) -> dict[str, str]:
@@ -94,6 +112,10 @@ def _why_absent(name: str, evidence: Evidence) -> dict[str, str]:
         return {"status": "error", "rationale": why}
     if evidence.transcript.steps_missing:
         return {"status": "error", "rationale": sentence("no_steps")}
-    if name == "first_write_call" and evidence.transcript.shows_calls and not evidence.variant.http:
+    if (
+        name == "first_write_call"
+        and evidence.transcript.shows_calls
+        and not _hides_calls(evidence)
+    ):
         return {"status": "not_applicable", "rationale": "No file-writing tool was called."}
     return {"status": "not_applicable", "rationale": "No witness of this trial records it."}

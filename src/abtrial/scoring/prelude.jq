@@ -64,6 +64,8 @@ def after(f; g):
 
 def said($pattern):
   $_trial.steps | ever(.kind == "assistant" and is_main and (.text | test($pattern; "i")));
+def user_heard($pattern):
+  $_trial.steps | ever(.kind == "system" and (.input.user_heard // "" | test($pattern; "i")));
 def hook_fired($event): $_trial.hooks | ever(.event == $event);
 
 # To-dos come one to a call (TaskCreate, TaskUpdate) or as a whole list (TodoWrite).

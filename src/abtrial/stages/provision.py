@@ -21,6 +21,7 @@ from abtrial.model.run import Trial, plan_rounds
 from abtrial.sandbox.box import SANDBOXES, BuildFailed, OrderFailed, entries_of
 from abtrial.sandbox.layout import Recipe, workspace_files
 from abtrial.sandbox.tether import SandboxLost
+from abtrial.stages.block import Block
 from abtrial.stages.collect import Listing, list_workspace
 from abtrial.stages.reuse import Earlier
 from abtrial.stages.score import Scorer
@@ -39,13 +40,14 @@ class Worker:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.lake, self.run = folder, Lake(folder.data), folder.read()
         limits = self.run.experiment.limits
-        self.slots = threading.Semaphore(limits.concurrency)
+        self.slots = threading.Semaphore(self.run.experiment.most_at_once)
         self.aborted = False
         source = RunFolder(folder.data, self.run.reuse) if self.run.reuse else None
         self.earlier = Earlier.at(source) if source and source.exists else None
         self._listed = lru_cache(16)(lambda *digests: workspace_files(digests, folder.inputs))
         with ExitStack() as stack:
             self.gateway = stack.enter_context(Gateway(folder, self.run))
+            self.block = Block(self.gateway)
             self.scorer = stack.enter_context(Scorer(folder, self.run, self.gateway))
             self.sandbox = SANDBOXES.find(self.run.sandbox)(folder.inputs, folder.run_id, limits)
             stack.callback(self.sandbox.close)

@@ -24,8 +24,9 @@ Kept = TypeVar("Kept", bound=Record)
 def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
     trial, session, token = ready.trial, ready.session, secrets.token_hex(6)
     conversation = Conversation(session, worker.gateway, trial, token)
-    conversation.run()
-    session.model.close()
+    with worker.block.together(trial):
+        conversation.run()
+        session.model.close()
     attempt = Attempt(
         ending="completed",
         format=session.agent.format,
@@ -45,6 +46,7 @@ def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
     proven = is_proven(worker.folder, trial.variant)
     transcript = read_attempt(session.folder, attempt, session.variant.agent)
     ending, reason, flags, healthy = ending_of(session, transcript, proven)
+    flags += conversation.flags
     verified = _collect(worker, ready) if ending in SCORED_ENDINGS else ()
     ended = {"ending": ending, "reason": reason or conversation.note, "verified": verified}
     save_attempt(worker, session.folder, attempt.model_copy(update=ended | {"flags": flags}))
@@ -63,7 +65,9 @@ def save_attempt(worker: Worker, folder: AttemptFolder, attempt: Attempt) -> Non
         )
 
     parts = {
-        "turns": tuple(redacted(turn, "prompt", "said", "heard") for turn in attempt.turns),
+        "turns": tuple(
+            redacted(turn, "prompt", "said", "heard", "reply_heard") for turn in attempt.turns
+        ),
         "verified": tuple(redacted(verified, "output") for verified in attempt.verified),
     }
     write_whole(

@@ -6,13 +6,13 @@ from typing import Self
 from abtrial.agents.transcripts import read_attempt
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.session import ModelSession
-from abtrial.model.catalog import applies, checks_of
-from abtrial.model.checks import CheckSource, Measured
-from abtrial.model.evidence import Evidence, Scored, read_log
+from abtrial.model.catalog import applies, built_in, checks_of
+from abtrial.model.checks import FIRST_TOKEN, CheckSource, Measured
+from abtrial.model.evidence import AttemptFolder, Evidence, Lost, Scored, read_log
 from abtrial.model.expect import Expect, Expected
 from abtrial.model.flags import flag, sentence
 from abtrial.model.results import Score, TrialResult, TrialRow
-from abtrial.model.run import Attempt, Role, Run, Trial
+from abtrial.model.run import Attempt, Exchange, Role, Run, Trial
 from abtrial.providers.provider import provider_of
 from abtrial.scoring.blinding import blinded, fit
 from abtrial.scoring.expectations import expected_score, material, rule_on
@@ -50,7 +50,6 @@ class Scorer:
         decompress(folder)
         attempt = folder.read() or Attempt(ending="interrupted", format="text")
         variant = self.experiment.variant_on(trial.variant, trial.seed)
-        log = read_log(folder.gateway_log)
         return Evidence(
             trial=trial,
             variant=variant,
@@ -58,7 +57,12 @@ class Scorer:
             folder=folder,
             attempt=attempt,
             transcript=read_attempt(folder, attempt, variant.agent),
-            exchanges=tuple(e for e in log if e.role == "agent" and e.kind == "model"),
+            exchanges=_of_agent(folder),
+            lost=tuple(
+                Lost(earlier.turns, _of_agent(each))
+                for each in self.folder.attempts(trial)[:-1]
+                if (earlier := each.read()) and earlier.ending == "infra_error"
+            ),
         )
 
     def spent(self, evidence: Evidence, role: Role) -> float | None:
@@ -187,6 +191,12 @@ def reconcile(scorer: Scorer, judged: Scored) -> TrialResult:
         driver_spend_usd=scorer.spent(evidence, "driver"),
         flags=judged.flags,
         first_request=next((e.request for e in main if e.request), None),
+        turn_latencies_s=tuple(
+            t.seconds or 0 for t in attempt.turns if "turn_latency_s" in scorer.checks
+        ),
+        first_tokens_s=evidence.first_tokens_s
+        if FIRST_TOKEN in built_in(scorer.experiment)
+        else (),
         diff=diff.read_bytes().decode(errors="replace") if diff.is_file() else "",
     )
     findings = twin_findings(scorer.experiment.rubric, judged.scores)
@@ -195,6 +205,10 @@ def reconcile(scorer: Scorer, judged: Scored) -> TrialResult:
     return TrialResult(
         trial=row, steps=transcript.steps, scores=judged.scores, findings=tuple(findings)
     )
+
+
+def _of_agent(folder: AttemptFolder) -> tuple[Exchange, ...]:
+    return tuple(e for e in read_log(folder.gateway_log) if e.role == "agent" and e.kind == "model")
 
 
 def _absent(check: Measured, why: str) -> Score:

@@ -56,6 +56,8 @@ def complete_trial(worker: Worker, trial: Trial, first: bool, call: Caller = dir
         gateway.stop(str(error))
     except OSError as error:
         gateway.stop(f"A file could not be written or read: {error}. Is the disk full?")
+    finally:
+        worker.block.leave(trial)
     return Outcome("interrupted", stop=gateway.stopped)
 
 
@@ -63,6 +65,7 @@ def _attempt_until_ended(worker: Worker, trial: Trial, call: Caller) -> Evidence
     if worker.earlier and not worker.folder.attempts(trial):
         worker.reuse(trial)
     if worker.folder.attempts(trial) and (earlier := worker.scorer.evidence(trial)).scorable:
+        worker.block.leave(trial)
         return earlier
     evidence = None
     for _ in range(worker.run.experiment.limits.attempts):

@@ -11,6 +11,7 @@ from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.verdict import GATE_Q, Criteria
 
 WINDOWS = (1, 2, 4, 8, 16)
+"""While there are fewer nights than a window holds, it holds them all."""
 LEVEL = 0.002
 """For each window, shared among gated checks and variants: one false alarm in 100 nights."""
 HISTORY, MIN_HISTORY = 28, 7
@@ -65,7 +66,7 @@ class Monitor(NamedTuple):
         """Against a control that ran in the same nights or, with none, the arm's own history."""
         if control is None and len(arm) <= MIN_HISTORY:
             return Evidence({}, None)
-        p = {w: self._p(arm, control, w) for w in WINDOWS if w <= len(arm)}
+        p = {w: self._p(arm, control, w) for w in {min(w, len(arm)) for w in WINDOWS}}
         if not any(p[w] <= self.level and not self._within_margin(arm, control, w) for w in p):
             return Evidence(p, None)
         every = range(1, min(WINDOWS[-1], len(arm)) + 1)

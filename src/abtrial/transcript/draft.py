@@ -69,6 +69,7 @@ class Draft:
         """The time of the event that is being read, which its steps get."""
         self._unread: dict[str, None] = {}
         self._unheard: Event | None = None
+        self._reply_heard: str | None = None
 
     def flag(self, code: str, detail: str = "") -> None:
         self.flags[flag(code, detail)] = None
@@ -141,7 +142,9 @@ class Draft:
 
     def begin(self, turn: Turn | None) -> None:
         """Add the user's turn as the runner knows it."""
+        self._add_reply_heard()
         if turn is not None:
+            self._reply_heard = turn.reply_heard
             self.turn, self.now = self.turn + 1, None
             said = {} if turn.said in (None, turn.prompt) else {"said": turn.said}
             if turn.heard is not None:
@@ -149,6 +152,11 @@ class Draft:
                 self.add("system", note, input={"heard": turn.heard})
             self._unheard = self.add("system" if turn.cue else "user", turn.prompt, input=said)
             self.runners_turns.append(self._unheard)
+
+    def _add_reply_heard(self) -> None:
+        if (heard := self._reply_heard) is not None:
+            self.add("system", f"The user heard: {heard}", input={"user_heard": heard}, time=None)
+        self._reply_heard = None
 
     def user(self, text: str, **fields: Any) -> None:
         """Add a user turn that the output records, unless the runner has told of it."""
@@ -206,6 +214,7 @@ class Draft:
             lines.clear()
 
     def finish(self, format: str) -> Transcript:
+        self._add_reply_heard()
         if self._unread:
             self.lacks_steps("unread_events", ", ".join(list(self._unread)[:5]))
         counted = any(self.facts.get(total) is not None for total in ("usage", "cost_usd"))

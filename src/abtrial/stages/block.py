@@ -1,0 +1,48 @@
+"""A block's trials talk at the same time, and while they do, nothing else of the run happens."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from abtrial.gateway.gateway import Gateway
+from abtrial.model.run import Trial
+
+
+class Block:
+    """A trial that was not lined up, or is on a later attempt, waits for nobody."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway, self._changed = gateway, threading.Condition()
+        self._preparing: set[Trial] = set()
+        self._talking: set[Trial] = set()
+
+    def line_up(self, trials: Sequence[Trial]) -> None:
+        with self._changed:
+            self._preparing, self._talking = set(trials), set(trials)
+
+    @contextmanager
+    def together(self, trial: Trial) -> Iterator[None]:
+        if trial not in self._preparing:
+            yield
+            return
+        self._wait_for_all(self._preparing, trial)
+        # A pause that the block before brought on is not this one's wait.
+        while time.monotonic() < self._gateway.resume_at and not self._gateway.stopped:
+            time.sleep(0.05)
+        yield
+        self._wait_for_all(self._talking, trial)
+
+    def leave(self, trial: Trial) -> None:
+        """For a trial that is over, whether or not it got to talk."""
+        with self._changed:
+            self._preparing.discard(trial)
+            self._talking.discard(trial)
+            self._changed.notify_all()
+
+    def _wait_for_all(self, awaited: set[Trial], trial: Trial) -> None:
+        with self._changed:
+            awaited.discard(trial)
+            self._changed.notify_all()
+            while awaited and not self._gateway.stopped:
+                self._changed.wait(0.5)

@@ -4,6 +4,7 @@
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,8 +26,9 @@ def run(folder: Path, variants: dict) -> dict:
     keys = {"analysis": {"primary": "first_token_s"}, "sandbox": "local", "repeats": 1}
     defaults = {"driver": {"script": ["More.", "And more."]}}
     file = write_experiment(folder, seed_count=SEEDS, defaults=defaults, variants=variants, **keys)
-    command = [sys.executable, "-m", "abtrial", "run", file, "--json", "--data", folder / "data"]
-    return json.loads(subprocess.run(command, capture_output=True).stdout)
+    command = [sys.executable, "-m", "abtrial", "run", file, "--json"]
+    env = os.environ | {"ABTRIAL_DATA": str(folder / "data")}
+    return json.loads(subprocess.run(command, env=env, capture_output=True).stdout)
 
 
 def bot() -> list[bool]:

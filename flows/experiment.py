@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -53,7 +53,8 @@ def run_to_verdict(
         executor.check()
 
     dispatcher = Dispatcher(folder, submit, executor.window, tick, executor.line_up)
-    with warm_up(run.experiment):
+    # Compiling would slow whichever block ran first.
+    with nullcontext() if run.blocks else warm_up(run.experiment):
         try:
             dispatcher.run()
         except BaseException:

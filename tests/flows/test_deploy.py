@@ -198,10 +198,9 @@ def test_in_compose_a_night_fires_outlives_its_worker_and_has_a_link(stack, tmp_
 
     [shown] = [a["data"] for a in api.of("artifacts", night["id"]) if a["type"] == "markdown"]
     link = re.search(r"\[Open the report\]\((.*?)\)", shown)[1]
-    stranger = chromium.new_page()
-    with suppress(PlaywrightError):
-        assert stranger.goto(link).status == 401
-    assert "Nightly gate" not in stranger.content()
+    with pytest.raises(PlaywrightError, match="AUTH"):
+        chromium.new_page().goto(link)
+    assert httpx2.get(link, trust_env=False).status_code == 401
     page = chromium.new_page(http_credentials={"username": "all", "password": "open"})
     page.goto(link)
     expect(page.locator("h1")).to_contain_text("Nightly gate: REGRESSION")

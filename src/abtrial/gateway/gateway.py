@@ -123,10 +123,13 @@ class Gateway:
         if self._http:
             self._http.close()
 
-    def send(self, request: httpx2.Request) -> httpx2.Response:
+    def client(self) -> httpx2.Client:
         with self._lock:
             self._http = self._http or httpx2.Client(limits=httpx2.Limits(max_connections=None))
-        return self._http.send(request, stream=True)
+            return self._http
+
+    def send(self, request: httpx2.Request) -> httpx2.Response:
+        return self.client().send(request, stream=True)
 
     def keep_secret(self, provider: Provider) -> None:
         """Redact its keys, also any that it has fetched since."""

@@ -104,6 +104,8 @@ class ModelSession:
             if request.method == "POST":
                 self.rejection = Failure("rejected", str(why))
             return _error(403, str(why))
+        if not self.script:
+            self._gateway.client()  # the time to make it is no part of the first user's wait
         self.wait.ask()
         return self.provider.present(request, self._answer(asked))
 

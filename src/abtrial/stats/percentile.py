@@ -23,7 +23,8 @@ def percentile(clusters: Sequence[Sequence[float]], share: float) -> Percentile:
     """Every value counts once. The interval is that of order statistics, for an effective count."""
     values = np.sort(np.concatenate(clusters))
     value = float(np.quantile(values, share, method="inverted_cdf"))
-    count = _effective_count(clusters, value)
+    # Few values lie in a tail, so the middle tells better how alike a cluster's values are.
+    count = min(_effective_count(clusters, at) for at in (value, float(np.median(values))))
     if not count:
         return Percentile(value=value)
     # The chance that the k-th of `count` values lies below the true percentile.

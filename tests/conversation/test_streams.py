@@ -159,3 +159,19 @@ def test_a_last_event_that_repeats_the_reply_adds_nothing():
     )
     text, last = passed_on(content, tool_calls="c")
     assert (text, len(last["bot_calls"])) == ("Hi there", 1)
+
+
+@pytest.mark.parametrize("second", [(200, {"text": ""}), (400, {"error": "No."})])
+def test_a_turn_with_no_text_is_not_a_fast_one(second, tmp_path):
+    answers = [(200, {"text": "Hello."}), second]
+    with Bot(lambda body: answers.pop(0)) as bot:
+        done = run_one(tmp_path, OWN | {"base_url": bot.url, "driver": {"script": "More."}})
+    assert done.scores["first_token_s"] is None and len(done.trial.first_tokens_s) == 1
+
+
+def test_a_stall_that_was_tried_again_still_counts(tmp_path):
+    answers = [stream(5), (200, {"text": "Hello."})]
+    with Bot(lambda body: answers.pop(0)) as bot:
+        done = run_one(tmp_path, OWN | {"base_url": bot.url}, limits=BRIEF | {"attempts": 2})
+    assert done.trial.ending == "completed"
+    assert max(done.trial.first_tokens_s) >= 1 and done.scores["first_token_s"] >= 0.5

@@ -37,7 +37,7 @@ class _Tally:
     wait_s: float = 0
     listen_s: float = 0
     timed: bool = True
-    """Whether every reply had its word timings."""
+    """Whether every reply had words, and their timings."""
     interruptions: int = 0
     repeated: int = 0
     answered: bool = True
@@ -76,6 +76,7 @@ class Line:
         waited = turn.seconds if turn.first_token_s is None else turn.first_token_s
         self._tally.wait_s += waited or 0
         if not reply.strip():
+            self._tally.timed = False
             return Listened("", None, meant)
         whole = heard = self._run(augment.reply, reply, number, "reply")
         if speech := self._speech(reply, whole):
@@ -101,13 +102,15 @@ class Line:
             tally.answered &= bool(re.search(self._seed.fill(barge_in.answer), reply, re.I))
 
     def metrics(self, completed: bool) -> dict[str, float]:
-        """An agent that failed has answered nothing, and the user's wait has no end to measure."""
+        """An agent that failed has answered nothing, and earns no short wait by its silence."""
         augment, tally = self._augment, self._tally
         found = {name: fmean(values) for name, values in tally.reported.items()}
         if augment.reply and tally.timed and completed:
             found |= {"caller_wait_s": tally.wait_s, "caller_listen_s": tally.listen_s}
         if augment.barge_in:
-            found |= {"interruptions": tally.interruptions, "repeated_words": tally.repeated}
+            found["interruptions"] = tally.interruptions
+            if completed:
+                found["repeated_words"] = tally.repeated
             if augment.barge_in.answer:
                 found["answered_interruption"] = tally.answered and completed
         return found

@@ -135,6 +135,6 @@ class AgentSession:
         if lingered:
             self.exit_code = 0
         seconds = (heard if lingered else clock.now()) - began
-        timed = {"seconds": seconds, "first_token_s": self.model.wait.seconds}
+        timed = {"seconds": seconds, "first_token_s": self.model.wait.seconds(self.model.silence_s)}
         self.turns.append(turn.model_copy(update=timed))
         return not (faults or self.model.failure) and self.exit_code == 0

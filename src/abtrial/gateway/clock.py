@@ -20,10 +20,10 @@ class Wait:
         if text:
             self._heard = self._heard or time.monotonic()
 
-    @property
-    def seconds(self) -> float | None:
-        """With no text yet, the wait so far. Absent if the gateway saw no request."""
-        return self._asked and (self._heard or time.monotonic()) - self._asked
+    def seconds(self, silence_s: float) -> float | None:
+        """With no text, only a wait of `silence_s` counts: failing fast is not being fast."""
+        waited = self._asked and (self._heard or time.monotonic()) - self._asked
+        return waited if self._heard or (waited and waited >= silence_s) else None
 
 
 class Clock:

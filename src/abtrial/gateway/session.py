@@ -66,7 +66,7 @@ class ModelSession:
         self._gateway, self._attempt, self._role = gateway, attempt, role
         self._endpoint = endpoints(experiment)[role, trial.variant]
         self.limits = limits = experiment.limits_on(trial.seed)
-        self._silence_s = 600 if role == "judge" else min(limits.idle_s, limits.timeout_s / 2)
+        self.silence_s = 600 if role == "judge" else min(limits.idle_s, limits.timeout_s / 2)
         self._calls: set[Call] = set()
         self._lock = threading.RLock()
         self._spent, self._logged, self._cuts = 0.0, 0, 0
@@ -81,7 +81,7 @@ class ModelSession:
         return any(map(self._is_stalled, list(self._calls)))
 
     def _is_stalled(self, call: Call) -> bool:
-        return time.monotonic() - call.heard > min(120, self._silence_s / 2)
+        return time.monotonic() - call.heard > min(120, self.silence_s / 2)
 
     def client(self) -> httpx2.Client:
         """For callers in this process."""
@@ -112,7 +112,7 @@ class ModelSession:
     def _answer(self, asked: Admitted) -> httpx2.Response:
         failed, limited, began = 0, 0, time.monotonic()
         while not (refusal := self._wait_turn(asked)):
-            call = Call(asked, self.provider.meter(asked.request.url.path), self._silence_s)
+            call = Call(asked, self.provider.meter(asked.request.url.path), self.silence_s)
             if self._role != "agent":  # an agent's requests end with its sandbox
                 call.unwanted = self._gateway.past_grace
             call.meter.kept = [] if self.recorder and not asked.counting else None

@@ -169,7 +169,7 @@ class Turn(Record):
     """Where the agent's output for this turn starts in `stdout`, in bytes."""
     seconds: float | None = None
     first_token_s: float | None = None
-    """From its first request to the first text of a reply, or to the end if none came."""
+    """From its first request to the first text of a reply, or to the end of a stall."""
     reply_heard: str | None = None
     """What the user heard of the answer to this turn, if `augment.reply` spoke it."""
 

@@ -95,9 +95,10 @@ def _hides_calls(evidence: Evidence) -> bool:
 def _waits_and_load(evidence: Evidence) -> dict[str, float | None]:
     sent = [*(e for lost in evidence.lost for e in lost.exchanges), *evidence.exchanges]
     waits, met = evidence.first_tokens_s, [e.in_flight for e in evidence.exchanges if e.in_flight]
+    all_timed = all(turn.first_token_s is not None for turn in evidence.attempt.turns)
     failed = sum(e.failure not in (None, *OWN_FAILURES) for e in sent)
     return {
-        "first_token_s": fmean(waits) if waits else None,
+        "first_token_s": fmean(waits) if waits and all_timed else None,
         "failed_requests": failed if sent else None,
         "requests_in_flight": fmean(met) if met else None,
     }

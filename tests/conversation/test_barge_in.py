@@ -156,3 +156,11 @@ def test_a_barge_in_that_cannot_work_is_refused(augment, message, tmp_path):
     setup = CHAT | {"driver": {"script": "More."}, "augment": augment}
     with pytest.raises(InputError, match=message):
         load(write_experiment(tmp_path, defaults=setup, variants={"a": {}}))
+
+
+def test_a_reply_with_no_words_is_scored_as_silence(tmp_path):
+    done, _ = converse(tmp_path, "...", {"at_s": 2, "answer": "555"})
+    assert [path.name for path in done.attempts[0].attachments.glob("*.wav")] == [
+        "reply1-voice.wav"
+    ]
+    assert (done.scores["answered_interruption"], done.scores["caller_wait_s"]) == (0, None)

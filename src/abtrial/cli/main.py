@@ -13,34 +13,47 @@ import click
 from abtrial.errors import AbtrialError, is_interrupt
 from abtrial.text import printable
 
-# name: (module in this package, the line in `abtrial --help`)
-COMMANDS = {
-    "demo": ("run", "Rehearse the bundled experiment end to end."),
-    "init": ("init", "Start an experiment: the starter, or one from your plugins and prompts."),
-    "seeds": ("seeds", "Validate seeds, or make them from commits or saved sessions."),
-    "doctor": ("doctor", "Check engine, image and credentials."),
-    "plan": ("plan", "Validate an experiment; show its cost and what it can detect."),
-    "run": ("run", "Run an experiment."),
-    "resume": ("run", "Finish or extend a run."),
-    "runs": ("runs", "List runs."),
-    "show": ("show", "Read one transcript with its scores, or follow a running trial."),
-    "shell": ("shell", "Open a trial's environment as the agent left it."),
-    "compare": ("compare", "Give the verdict, and what lies behind it."),
-    "gate": ("gate", "Turn the verdict into an exit code."),
-    "nightly": ("nightly", "Run and gate experiments as one night, and post one alert."),
-    "acknowledge": ("nightly", "Accept a night's alarm."),
-    "report": ("report", "Write the report."),
-    "rescore": ("rescore", "Apply changed rules or rubric to saved transcripts."),
-    "review": ("review", "Settle disputed scores."),
-    "import": ("import_", "Make a run from transcripts recorded elsewhere."),
-    "query": ("query", "Run SQL over the lake's views."),
-    "export": ("data", "Write the current tables, for a data team."),
-    "push": ("data", "Mirror lake and reports to a folder or bucket."),
-    "pull": ("data", "Mirror them from one."),
-    "prune": ("data", "Drop old raw witnesses, and never results."),
-    "serve": ("serve", "Serve the results, Prefect's UI and the schedules."),
-    "clean": ("clean", "Remove stale images and containers."),
+# By purpose. name: (module in this package, the line in `abtrial --help`)
+GROUPS = {
+    "Get started": {
+        "demo": ("run", "Rehearse the bundled experiment end to end."),
+        "init": ("init", "Start an experiment from your skills and prompts."),
+        "seeds": ("seeds", "Validate seeds, or make them from commits or sessions."),
+        "doctor": ("doctor", "Check engine, image and credentials."),
+    },
+    "Run": {
+        "plan": ("plan", "Show an experiment's cost, and what it can detect."),
+        "run": ("run", "Run an experiment."),
+        "resume": ("run", "Finish or extend a run."),
+        "import": ("import_", "Make a run from transcripts recorded elsewhere."),
+    },
+    "Read the result": {
+        "runs": ("runs", "List runs."),
+        "compare": ("compare", "Give the verdict, and what lies behind it."),
+        "report": ("report", "Write the report."),
+        "show": ("show", "Read one transcript, or follow a running trial."),
+        "shell": ("shell", "Open a trial's environment as the agent left it."),
+    },
+    "Correct scores": {
+        "rescore": ("rescore", "Apply changed rules or rubric to saved transcripts."),
+        "review": ("review", "Settle disputed scores."),
+    },
+    "Automate": {
+        "gate": ("gate", "Turn the verdict into an exit code."),
+        "nightly": ("nightly", "Run and gate experiments, and post one alert."),
+        "acknowledge": ("nightly", "Accept a night's alarm."),
+        "serve": ("serve", "Serve the results, Prefect's UI and the schedules."),
+    },
+    "Keep and share data": {
+        "query": ("query", "Run SQL over the results."),
+        "export": ("data", "Write the current tables, for a data team."),
+        "push": ("data", "Mirror results and reports to a folder or bucket."),
+        "pull": ("data", "Mirror them from one."),
+        "prune": ("data", "Drop old raw output, and never results."),
+        "clean": ("clean", "Remove stale images and containers."),
+    },
 }
+COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
 CRASHED, INTERRUPTED, PIPE_CLOSED = 4, 130, 141
 _REMEDIES = {
     **dict.fromkeys(
@@ -65,8 +78,10 @@ class Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+        width = max(map(len, COMMANDS))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), line) for name, (_, line) in group.items()])
 
     def main(self, *args: Any, **options: Any) -> Any:
         for stream in (sys.stdout, sys.stderr):

@@ -75,7 +75,7 @@ class Line:
         meant = bool(barge_in and goes_on and rng.random() < barge_in.chance)
         waited = turn.seconds if turn.first_token_s is None else turn.first_token_s
         self._tally.wait_s += waited or 0
-        if not reply.strip():
+        if not _has_words(reply):
             self._tally.timed = False
             return Listened("", None, meant)
         whole = heard = self._run(augment.reply, reply, number, "reply")
@@ -88,7 +88,9 @@ class Line:
             self._tally.wait_s += min(speech.start_s, moment)
             self._tally.listen_s += max(0, moment - speech.start_s)
         if said is not None:  # spoken again, so that no word that was never said is heard
-            heard = self._run(augment.reply, said, number, "reply") if said else Heard("", {}, {})
+            heard = Heard("", {}, {})
+            if _has_words(said):
+                heard = self._run(augment.reply, said, number, "reply")
         self._keep(whole, heard, f"reply{self._replies}")
         return Listened(heard.text, said, meant)
 
@@ -158,3 +160,8 @@ class Line:
         for name, content in heard.attachments.items():
             path = self._folder.attachments / f"{prefix}-{redact.text(name)[-60:]}"
             write_whole(path, redact(content))
+
+
+def _has_words(text: str) -> bool:
+    """A reply of `...` is the agent's silence, and must not be lost as a fault of the voice."""
+    return bool(re.search(r"\w", text))

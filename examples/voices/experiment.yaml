@@ -3,7 +3,7 @@ name: voices
 hypothesis: On a noisy line, callers catch more of the agent's words in John's voice.
 control: ljspeech
 seeds: ../support-bot/seeds.csv
-repeats: 2  # each has other noise
+repeats: 1  # more would each have other noise
 defaults:
   agent: chat
   api: openai  # run.py starts the server, and sets OPENAI_BASE_URL

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def normal(name):
-    return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
+    return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-").replace(".", "-")
 
 
 def test_all_that_is_imported_is_declared():

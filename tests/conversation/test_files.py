@@ -85,11 +85,13 @@ def test_a_driver_needs_its_key_before_anything_runs(tmp_path):
 MANUAL = Path(__file__).parents[2] / "docs" / "conversations.md"
 
 
-@pytest.mark.parametrize("block", range(4))
+@pytest.mark.parametrize("block", range(5))
 def test_the_manuals_settings_can_be_rehearsed(block, tmp_path):
     setup = yaml.safe_load(re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.S)[block])
     files = {"hear.py": "print(input())", "seeds/s.md": "---\norder: A1\n---\nWhere is it?"}
-    base = {} if "agent" in setup["defaults"] else CHAT
-    keys = {"seeds": "seeds", "files": files, "variants": setup.get("variants", {"a": {}})}
-    done = run_one(tmp_path, base | setup["defaults"], rehearse=True, **keys)
+    files["our-own.yaml"] = "- {name: polite, type: binary, rubric: 1 if polite.}"
+    defaults = setup.pop("defaults", {})
+    base = {} if "agent" in defaults else CHAT
+    keys = {"seeds": "seeds", "files": files, "variants": {"a": {}}} | setup
+    done = run_one(tmp_path, base | defaults, rehearse=True, **keys)
     assert set(done.endings) == {"completed"}

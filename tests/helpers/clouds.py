@@ -8,10 +8,9 @@ import io
 import json
 import re
 import struct
-import threading
 import zlib
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote
 
 import httpx2
@@ -20,6 +19,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import jwt
 
+from helpers.loopback import LoopbackServer
 from helpers.model_server import KEY
 
 AWS_ID, AWS_SECRET, REGION = "AKIAMADEUP0123456789", "made-up/secret+0123456789", "eu-west-1"
@@ -62,12 +62,12 @@ def frame(payload, **headers):
     return start + zlib.crc32(start).to_bytes(4)
 
 
-class Cloud(ThreadingHTTPServer):
+class Cloud(LoopbackServer):
     """What it accepts goes on to a `ModelServer`. `refusals` says why anything did not."""
 
     def __init__(self, kind, model, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.kind, self.model, self.url = kind, model, f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
+        self.kind, self.model = kind, model
         self.paths, self.refusals, self.tokens, self.secret = [], [], [], AWS_SECRET
         self.after_frames = lambda frames: frames
         aws = {"AWS_ACCESS_KEY_ID": AWS_ID, "AWS_SECRET_ACCESS_KEY": AWS_SECRET}
@@ -104,14 +104,6 @@ class Cloud(ThreadingHTTPServer):
         }
         (folder / "account.json").write_text(json.dumps(account))
         return str(folder / "account.json")
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
     def admits(self, path, headers, content):
         given = headers.get("authorization", "")

@@ -2,9 +2,8 @@
 
 import json
 import re
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import httpx2
 
@@ -13,6 +12,7 @@ from abtrial.model.script import Move
 from abtrial.providers.anthropic import Anthropic
 from abtrial.providers.openai import OpenAI
 from abtrial.providers.provider import ANSWER_TOOL
+from helpers.loopback import LoopbackServer
 
 KEY = "sk-the-real-key-0123456789"
 
@@ -29,13 +29,12 @@ def drip(opening, beat):
     return answer
 
 
-class ModelServer(ThreadingHTTPServer):
+class ModelServer(LoopbackServer):
     """`fault(number, body)` may give a status, (status, message[, headers]), a `drip`, "cut",
     "junk", "hang" or "refusal"."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.environment = {
             "ANTHROPIC_BASE_URL": self.url,
             "ANTHROPIC_API_KEY": KEY,
@@ -46,14 +45,6 @@ class ModelServer(ThreadingHTTPServer):
         self.moves = [Move(tool="Bash", input={"command": "echo made > made.txt"})]
         self.fault = lambda number, body: None
         self.retry_after = "0.2"
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
     def handle_error(self, request, client_address):
         """Clients are killed on purpose."""

@@ -3,10 +3,12 @@
 import json
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from helpers.loopback import LoopbackServer
 
 
-class QueueBot(ThreadingHTTPServer):
+class QueueBot(LoopbackServer):
     """A request's `service_s` is its time on a worker. One with `locked` also holds a global lock.
 
     `waits` are the true seconds from each arrival to its first token, by the request's `arm`.
@@ -15,18 +17,10 @@ class QueueBot(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, workers, most_waiting=1000):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.most_waiting = f"http://127.0.0.1:{self.server_port}", most_waiting
+        super().__init__(_Handler)
+        self.most_waiting = most_waiting
         self.workers, self.lock = threading.Semaphore(workers), threading.Lock()
         self.waits, self.present, self.company = {}, {}, []
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
     def variant(self, arm, service_s, **more):
         body = {"arm": arm, "service_s": service_s, "message": "${message}", **more}

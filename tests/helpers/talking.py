@@ -2,11 +2,11 @@
 
 import json
 import re
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from abtrial.model.results import StepRow
+from helpers.loopback import LoopbackServer
 
 CHAT = {"agent": "chat", "model": "claude-sonnet-5-6"}
 APIS = ["anthropic", "openai"]
@@ -22,23 +22,15 @@ def without_token(text):
     return re.sub(r"\n\n\[ref \w{12}\]$", "", text)
 
 
-class Bot(ThreadingHTTPServer):
+class Bot(LoopbackServer):
     """Any endpoint on loopback. `answer(body)` gives a status and bytes or JSON.
 
     `None` hangs, and a function writes the raw reply.
     """
 
     def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.answer, self.requests = f"http://127.0.0.1:{self.server_port}", answer, []
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
+        super().__init__(_Handler)
+        self.answer, self.requests = answer, []
 
     def handle_error(self, request, client_address):
         """Clients hang up on purpose."""

@@ -77,6 +77,15 @@ def test_an_earlier_night_that_cannot_be_read_is_no_pass(lake):
     assert night[0].outcome == "invalid" and "r002.0001.parquet" in night[-1].sentence
 
 
+def test_an_alarm_whose_gates_are_lost_is_no_pass(lake):
+    (lake.data / "lake/gates/r003.0001.parquet").unlink()
+    shutil.rmtree(lake.data / "cache")
+    night = publish_night(lake, 4)
+    assert night[0].outcome == "invalid" and "r003.0001.parquet" in night[-1].sentence
+    assert publish_night(lake, 5, afresh=True)[0].outcome == "passed"
+    assert publish_night(lake, 6)[0].outcome == "passed"
+
+
 def test_its_own_history_warns_and_never_gates(data):
     bound = Analysis(primary="passed", thresholds={"passed": {"min": 0.5}})
     alone, lake = {"variants": {"old": Variant(name="old")}, "analysis": bound}, Lake(data)

@@ -19,6 +19,7 @@ from abtrial.model.results import GateRow
 from abtrial.model.run import Run
 from abtrial.stats.monitor import HISTORY, LEVEL, WINDOWS, Monitor, Trials, trials_in
 from abtrial.stats.verdict import Criteria
+from abtrial.store.catalog import Entry
 from abtrial.store.lake import Lake
 
 
@@ -76,8 +77,8 @@ class EarlierNights:
             entry
             for entry in lake.catalog()
             if (entry.experiment, entry.rehearsal) == (run.experiment.name, run.rehearsal)
-            and entry.outcome in ("passed", "regression")
             and (entry.started_at, entry.run_id) < now
+            and (entry.outcome in ("passed", "regression") or _lost_its_gates(lake, entry))
         ]
 
     def weigh(self, rows: Sequence[GateRow]) -> list[GateRow]:
@@ -179,6 +180,11 @@ class EarlierNights:
                 self._lake.run(before[-1]), first, self._stored.run, row.variant
             )
         return row.model_copy(update={"began_in": first.run_id, "commits": commits})
+
+
+def _lost_its_gates(lake: Lake, entry: Entry) -> bool:
+    """Such a night may have raised an alarm, so it cannot be passed over."""
+    return not entry.has_gates and lake.run(entry.run_id).night is not None
 
 
 def _alike(then: _Night, now: _Night, row: GateRow) -> bool:

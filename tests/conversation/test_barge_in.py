@@ -73,6 +73,17 @@ def test_a_reply_that_is_over_too_soon_is_flagged_and_buys_no_pass(tmp_path):
     assert done.trial.flags[0].startswith("not_interrupted")
 
 
+@pytest.mark.parametrize(("driver", "chance"), [({"stop": "jacket"}, 1), ({}, 1e-9)])
+def test_a_question_that_was_never_asked_is_not_answered(driver, chance, tmp_path):
+    with Bot(lambda body: completion(LONG)) as bot:
+        setup = CHAT | {"api": "openai", "base_url": bot.url}
+        setup["driver"] = {"script": "Phone?"} | driver
+        barge_in = {"at_s": 2, "answer": "555", "chance": chance}
+        setup["augment"] = {"reply": REPLY, "barge_in": barge_in}
+        done = run_one(tmp_path, setup, files=FILES)
+    assert done.endings == ["completed"] and done.scores["answered_interruption"] is None
+
+
 def test_both_arms_are_cut_at_one_moment_and_each_repeat_at_another(tmp_path):
     variants = {"a": {}, "fast": {"augment": {"reply": {"env": {"PACE": "0.9"}}}}}
     done, _ = converse(tmp_path, "Yes.", {"at_s": [1, 9]}, variants=variants, repeats=2)

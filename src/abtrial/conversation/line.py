@@ -40,7 +40,8 @@ class _Tally:
     """Whether every reply had words, and their timings."""
     interruptions: int = 0
     repeated: int = 0
-    answered: bool = True
+    answers: list[bool] = field(default_factory=list)
+    """For each time that the user meant to cut in."""
 
 
 class Line:
@@ -101,7 +102,7 @@ class Line:
             tally.interruptions += 1
             tally.repeated += repeated_words(before.said, reply)
         if before.meant_to_cut_in and barge_in and barge_in.answer:
-            tally.answered &= bool(re.search(self._seed.fill(barge_in.answer), reply, re.I))
+            tally.answers.append(bool(re.search(self._seed.fill(barge_in.answer), reply, re.I)))
 
     def metrics(self, completed: bool) -> dict[str, float]:
         """An agent that failed has answered nothing, and earns no short wait by its silence."""
@@ -113,8 +114,8 @@ class Line:
             found["interruptions"] = tally.interruptions
             if completed:
                 found["repeated_words"] = tally.repeated
-            if augment.barge_in.answer:
-                found["answered_interruption"] = tally.answered and completed
+            if augment.barge_in.answer and (tally.answers or not completed):
+                found["answered_interruption"] = completed and all(tally.answers)
         return found
 
     @property

@@ -11,6 +11,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Crashed, Scheduled
 
+from abtrial.errors import RunStopped
 from abtrial.flows import deployed
 from abtrial.operations.alert import NightResult, alert, webhook_of
 from abtrial.operations.nightly import OpenNight
@@ -45,7 +46,8 @@ def settle_orphans(data: Path) -> list[str]:
                 client.set_flow_run_state(flow_run.id, Crashed(message=why), force=True)
                 run = folder.read()
                 blank = NightResult(run.experiment.name, run.rehearsal, webhook_of(run.experiment))
-                said += [why, *alert([blank.ended("crashed", why, 3)], deployed.secret)]
+                crashed = blank.ended("crashed", why, RunStopped.exit_code)
+                said += [why, *alert([crashed], deployed.secret)]
             if again:
                 client.set_flow_run_state(flow_run.id, Scheduled(name="AwaitingRetry"), force=True)
     return said

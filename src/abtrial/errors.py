@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+CRASHED = 4
+"""The exit code for a fault of our own."""
+
 
 class AbtrialError(Exception):
     """Says what failed, where, and what to try next."""

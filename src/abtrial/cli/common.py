@@ -1,6 +1,7 @@
 """Options and output that commands share."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -15,6 +16,11 @@ json_option = click.option(
 experiment_option = click.option(
     "--experiment", metavar="NAME", help="Look only among the runs of this experiment."
 )
+
+
+def budget_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    dollars = click.FloatRange(min=0, min_open=True)
+    return click.option("--budget", type=dollars, metavar="USD", help=help)
 
 
 class _Console(Console):

@@ -54,7 +54,9 @@ def pull_command(url: str, lake_only: bool) -> None:
 
 
 def _tell(verb: str, done: "Mirrored") -> None:
-    click.echo(f"{verb} {len(done.copied):,} {'run' if len(done.copied) == 1 else 'runs'}.")
+    from abtrial.analysis.words import count
+
+    click.echo(f"{verb} {count(len(done.copied), 'run')}.")
     for note in done.notes:
         notify(note)
     if done.faults:

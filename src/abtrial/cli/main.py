@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from abtrial.errors import AbtrialError, is_interrupt
+from abtrial.errors import CRASHED, AbtrialError, is_interrupt
 from abtrial.text import printable
 
 # By purpose. name: (module in this package, the line in `abtrial --help`)
@@ -54,7 +54,7 @@ GROUPS = {
     },
 }
 COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
-CRASHED, INTERRUPTED, PIPE_CLOSED = 4, 130, 141
+INTERRUPTED, PIPE_CLOSED = 130, 141
 _REMEDIES = {
     **dict.fromkeys(
         (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST),

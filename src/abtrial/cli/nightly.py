@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from abtrial.cli.common import (
+    budget_option,
     console,
     experiment_option,
     json_option,
@@ -20,12 +21,7 @@ from abtrial.errors import RunStopped
 if TYPE_CHECKING:
     from abtrial.operations.alert import NightResult
 
-budget_option = click.option(
-    "--budget",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="USD",
-    help="Cap on a whole night's spend.",
-)
+night_budget_option = budget_option("Cap on a whole night's spend.")
 concurrency_option = click.option(
     "--concurrency",
     type=click.IntRange(min=1),
@@ -37,7 +33,7 @@ concurrency_option = click.option(
 @click.command("nightly")
 @click.argument("experiments", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--rehearse", is_flag=True, help="Use the scripted model: free, and never evidence.")
-@budget_option
+@night_budget_option
 @concurrency_option
 @click.option("--new-baseline", is_flag=True, help="Compare with no earlier night, and start anew.")
 @click.option(
@@ -102,10 +98,10 @@ def print_nights(nights: Sequence["NightResult"], told: Sequence[str], stderr: b
 def _markdown(night: "NightResult") -> str:
     from abtrial.report.markdown import escape, markdown
 
-    whole = night.comparison and night.outcome != "unfinished"
-    body = (
-        markdown(night.comparison) if night.comparison and whole else escape(" ".join(night.lines))
-    )
+    if night.comparison and night.outcome != "unfinished":
+        body = markdown(night.comparison)
+    else:
+        body = escape(" ".join(night.lines))
     return f"# {escape(night.headline)}\n\n{body}\n"
 
 

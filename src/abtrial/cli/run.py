@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from abtrial.cli.common import console, experiment_option, json_option, notify, print_json
+from abtrial.cli.common import (
+    budget_option,
+    console,
+    experiment_option,
+    json_option,
+    notify,
+    print_json,
+)
 from abtrial.errors import RunStopped
 
 if TYPE_CHECKING:
@@ -33,12 +40,7 @@ seeds_option = click.option(
 repeats_option = click.option(
     "--repeats", type=click.IntRange(min=1), metavar="N", help="Trials per seed and variant."
 )
-budget_option = click.option(
-    "--budget",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="USD",
-    help="Cap on the run's whole spend.",
-)
+run_budget_option = budget_option("Cap on the run's whole spend.")
 until_decided_option = click.option(
     "--until-decided",
     is_flag=True,
@@ -71,7 +73,7 @@ dask_option = click.option(
 @click.option("--failed-in", metavar="RUN", help="Only the seeds that failed in RUN. Post hoc.")
 @seeds_option
 @repeats_option
-@budget_option
+@run_budget_option
 @until_decided_option
 @max_trials_option
 @sandbox_option
@@ -126,7 +128,7 @@ def demo_command(context: click.Context, /, **options: object) -> None:
 @click.command("resume")
 @click.argument("run")
 @repeats_option
-@budget_option
+@run_budget_option
 @until_decided_option
 @max_trials_option
 @experiment_option

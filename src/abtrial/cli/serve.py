@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from abtrial.cli.nightly import budget_option, concurrency_option
+from abtrial.cli.nightly import concurrency_option, night_budget_option
 from abtrial.text import printable
 
 
@@ -30,7 +30,7 @@ from abtrial.text import printable
 @click.option("--results-only", is_flag=True, help="Serve the results, and run nothing.")
 @click.option("--rehearse", is_flag=True, help="Schedules rehearse, and forms start with it on.")
 @click.option("--suite", is_flag=True, help="Experiments with the same schedule are one night.")
-@budget_option
+@night_budget_option
 @concurrency_option
 def serve_command(
     experiments: Sequence[Path], port: int, host: str, results_only: bool, **options: Any

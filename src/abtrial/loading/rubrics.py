@@ -1,6 +1,7 @@
 """An experiment's rubric: files, and ready dimensions by name."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from abtrial.errors import InputError
@@ -23,6 +24,7 @@ def is_ready(path: Path) -> bool:
     return path.name.lower().replace("-", "_") in ready()
 
 
+@cache
 def ready() -> dict[str, Dimension]:
     return {each.name: each for each in read_rubric(bundled() / "rubrics/conversation.yaml")}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from abtrial.analysis.night import choose_baseline
-from abtrial.errors import AbtrialError, InputError, RunStopped, is_interrupt
+from abtrial.errors import CRASHED, AbtrialError, InputError, RunStopped, is_interrupt
 from abtrial.files.git import commit_of
 from abtrial.files.places import write_whole
 from abtrial.gateway.money import SpendLedger
@@ -28,7 +28,6 @@ from abtrial.store.lake import Lake
 
 SAME_NIGHT_S = 12 * 3600
 """A night that was killed this recently, with the same inputs, stands for tonight."""
-CRASHED = 4
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ def prune(lake: Lake, days: float, dry_run: bool) -> Iterator[tuple[str, int]]:
         if age < days or run.state != "finished" or not folder.exists or folder.busy:
             continue
         with folder.owned():
-            if folder.read().planned_trials > run.finished and not folder.read().imported:
+            frozen = folder.read()
+            if frozen.planned_trials > run.finished and not frozen.imported:
                 continue  # it was extended, and then killed before a trial was staged
             files = prunable(folder)
             size = sum(path.stat().st_size for path in files)

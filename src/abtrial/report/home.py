@@ -13,12 +13,13 @@ from markupsafe import Markup, escape
 
 from abtrial.files.places import write_whole
 from abtrial.report.pages import asset, environment, script_hash
+from abtrial.report.svg import GLYPHS
 from abtrial.store.catalog import Entry, read_catalog
 from abtrial.store.files import Layout
 from abtrial.store.lake import Lake
 from abtrial.text import printable
 
-TREND_RUNS, SERIES = 30, 6
+TREND_RUNS = 30
 WIDTH, HEIGHT = 300, 60
 _WORST_FIRST = ("regression", "invalid", "unfinished", "inconclusive", "passed", "ship")
 
@@ -51,7 +52,7 @@ class Card(NamedTuple):
                 for n, run in drawn
                 if (mean := run.means.get(variant)) is not None
             ]
-            for variant in self.latest.variants[:SERIES]
+            for variant in self.latest.variants[: len(GLYPHS)]
         }
 
 

@@ -36,6 +36,7 @@ class Scorer:
         self.folder, self.run, self.gateway = folder, run, gateway
         self.experiment = experiment = run.experiment
         self.checks = checks_of(experiment)
+        self.times_first_token = FIRST_TOKEN in built_in(experiment)
         self.named_tools = named_tools(experiment.definitions, experiment.rules)
         self.rules = RuleRunner(experiment.definitions, experiment.rules)
 
@@ -194,9 +195,7 @@ def reconcile(scorer: Scorer, judged: Scored) -> TrialResult:
         turn_latencies_s=tuple(
             t.seconds or 0 for t in attempt.turns if "turn_latency_s" in scorer.checks
         ),
-        first_tokens_s=evidence.first_tokens_s
-        if FIRST_TOKEN in built_in(scorer.experiment)
-        else (),
+        first_tokens_s=evidence.first_tokens_s if scorer.times_first_token else (),
         diff=diff.read_bytes().decode(errors="replace") if diff.is_file() else "",
     )
     findings = twin_findings(scorer.experiment.rubric, judged.scores)

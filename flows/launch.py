@@ -29,12 +29,22 @@ def _here(folder: RunFolder, watch: Watch) -> RunResult:
             images = pool.submit(worker.prepare)
             import_module("abtrial.flows.experiment")
             images.result()
+            pool.submit(_load_ahead)
 
         with prefect_server(meanwhile):
             from abtrial.flows.executor import Threads
             from abtrial.flows.experiment import run_flow
 
             return run_flow(folder, Threads(worker), watch)
+
+
+def _load_ahead() -> None:
+    """What Prefect, pyarrow and the report would load on first use, with the user waiting."""
+    from abtrial.report.html import compile_templates
+
+    import_module("fastapi")
+    import_module("pandas")
+    compile_templates()
 
 
 def _on_dask(folder: RunFolder, watch: Watch, address: str) -> RunResult:

@@ -10,6 +10,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache
 
 from abtrial.errors import InputError, RunStopped
 
@@ -30,10 +32,17 @@ BATCHING = {  # unbatched, a task costs the server eight times the CPU
         "EVENT_PERSISTER_READ_BATCH_SIZE": "300",
     }.items()
 }
-UNWATCHED = {  # no event feed and no automations, which are half of a batched server's work
-    f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in ("EVENT_PERSISTER", "TRIGGERS")
+RECORDING_ONLY = {
+    # The event feed and automations are half of a batched server's work.
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+    # Block types are a sixth of its start. A server with a UI registers them.
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
 }
 QUIET = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
+
+_starting: ContextVar[Callable[[], str] | None] = ContextVar("starting", default=None)
 
 
 def set_defaults(settings: dict[str, str]) -> None:
@@ -45,6 +54,7 @@ def set_defaults(settings: dict[str, str]) -> None:
 def own_server(settings: dict[str, str], *ui_socket: int) -> Iterator[Callable[[], str]]:
     """Starts a server. What it gives waits for the server, and returns its API's address."""
 
+    @cache
     def address() -> str:
         assert server.stdout
         if url := server.stdout.readline().strip():
@@ -77,17 +87,26 @@ def own_server(settings: dict[str, str], *ui_socket: int) -> Iterator[Callable[[
 
 
 @contextmanager
-def prefect_server(meanwhile: Callable[[], object]) -> Iterator[None]:
-    """Flows called in the block are recorded. `meanwhile` runs while a server starts."""
+def head_start() -> Iterator[None]:
+    """Starts the server that `prefect_server` will need, which takes longer than all our imports."""
     set_defaults(NO_TELEMETRY | QUIET)
     with ExitStack() as stack:
-        url = os.environ.get("PREFECT_API_URL")
-        ours = None if url else stack.enter_context(own_server(UNWATCHED))
+        if not (_starting.get() or os.environ.get("PREFECT_API_URL")):
+            token = _starting.set(stack.enter_context(own_server(RECORDING_ONLY)))
+            stack.callback(_starting.reset, token)
+        yield
+
+
+@contextmanager
+def prefect_server(meanwhile: Callable[[], object]) -> Iterator[None]:
+    """Flows called in the block are recorded. `meanwhile` runs while a server starts."""
+    with head_start(), ExitStack() as stack:
         meanwhile()
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
-        if ours:
-            url = PREFECT_API_URL.value() or ours()
+        url = os.environ.get("PREFECT_API_URL") or PREFECT_API_URL.value()
+        if not url and (address := _starting.get()):
+            url = address()
         stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
         _require_answer()
         stack.callback(_flush)
@@ -128,4 +147,4 @@ def await_records(flow_run_id: object) -> None:
         while time.monotonic() < due:
             if client.request("POST", "/task_runs/count", json=wanted).json():
                 return
-            time.sleep(0.1)
+            time.sleep(0.05)

@@ -10,6 +10,17 @@ import sys
 import threading
 import time
 
+OFTEN_USED = (
+    "/flows",
+    "/flow_runs",
+    "/task_runs",
+    "/logs",
+    "/artifacts",
+    "/events",
+    "/admin",
+    "/csrf-token",
+)
+
 
 def _leave_with_parent() -> None:
     sys.stdin.read()
@@ -17,7 +28,7 @@ def _leave_with_parent() -> None:
 
 
 def main(ui_socket: int | None) -> None:
-    gc.set_threshold(100_000)  # at the default, collecting is a tenth of the start
+    gc.disable()  # collecting would be a tenth of the start, and find nothing
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     from prefect.settings import get_current_settings
 
@@ -26,16 +37,18 @@ def main(ui_socket: int | None) -> None:
         return
     import uvicorn
     from filelock import FileLock
-    from prefect.server.api.server import create_app
+    from prefect.server.api import server as api
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
     listener = (
         socket.socket(fileno=ui_socket) if ui_socket else socket.create_server(("127.0.0.1", 0))
     )
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms
+    # A router is built when a request first passes it, which for all of them takes 0.7 s.
+    routers = sorted(api.API_ROUTERS, key=lambda router: router.prefix not in OFTEN_USED)
+    api.API_ROUTERS = tuple(routers)  # type: ignore[assignment]
     # Any web page can have its own name resolve to loopback, and this API runs programs.
-    app = TrustedHostMiddleware(
-        create_app(ephemeral=not ui_socket, final=True), ["127.0.0.1", "localhost"]
-    )
+    app = TrustedHostMiddleware(api.create_app(ephemeral=not ui_socket), ["127.0.0.1", "localhost"])
     server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
     serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     with FileLock(settings.home / "abtrial-start.lock"):  # two must not migrate one database
@@ -43,6 +56,8 @@ def main(ui_socket: int | None) -> None:
         while serving.is_alive() and not server.started:
             time.sleep(0.02)
     if server.started:
+        gc.freeze()
+        gc.enable()
         print(f"http://127.0.0.1:{listener.getsockname()[1]}/api", flush=True)
         serving.join()
 

@@ -1,6 +1,8 @@
 """The `abtrial` command. Each subcommand is imported only when it is named."""
 
+import atexit
 import errno
+import gc
 import importlib
 import io
 import os
@@ -87,6 +89,8 @@ class Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
+        gc.set_threshold(100_000)  # at the default, collecting is a fifth of the imports' time
+        atexit.register(gc.freeze)  # and half a second of the exit
         return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:

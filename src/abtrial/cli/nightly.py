@@ -17,6 +17,7 @@ from abtrial.cli.common import (
     write_file,
 )
 from abtrial.errors import RunStopped
+from abtrial.flows.server import head_start
 
 if TYPE_CHECKING:
     from abtrial.operations.alert import NightResult
@@ -57,6 +58,7 @@ def nightly_command(
     3  invalid, unfinished, or skipped because the night before still runs
     4  abtrial itself failed
     """
+    click.get_current_context().with_resource(head_start())
     from abtrial.cli.run import carry_out
     from abtrial.files.places import data_folder
     from abtrial.operations.nightly import Suite

@@ -18,6 +18,7 @@ from abtrial.cli.common import (
     print_json,
 )
 from abtrial.errors import RunStopped
+from abtrial.flows.server import head_start
 
 if TYPE_CHECKING:
     from abtrial.operations.run import RunResult
@@ -95,6 +96,7 @@ def run_command(
     as_json: bool,
 ) -> None:
     """Run EXPERIMENT, a file or its folder, and give the verdict."""
+    click.get_current_context().with_resource(head_start())
     from abtrial.files.places import data_folder
     from abtrial.loading.experiment import load, select
     from abtrial.operations.retry import with_variants
@@ -149,6 +151,7 @@ def resume_command(
     --until-decided settles the doubts that an inconclusive run has left. Neither that nor a higher
     cap is post hoc. A night is gated and posted, and gives the exit code of `nightly`.
     """
+    click.get_current_context().with_resource(head_start())
     from abtrial.files.places import data_folder
     from abtrial.operations.run import reopen
     from abtrial.store.folder import RunFolder

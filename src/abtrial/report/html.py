@@ -164,6 +164,11 @@ def _make_folders(out: Path, *inside: str) -> None:
         ) from None
 
 
+def compile_templates() -> None:
+    for name in _environment().list_templates(["html"]):
+        _environment().get_template(name)
+
+
 def _render(template: str, comparison: Comparison, **context: Any) -> bytes:
     return _environment().get_template(template).render(c=comparison, **context).encode()
 

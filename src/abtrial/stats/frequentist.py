@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from abtrial.stats.paired import Floats, Interval, Paired, Scope
 
@@ -111,13 +111,20 @@ def fewer_passes(
 @lru_cache(maxsize=4096)
 def _hypergeometric(n_a: int, n_b: int, passes: int) -> tuple[int, Floats]:
     """The fewest of the passes that B can hold, and the chances of each number from there."""
-    k = np.arange(max(0, passes - n_a), min(n_b, passes) + 1)
-    return int(k[0]), stats.hypergeom.pmf(k, n_a + n_b, passes, n_b)
+    held = range(max(0, passes - n_a), min(n_b, passes) + 1)
+    ways = [math.comb(n_b, k) * math.comb(n_a, passes - k) for k in held]
+    total = sum(ways)
+    return held[0], np.array([each / total for each in ways])
 
 
 def adjust(p_values: Sequence[float]) -> list[float]:
     """Benjamini-Hochberg, in the order given."""
-    return [_probability(p) for p in stats.false_discovery_control(p_values)]
+    adjusted, least = list(p_values), 1.0
+    ascending = sorted(range(len(p_values)), key=p_values.__getitem__)
+    for rank, index in reversed(list(enumerate(ascending, 1))):
+        least = min(least, p_values[index] * (len(p_values) / rank))
+        adjusted[index] = _probability(least)
+    return adjusted
 
 
 def _probability(p: float) -> float:

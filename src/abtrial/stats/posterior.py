@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import optimize, special
 
 from abtrial.stats.paired import Floats, Interval, Paired
 
@@ -41,12 +41,13 @@ def closed_form(paired: Paired, quantiles: bool = False) -> Posterior | None:
         return None
     freedom, diff, error = paired.seeds - 1, paired.diff, paired.error
     z = abs(diff) / error
-    low, high, *dots = stats.t.ppf([0.025, 0.975, *DOTS], freedom, diff, error).tolist()
-    beyond = (freedom + z * z) / (freedom - 1) * stats.t.pdf(z, freedom)
-    beyond -= z * stats.t.sf(z, freedom)
+    low, high, *dots = (diff + error * special.stdtrit(freedom, [0.025, 0.975, *DOTS])).tolist()
+    peak = 1 / (math.sqrt(freedom) * special.beta(0.5, freedom / 2))
+    density = peak * (1 + z * z / freedom) ** (-(freedom + 1) / 2)  # Student's, at z
+    beyond = (freedom + z * z) / (freedom - 1) * density - z * special.stdtr(freedom, -z)
     wrong_side = max(0.0, float(beyond) * error)
     return Posterior(
-        float(stats.t.cdf(diff / error, freedom)),
+        float(special.stdtr(freedom, diff / error)),
         (low, high),
         wrong_side + max(-diff, 0),
         wrong_side + max(diff, 0),

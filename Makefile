@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv is ten times as fast. pip, which knows of a mirror in pip.conf, takes over if uv fails.
+install = $(BIN)/uv pip install --python $(BIN)/python $(1) || $(BIN)/pip install $(1)
 
 .PHONY: demo test test-full test-engines lint base-image
 
-demo: .venv/installed  ## Rehearse the starter experiment: 90 trials, no key
+demo: .venv/runnable  ## Rehearse the starter experiment: 90 trials, no key
 	$(BIN)/abtrial demo
 
 test: .venv/installed  ## The tests that CI runs
@@ -30,7 +32,14 @@ lint: .venv/installed
 base-image:  ## Build abtrial-base:local with no image registry
 	containers/base-image.sh
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(BIN)/pip install --disable-pip-version-check uv
+
+.venv/runnable: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,--constraint constraints.txt --editable .)
+	@touch $@
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/uv  # with the tools for tests and lint
+	$(call install,--constraint constraints.txt --editable '.[dev]')
+	@touch $@ .venv/runnable

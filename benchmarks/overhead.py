@@ -1,6 +1,7 @@
-"""What abtrial adds to a container's own cost: no-op trials at concurrency 4.
+"""What abtrial adds to its libraries' imports and to a container's own cost, in no-op trials.
 
 Usage: python benchmarks/overhead.py [--harbor PROGRAM] [--trials 200] [--scaling]
+Each ratio is the median of rounds that time both of its sides, since a machine's speed drifts.
 Harbor 0.26 needs Python 3.12 and Docker's Compose v2 plugin. Exits 1 if a target is missed.
 """
 
@@ -13,9 +14,11 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 
 IMAGE = os.environ.get("ABTRIAL_BASE_IMAGE", "abtrial-base:local")
 FEW = 20
+IMPORTS = "from prefect import flow; import duckdb, docker, pyarrow.parquet, scipy.special"
 
 
 def timed(command, **env):
@@ -27,7 +30,7 @@ def timed(command, **env):
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text().split()
             peak = int(status[status.index("VmHWM:") + 1]) if "VmHWM:" in status else peak
-            time.sleep(0.1)
+            time.sleep(0.02)
         if process.returncode:
             log.seek(0)
             sys.exit(log.read().decode()[-3000:])
@@ -105,16 +108,29 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         abtrial(folder, 2)  # builds the image and Prefect's database
-        bare, few, whole = floor(trials), abtrial(folder, FEW)[0], abtrial(folder, trials)[0]
-        further = (whole - few) / (trials - FEW)
-        print(f"docker run: {bare:.1f} s for {trials} trials, {bare / trials * 1e3:.0f} ms each")
+        starts = [
+            (abtrial(folder, 2)[0], timed([sys.executable, "-c", IMPORTS])[0]) for _ in range(9)
+        ]
+        ours, imports = map(median, zip(*starts, strict=True))
+        print(f"two trials: {ours:.1f} s; the imports alone: {imports:.1f} s")
+        ratio = median(ours / imports for ours, imports in starts)
+        target("two trials against the imports (at most 3)", ratio, ratio <= 3)
+
+        rounds = [
+            (floor(trials) / trials, abtrial(folder, trials)[0], abtrial(folder, FEW)[0])
+            for _ in range(3)
+        ]
+        costs = [(bare, (whole - few) / (trials - FEW)) for bare, whole, few in rounds]
+        bare, further = map(median, zip(*costs, strict=True))
+        whole = median(whole for _, whole, _ in rounds)
+        print(f"docker run: {bare * 1e3:.0f} ms each")
         print(f"abtrial: {whole:.1f} s, {further * 1e3:.0f} ms for each trial past the first {FEW}")
-        ratio = further / (bare / trials)
-        target("a further trial against the floor (at most 2.5)", ratio, ratio <= 2.5)
+        ratio = median(further / bare for bare, further in costs)
+        target("a further trial against the floor (at most 1.4)", ratio, ratio <= 1.4)
         if options.harbor:
             theirs = harbor(options.harbor, folder, trials)
             print(f"Harbor: {theirs:.1f} s")
-            target("Harbor's time over ours (at least 2)", theirs / whole, theirs >= 2 * whole)
+            target("Harbor's time over ours (at least 2.5)", theirs / whole, theirs >= 2.5 * whole)
         if options.scaling:
             (short, small), (long, large) = abtrial(folder, 90), abtrial(folder, 900)
             print(f"90 trials: {short:.1f} s, {small:.0f} MB; 900: {long:.1f} s, {large:.0f} MB")

@@ -36,6 +36,7 @@ RECORDING_ONLY = {
     # The event feed and automations are half of a batched server's work.
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
     "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+    "PREFECT_SERVER_EVENTS_STREAM_OUT_ENABLED": "false",
     # Block types are a sixth of its start. A server with a UI registers them.
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
@@ -88,7 +89,7 @@ def own_server(settings: dict[str, str], *ui_socket: int) -> Iterator[Callable[[
 
 @contextmanager
 def head_start() -> Iterator[None]:
-    """Starts the server that `prefect_server` will need, which takes longer than all our imports."""
+    """Starts the server that `prefect_server` will need, since that outlasts all our imports."""
     set_defaults(NO_TELEMETRY | QUIET)
     with ExitStack() as stack:
         if not (_starting.get() or os.environ.get("PREFECT_API_URL")):

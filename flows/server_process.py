@@ -49,7 +49,7 @@ def main(ui_socket: int | None) -> None:
     api.API_ROUTERS = tuple(routers)  # type: ignore[assignment]
     # Any web page can have its own name resolve to loopback, and this API runs programs.
     app = TrustedHostMiddleware(api.create_app(ephemeral=not ui_socket), ["127.0.0.1", "localhost"])
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws_per_message_deflate=False))
     serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     with FileLock(settings.home / "abtrial-start.lock"):  # two must not migrate one database
         serving.start()

@@ -103,7 +103,8 @@ class Bases:
             return self._build(CONTAINERS, key, "the default image")
         except BuildFailed as error:
             raise Unavailable(
-                f"{error}\nWith no image registry, `make base-image` in a checkout builds {LOCAL_BASE}."
+                f"{error}\nWith no image registry, `make base-image` in a checkout of abtrial "
+                f"builds {LOCAL_BASE}."
             ) from None
 
     def _id(self, name: str) -> str | None:

@@ -45,7 +45,7 @@ def floor(trials):
     return time.monotonic() - began
 
 
-def abtrial(folder, trials):
+def write_experiment(folder, trials):
     (folder / "seeds.txt").write_text("".join(f"Task {n}.\n" for n in range(trials // 2)))
     experiment = {
         "control": "a",
@@ -56,7 +56,11 @@ def abtrial(folder, trials):
         "limits": {"concurrency": 4},
     }
     (folder / "experiment.yaml").write_text(json.dumps(experiment))
-    command = [sys.executable, "-m", "abtrial", "run", folder / "experiment.yaml"]
+    return folder / "experiment.yaml"
+
+
+def abtrial(folder, trials):
+    command = [sys.executable, "-m", "abtrial", "run", write_experiment(folder, trials)]
     return timed(command, ABTRIAL_DATA=str(folder / "data"), PREFECT_HOME=str(folder / "prefect"))
 
 

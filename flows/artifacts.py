@@ -64,13 +64,14 @@ class ProgressBar:
 
 def show_verdict(folder: RunFolder, comparison: Comparison, kind: str = "verdict") -> None:
     """Prefect keeps a history by key: one per experiment, and another for its rehearsals."""
-    url, file = report_url(folder.run_id), str(folder.report / "index.html")
+    url, file = report_url(folder.run_id), str(folder.index)
     report = f"[Open the report]({url})" if url else f"Report: {escape(file)}"
-    words = f"{comparison.experiment} {'rehearsal' * comparison.rehearsal} {kind}"
+    label = "Rehearsal. " if comparison.rehearsal else ""
+    words = f"{comparison.experiment} {label}{kind}"
     verdicts = ", ".join(f"{name}: {verdict}" for name, verdict in comparison.verdicts.items())
     with _if_possible():
         create_markdown_artifact(
             f"{report}\n\n{markdown(comparison)}",
             key="-".join(re.findall("[a-z0-9]+", words.lower())),
-            description=escape("Rehearsal. " * comparison.rehearsal + (verdicts or "One variant")),
+            description=escape(label + (verdicts or "One variant")),
         )

@@ -78,7 +78,7 @@ def run_to_verdict(
         spent_usd=progress.spent_usd,
         stopped=dispatcher.stopped if unfinished else None,
         comparison=comparison,
-        report=folder.report / "index.html" if comparison else None,
+        report=folder.index if comparison else None,
     )
 
 

@@ -1,8 +1,11 @@
 """`init` takes what is on disk."""
 
+from pathlib import Path
+
 import pytest
 
 from abtrial.errors import InputError
+from abtrial.files.trees import scan
 from abtrial.loading.scaffold import scaffold
 from abtrial.loading.sources import freeze
 from helpers.experiments import commit, write_files, write_plugin
@@ -88,3 +91,93 @@ def test_a_skill_without_evals_is_told_where_to_get_prompts(init, tmp_path):
     write_skill(tmp_path / "tax")
     with pytest.raises(InputError, match=r"No evals were found.*--prompts"):
         init("tax", prompts=None)
+
+
+def given(experiment, inputs):
+    """By variant, the text of each file that a trial of the first seed starts with."""
+    seed = next(iter(freeze(experiment, inputs).seeds.values()))
+    own = seed.environment and seed.environment.workspace
+    return {
+        name: {
+            path: file.read_text()
+            for tree in filter(None, (own or variant.workspace, variant.overlay))
+            for path, file in scan(inputs / tree.digest).files.items()
+        }
+        for name, variant in experiment.variants.items()
+    }
+
+
+def seed_at(folder, ref, history=False):
+    workspace = f"{{git: ../app, ref: '{ref}', history: {history}}}"
+    write_files(
+        folder / "seeds", {"fix.md": f"---\nenvironment:\n  workspace: {workspace}\n---\nGo."}
+    )
+
+
+def test_instructions_are_compared_with_their_earlier_text(init, tmp_path):
+    commit(tmp_path / "app", {"CLAUDE.md": "Old.", "main.py": ""})
+    write_files(tmp_path / "app", {"CLAUDE.md": "New."})
+    assert given(init("app/CLAUDE.md@HEAD", "app/CLAUDE.md"), tmp_path / "inputs") == {
+        "CLAUDE.md-HEAD": {"CLAUDE.md": "Old."},
+        "CLAUDE.md": {"CLAUDE.md": "New."},
+    }
+
+
+def test_instructions_of_any_name_reach_one_arm_only(init, tmp_path):
+    write_files(tmp_path / "app", {"AGENTS.md": "Mind.", "main.py": ""})
+    (tmp_path / "app/CLAUDE.md").symlink_to("AGENTS.md")
+    made = scaffold(tmp_path / "trial", ["app/AGENTS.md"], Path("prompts.txt"), Path("app"))
+    assert given(made, tmp_path / "inputs") == {
+        "no-plugin": {"main.py": ""},
+        "AGENTS.md": {"main.py": "", "CLAUDE.md": "Mind."},
+    }
+
+
+def test_instructions_that_the_agent_could_not_read_are_refused(init, tmp_path):
+    commit(tmp_path / "app", {"main.py": ""})
+    (tmp_path / "app/CLAUDE.md").write_text("Mind.", encoding="utf-16")
+    with pytest.raises(InputError, match="not UTF-8"):
+        init("app/CLAUDE.md")
+    with pytest.raises(InputError, match=r"HEAD:CLAUDE\.md does not exist"):
+        init("app/CLAUDE.md@HEAD")
+
+
+@pytest.mark.parametrize(
+    ("plugin", "control"),
+    [
+        ("app", {"main.py"}),
+        ("app/.claude", {"main.py", "CLAUDE.md"}),
+        ("app/.claude/skills/tax", {"main.py", "CLAUDE.md"}),
+        ("app/CLAUDE.md", {"main.py", ".claude/skills/tax/SKILL.md"}),
+    ],
+)
+def test_a_past_commit_does_not_hand_the_control_what_is_under_test(
+    init, tmp_path, plugin, control
+):
+    write_skill(tmp_path / "app/.claude/skills/tax")
+    seed_at(tmp_path, commit(tmp_path / "app", {"CLAUDE.md": "Old.", "main.py": ""}))
+    files = given(init(plugin, prompts="seeds"), tmp_path / "inputs")
+    assert set(files["no-plugin"]) == control
+
+
+def test_nor_does_its_history(init, tmp_path):
+    seed_at(tmp_path, commit(tmp_path / "app", {"CLAUDE.md": "Old."}), history=True)
+    with pytest.raises(InputError, match=r"holds CLAUDE\.md, which is under test"):
+        init("app/CLAUDE.md", prompts="seeds")
+
+
+def test_models_are_compared_with_the_same_plugins(init, tmp_path):
+    write_skill(tmp_path / "tax")
+    models = ["claude-sonnet-5-6", "claude-opus-5-6"]
+    made = scaffold(tmp_path / "trial", ["tax"], Path("prompts.txt"), models=models)
+    assert [variant.model for variant in made.variants.values()] == models
+    assert skills(made) == {model: ["tax"] for model in models} and made.control == models[0]
+
+
+@pytest.mark.parametrize(
+    ("models", "said"),
+    [([], "what to compare"), (["a-1"], "what to compare"), (["a-1", "a-1"], "given twice")],
+)
+def test_there_must_be_something_to_compare(init, tmp_path, models, said):
+    with pytest.raises(InputError, match=said):
+        scaffold(tmp_path / "trial", [], Path("prompts.txt"), models=models)

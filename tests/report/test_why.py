@@ -58,7 +58,7 @@ def test_a_stray_file_is_named_and_the_trials_open_where_they_part(tmp_path, abt
     assert re.search(r"What b did differently.*\n  read docs/OLD_NOTES.md  0/7 → 7/7, p 0.0", said)
     assert f"--reuse {done.folder.run_id} --failed-in {done.folder.run_id}" in said
 
-    index = (done.folder.report / "index.html").read_text()
+    index = done.folder.index.read_text()
     assert "-Be brief." in index and "+Read the notes." in index and "KEY=" not in index
     page, step = re.search(r'class="example" href="(.*?)#(step-\d+)"', index).groups()
     example = (done.folder.report / page).read_text().split(f'id="{step}"')[1]

@@ -52,7 +52,7 @@ def test_missed_and_false_triggers_are_counted_per_arm(tmp_path, data):
         "opaque": (None, None, 2),
     }
     assert "| post | wild | 0 | 0 | 0 | 2 of 2 | 0 |" in markdown(found)
-    page = (done.folder.report / "index.html").read_text()
+    page = done.folder.index.read_text()
     assert '<td data-label="False triggers" class="n">2 of 2</td>' in page
 
 

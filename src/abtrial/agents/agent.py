@@ -56,6 +56,8 @@ class Agent:
     """Exiting with an error and no output is an outcome, and no sign of a broken set-up."""
     project_folder: ClassVar[str] = ""
     """Where a project keeps its settings. Given under `plugins`, it is laid over the workspace."""
+    instruction_file: ClassVar[str] = ""
+    """What it reads in the workspace at its start. A Markdown file under `plugins` becomes that."""
     record_folder: ClassVar[str] = ""
     """Where in its home it keeps its own record of the session."""
 

@@ -140,7 +140,8 @@ def _manifest(files: Files) -> dict[str, Any]:
         if not {*_PARTS, "SKILL.md"} & set(files.listing.children(".")):
             raise InputError(
                 f"{files.label()} is not a plugin: it has no {MANIFEST}, SKILL.md, skills, "
-                "commands, agents or hooks. Name the plugin's own folder, or use `overlay`."
+                "commands, agents or hooks. Name the plugin's own folder or a file of instructions "
+                "such as CLAUDE.md, or use `overlay`."
             )
         folder = PurePosixPath(files.tree.origin, files.tree.path).name.removesuffix(".git")
         return {"name": re.sub(r"\s+", "-", folder)}  # with a space, no skill would be listed

@@ -10,7 +10,7 @@ from abtrial.analysis.commits import commits_between
 from abtrial.analysis.dataset import Dataset, scale_of
 from abtrial.analysis.runs import load_run
 from abtrial.analysis.stored import StoredRun
-from abtrial.analysis.words import count, p_text
+from abtrial.analysis.words import p_text
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Measured
 from abtrial.model.experiment import variant_content
@@ -21,6 +21,7 @@ from abtrial.stats.monitor import HISTORY, LEVEL, WINDOWS, Monitor, Trials, tria
 from abtrial.stats.verdict import Criteria
 from abtrial.store.catalog import Entry
 from abtrial.store.lake import Lake
+from abtrial.text import count
 
 
 @dataclass

@@ -10,11 +10,12 @@ from abtrial.analysis.dataset import Dataset
 from abtrial.analysis.model import Comparison, Correction, Decision, Estimate, Notice
 from abtrial.analysis.readings import unclear
 from abtrial.analysis.stored import StoredRun, StoredTrial
-from abtrial.analysis.words import amount, count, span
+from abtrial.analysis.words import amount, span
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Trial
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.correction import LABELS_PER_ARM, Audit, corrected
+from abtrial.text import count
 
 
 def drawing_order(trial_ids: Iterable[str]) -> list[str]:

@@ -14,12 +14,12 @@ from abtrial.analysis.features import Conduct
 from abtrial.analysis.model import Comparison
 from abtrial.analysis.runs import compare_planned, compare_run, conduct_of, load_run, setups_of
 from abtrial.analysis.stored import StoredRun
-from abtrial.analysis.words import count, some
 from abtrial.errors import InputError
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Measured
 from abtrial.model.run import Run
 from abtrial.store.lake import Lake
+from abtrial.text import count, some
 
 Side = tuple[str, str | None]
 """A run's id and one of its variants, which a run with only one need not name."""

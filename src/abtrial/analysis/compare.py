@@ -27,7 +27,6 @@ from abtrial.analysis.notices import design_notices
 from abtrial.analysis.outcomes import advised, conclude, with_harm
 from abtrial.analysis.readings import Estimates, ranking, with_readings
 from abtrial.analysis.trust import design_warnings
-from abtrial.analysis.words import count
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, check_name
 from abtrial.stats.frequentist import (
@@ -41,6 +40,7 @@ from abtrial.stats.paired import Paired
 from abtrial.stats.posterior import MIN_DIFFERING, closed_form
 from abtrial.stats.sequential import Contest
 from abtrial.stats.verdict import MIN_SEEDS, Criteria, GatedCheck, can_regress, decide
+from abtrial.text import count
 
 MAX_PASS_K = 20
 MAX_SLICES = 100

@@ -9,9 +9,10 @@ from abtrial.analysis.changes import Setup, changes_between
 from abtrial.analysis.features import Conduct, features_of, open_to_both
 from abtrial.analysis.model import Command, Comparison, Feature
 from abtrial.analysis.stored import StoredRun
-from abtrial.analysis.words import count
+from abtrial.files.places import BUNDLED, shortest
 from abtrial.model.experiment import DEFAULT_SANDBOX
 from abtrial.model.run import Run
+from abtrial.text import count
 
 DIFF_CHARS = 500_000
 """For all variants together, so that a report's index stays small."""
@@ -37,11 +38,12 @@ def explained(
 
 
 def run_command(run: Run, *flags: str) -> str:
-    """For the run's experiment, as its file is by then."""
-    file, here = Path(run.experiment.file), Path.cwd()
+    """For the run's experiment, as its file is by then. The bundled one is copied first."""
+    file = Path(run.experiment.file)
+    if file.is_relative_to(BUNDLED):
+        return "abtrial init starter && " + shlex.join(["abtrial", "run", "starter", *flags])
     file = file.parent if file.name == "experiment.yaml" else file
-    near = file.relative_to(here) if file.is_relative_to(here) else file
-    return shlex.join(["abtrial", "run", str(near), *flags])
+    return shlex.join(["abtrial", "run", shortest(file), *flags])
 
 
 def next_steps(comparison: Comparison, run: Run) -> Iterator[Command]:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from abtrial.analysis.dataset import Dataset, scale_of
 from abtrial.analysis.model import Comparison, ThresholdResult
-from abtrial.analysis.words import count
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, Threshold
 from abtrial.model.results import GateRow, Status
 from abtrial.stats.verdict import MIN_RELABELLINGS
+from abtrial.text import count
 
 FUTILE = "no difference was in sight"
 """How `Run.stopped_early` begins after a stop for futility."""

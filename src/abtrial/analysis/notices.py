@@ -11,12 +11,13 @@ import numpy as np
 from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Mask, Pairs
 from abtrial.analysis.model import Notice
-from abtrial.analysis.words import by_arm, quoted, some
+from abtrial.analysis.words import by_arm, quoted
 from abtrial.model import flags
 from abtrial.model.checks import TIME_CHECKS, Analysis
 from abtrial.model.experiment import Experiment
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.sequential import MOST_REPEATS
+from abtrial.text import some
 
 if TYPE_CHECKING:  # A results file needs no lake, which is slow to import.
     from abtrial.analysis.stored import StoredRun

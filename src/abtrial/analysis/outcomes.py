@@ -8,10 +8,10 @@ from scipy import special
 
 from abtrial.analysis import words
 from abtrial.analysis.model import Decision, Estimate, Harm, Outcome
-from abtrial.analysis.words import count, some
 from abtrial.stats.paired import Paired
 from abtrial.stats.sequential import MOST_REPEATS, SEEDS_TO_SHIP, Contest
 from abtrial.stats.verdict import MIN_SEEDS, Criteria, Obstacle, Ruling
+from abtrial.text import count, some
 
 Gated = Mapping[str, tuple[Estimate, Paired]]
 MOST_SEEDS = 2000

@@ -12,7 +12,7 @@ from abtrial.analysis.dataset import clusters, scale_of
 from abtrial.analysis.notices import shared_server
 from abtrial.analysis.sequence import check_design, route_of, rules_of
 from abtrial.analysis.stored import read_run
-from abtrial.analysis.words import amount, chance, count, some
+from abtrial.analysis.words import amount, chance
 from abtrial.errors import InputError
 from abtrial.gateway.money import cost, price_of
 from abtrial.loading.environments import environment_warnings
@@ -28,6 +28,7 @@ from abtrial.stats.power import Design
 from abtrial.stats.sequential import MOST_REPEATS, Route
 from abtrial.stats.verdict import Criteria, interim_alpha
 from abtrial.store.lake import Lake
+from abtrial.text import count, some
 
 ASSUMED_RATE = 0.7
 USUAL_CAP = 200

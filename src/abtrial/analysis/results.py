@@ -11,10 +11,10 @@ import numpy as np
 
 from abtrial.analysis.dataset import LARGEST, Mask, TrialKey
 from abtrial.analysis.table import KEYS, Table, suggestion
-from abtrial.analysis.words import count, some
 from abtrial.errors import InputError
 from abtrial.model.checks import check_name
 from abtrial.stats.paired import Counts, Floats
+from abtrial.text import count, some
 
 MAX_VALUES = 20_000_000
 _BOOKKEEPING = ("run_id", "trial_id", "revision", "format_version", "attempts", "rehearsal")

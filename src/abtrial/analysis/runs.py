@@ -20,7 +20,6 @@ from abtrial.analysis.notices import run_notices
 from abtrial.analysis.sequence import pool_of, replay, rules_of
 from abtrial.analysis.stored import StoredRun, read_run
 from abtrial.analysis.trust import agreement, run_warnings
-from abtrial.analysis.words import count, some
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis
 from abtrial.model.results import GateRow
@@ -29,6 +28,7 @@ from abtrial.stats.sequential import DEARER, Contest, next_round
 from abtrial.stats.verdict import Criteria
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.text import count, some
 
 MORE_TRIALS = 200
 """Enough to settle most doubts: a fall from 100% to 89% takes about 70 after a fixed run."""

@@ -26,7 +26,6 @@ from abtrial.analysis.model import Comparison, TrialCount
 from abtrial.analysis.notices import counted, missing_notices
 from abtrial.analysis.results import Results, read_results
 from abtrial.analysis.table import OTHER_FORMATS, Table, read_table, table_of
-from abtrial.analysis.words import some
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
 from abtrial.model.checks import (
@@ -39,6 +38,7 @@ from abtrial.model.checks import (
 )
 from abtrial.stats.paired import Floats
 from abtrial.stats.verdict import Criteria
+from abtrial.text import some
 
 _FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", *find.SUFFIXES, *OTHER_FORMATS)
 MAX_ROWS = 10_000

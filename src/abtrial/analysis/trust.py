@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Pairs
 from abtrial.analysis.model import Agreement, Comparison, Estimate
-from abtrial.analysis.words import amount, count, quoted, some
+from abtrial.analysis.words import amount, quoted
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.scoring.offered import tool_warnings
 from abtrial.stats.frequentist import kappa, rates_differ
 from abtrial.stats.paired import Paired
 from abtrial.stats.verdict import Criteria, can_regress
+from abtrial.text import count, some
 
 if TYPE_CHECKING:  # A results file needs no lake, which is slow to import.
     from abtrial.analysis.stored import StoredRun, StoredTrial

@@ -1,7 +1,7 @@
 """Numbers and verdicts in words. "Not significant" is never worded as "the same"."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from abtrial.analysis.model import Decision, Estimate, Interval
 from abtrial.model.checks import CheckType
@@ -9,6 +9,7 @@ from abtrial.stats.frequentist import ALPHA, suite_gain
 from abtrial.stats.paired import Paired
 from abtrial.stats.screening import reconciled
 from abtrial.stats.verdict import MIN_SEEDS, Criteria, Obstacle, Ruling, can_regress
+from abtrial.text import count, some
 
 
 def amount(value: float | None, type: CheckType, signed: bool = False) -> str:
@@ -58,10 +59,6 @@ def chance(share: float | None) -> str:
     return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
 
 
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
 def by_arm(counts: Mapping[str, int]) -> str:
     return some([f"{n:,} in {variant}" for variant, n in counts.items()], 12)
 
@@ -70,11 +67,6 @@ def quoted(text: str, most: int = 240) -> str:
     """Someone else's words, on one line."""
     line = " ".join(text.split())
     return f'"{line[:most]}…"' if len(line) > most else f'"{line}"'
-
-
-def some(names: Sequence[str], most: int = 6) -> str:
-    rest = len(names) - most
-    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def decision(

@@ -7,7 +7,7 @@ import click
 from abtrial.cli.common import notify
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
-from abtrial.text import printable
+from abtrial.text import count, printable
 
 if TYPE_CHECKING:
     from abtrial.operations.mirror import Mirrored
@@ -54,7 +54,6 @@ def pull_command(url: str, lake_only: bool) -> None:
 
 
 def _tell(verb: str, done: "Mirrored") -> None:
-    from abtrial.analysis.words import count
 
     click.echo(f"{verb} {count(len(done.copied), 'run')}.")
     for note in done.notes:

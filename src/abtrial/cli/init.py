@@ -18,8 +18,16 @@ _path = click.Path(path_type=Path)
     "plugins",
     multiple=True,
     metavar="PATH",
-    help="A plugin, skill, folder of skills or project; PATH@REF takes it from git, and PATH#NAME "
-    "from a marketplace. Repeatable: the first is the control. One is compared with no plugin.",
+    help="A plugin, skill, folder of skills, project or CLAUDE.md; PATH@REF takes it from git, "
+    "and PATH#NAME from a marketplace. Repeatable: the first is the control. One is compared with "
+    "none.",
+)
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    metavar="ID",
+    help="The agent's model. Given several times, it is what is compared, each with all plugins.",
 )
 @click.option(
     "--prompts",
@@ -37,28 +45,27 @@ def init_command(
     context: click.Context,
     folder: Path,
     plugins: tuple[str, ...],
+    models: tuple[str, ...],
     prompts: Path | None,
     workspace: Path | None,
     skip_unsupported: bool,
     rehearse: bool,
     sandbox: str | None,
 ) -> None:
-    """Copy the starter experiment into DIR, or write one for your own plugins and prompts.
+    """Copy the starter experiment into DIR, or write one for your own plugins or models.
 
     No file is ever overwritten.
     """
     from abtrial.loading.scaffold import scaffold
     from abtrial.loading.starter import copy_starter
 
-    if plugins:
-        experiment = scaffold(folder, plugins, prompts, workspace, skip_unsupported)
+    if plugins or models or prompts or workspace:
+        experiment = scaffold(folder, plugins, prompts, workspace, skip_unsupported, models)
         file, notes = folder / Path(experiment.file).name, experiment.notes
         summary = (
             f"{' against '.join(experiment.variants)}; seeds: {len(experiment.seeds)}; "
             f"primary check: {experiment.analysis.primary}"
         )
-    elif prompts or workspace:
-        raise click.UsageError("An experiment of your own needs a --plugin.")
     else:
         file, summary, notes = copy_starter(folder), "the starter, with its seeds and rubric", ()
     shown = str(file)

@@ -91,7 +91,7 @@ def print_nights(nights: Sequence["NightResult"], told: Sequence[str], stderr: b
         for line in night.lines:
             say(out, line, indent=2, hang=2)
         if night.run_id and night.comparison:
-            report = RunFolder(data_folder(), night.run_id).report / "index.html"
+            report = RunFolder(data_folder(), night.run_id).index
             out.print(f"  Report: {report}", soft_wrap=True)
     for line in told:
         say(out, line)

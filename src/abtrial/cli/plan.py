@@ -7,6 +7,7 @@ import click
 
 from abtrial.cli.common import console, json_option, print_json
 from abtrial.cli.compare import number
+from abtrial.text import count
 
 if TYPE_CHECKING:
     from abtrial.analysis.planning import Plan
@@ -52,7 +53,7 @@ def plan_command(
 
 def _print(plan: "Plan") -> None:
     from abtrial.analysis.planning import PRESETS
-    from abtrial.analysis.words import chance, count
+    from abtrial.analysis.words import chance
     from abtrial.report.terminal import grid, say, section
 
     out = console()

@@ -19,6 +19,7 @@ from abtrial.cli.common import (
 )
 from abtrial.errors import RunStopped
 from abtrial.flows.server import head_start
+from abtrial.text import count
 
 if TYPE_CHECKING:
     from abtrial.operations.run import RunResult
@@ -186,7 +187,6 @@ def carry_out(
     owning: "AbstractContextManager[RunFolder]", dask: str | None = None, resumable: bool = False
 ) -> "RunResult":
     """With progress on screen. If it is `resumable`, an interrupt becomes the advice to resume."""
-    from abtrial.analysis.words import count
     from abtrial.cli.progress import showing_progress
     from abtrial.flows.launch import launch
 

@@ -45,10 +45,7 @@ def runs_command(experiment: str | None, as_json: bool) -> None:
     for run in runs:
         said = [f"{variant}: {verdict}" for variant, verdict in verdicts[run.run_id].items()]
         if night := nights.get(run.run_id):  # which weighs more than tonight's own comparison
-            entry = current[run.run_id]
-            said = [
-                f"night: {night}{', warning' * entry.warned}{', acknowledged' * entry.acknowledged}"
-            ]
+            said = [f"night: {night}{current[run.run_id].remarks}"]
         cells = (
             run.run_id,
             run.experiment,

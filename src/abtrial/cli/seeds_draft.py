@@ -1,5 +1,6 @@
 """`abtrial seeds from-git` and `abtrial seeds from-sessions`."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -12,7 +13,7 @@ from abtrial.cli.common import json_option, print_json
 from abtrial.cli.run import sandbox_option
 from abtrial.errors import AbtrialError, RunStopped
 from abtrial.operations.drafting.drafts import Drafted, Outcome, Skipped
-from abtrial.text import printable
+from abtrial.text import count, printable
 
 EXAMPLES = 3
 """Shown for each reason. `--json` lists all."""
@@ -118,11 +119,16 @@ def _report(outcomes: Iterable[Outcome], unit: str, out: Path, as_json: bool) ->
         print_json({**listed, "stopped": stopped and str(stopped)})
     else:
         _print_skipped(skipped)
-        _print_seeds(seeds, _count(len(seeds) + len(skipped), unit), out)
+        _print_seeds(seeds, count(len(seeds) + len(skipped), unit), out)
     if stopped:
         raise stopped
     if not seeds:
         raise click.exceptions.Exit(1)
+    prompts = _line(shlex.quote(str(out)))
+    click.echo(
+        f"Read the prompts. Then: abtrial init DIR --prompts {prompts} --plugin WHAT_TO_TEST",
+        err=True,
+    )
 
 
 def _print_skipped(skipped: list[Skipped]) -> None:
@@ -138,16 +144,12 @@ def _print_skipped(skipped: list[Skipped]) -> None:
 def _print_seeds(seeds: list[Drafted], looked_at: str, out: Path) -> None:
     flagged = [seed for seed in seeds if seed.review]
     if flagged:
-        click.echo(f"Review {_count(len(flagged), 'prompt')}:")
+        click.echo(f"Review {count(len(flagged), 'prompt')}:")
     for seed in flagged:
         click.echo(f"  {_line(seed.file.name)}: {_line(' '.join(seed.review))}")
     earlier = sum(not seed.new for seed in seeds)
     before = f", {earlier} of them written earlier" if earlier else ""
-    click.echo(f"{_count(len(seeds), 'seed')} in {_line(str(out))} from {looked_at}{before}.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+    click.echo(f"{count(len(seeds), 'seed')} in {_line(str(out))} from {looked_at}{before}.")
 
 
 def _line(text: str) -> str:

@@ -9,7 +9,8 @@ from platformdirs import user_cache_path
 
 from abtrial.errors import InputError
 
-CONTAINERS = Path(__file__).parents[1] / "bundled" / "containers"
+BUNDLED = Path(__file__).resolve().parents[1] / "bundled"
+CONTAINERS = BUNDLED / "containers"
 
 
 def cache_folder(name: str) -> Path:
@@ -31,6 +32,11 @@ def data_folder(given: str | os.PathLike[str] | None = None) -> Path:
             "folder, and mirror it with `abtrial pull URL` and `abtrial push URL`."
         )
     return Path(place).expanduser().resolve()
+
+
+def shortest(path: Path) -> str:
+    """As a user would type it in the current folder."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

@@ -1,5 +1,7 @@
 """A seed's own environment, and whether it goes with the variants and the sandbox."""
 
+import posixpath
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from abtrial.loading.schema import EnvironmentFile
 from abtrial.loading.sources import Sources
 from abtrial.model.experiment import Environment, EnvironmentSettings, Experiment, Seed, Variant
 from abtrial.sandbox.box import SANDBOXES
+from abtrial.text import some
 
 _KEYS = EnvironmentFile.model_fields.keys()
 _MISTAKEN_TAGS = ("image", "workspace", "setup", "dockerfile")
@@ -30,6 +33,38 @@ def read_environment(written: EnvironmentFile, file: Path, sources: Sources) -> 
         workspace=sources.locate(written.workspace, file) if written.workspace else None,
         dockerfile=sources.locate_context(written.dockerfile, file) if written.dockerfile else None,
     )
+
+
+def without_tested(experiment: Experiment, sources: Sources) -> Experiment:
+    """Take out of the seeds' own workspaces what `plugins` gives to any variant.
+
+    A past commit often holds an earlier copy of the skill or instructions under test. Left there,
+    it would give the control what it is meant to lack.
+    """
+    names: set[str] = set()
+    skills: set[str] = set()
+    for variant in experiment.variants.values():
+        overlay = variant.overlay
+        while overlay and overlay.shape:
+            names.update(overlay.shape.take, overlay.shape.take.values())
+            overlay = overlay.shape.under
+        for plugin in variant.plugins:
+            skills.update(plugin.skills, map(posixpath.basename, plugin.skill_folders))
+
+    def is_tested(name: str) -> bool:
+        skill = re.fullmatch(r"\.\w+/skills/([^/]+)", name)
+        return name in names or bool(skill and skill[1] in skills)
+
+    seeds = dict(experiment.seeds)
+    for seed in experiment.seeds.values() if names or skills else ():
+        if (own := seed.environment) and own.workspace and not own.workspace.shape:
+            try:
+                workspace = sources.without(own.workspace, is_tested)
+            except InputError as error:
+                raise InputError(f"The seed `{seed.id}`: {error}") from None
+            own = own.model_copy(update={"workspace": workspace})
+            seeds[seed.id] = seed.model_copy(update={"environment": own})
+    return experiment.model_copy(update={"seeds": seeds})
 
 
 def environment_faults(experiment: Experiment, sources: Sources) -> Iterator[str]:
@@ -91,8 +126,8 @@ def environment_warnings(experiment: Experiment) -> list[str]:
     trees += [tree for v in experiment.variants.values() for tree in (v.overlay, *v.plugins)]
     for tree in trees:
         if tree and tree.withheld:
-            names = ", ".join(tree.withheld[:5]) + (", ..." if tree.withheld[5:] else "")
-            warning = f"Kept from the agent, as the experiment's own, in {tree.origin}: {names}"
+            names = some(tree.withheld, 5)
+            warning = f"Left out of {tree.origin}, as under test or the experiment's own: {names}"
             found.setdefault(tree.origin, warning)
     return list(found.values())
 

@@ -18,7 +18,7 @@ from abtrial.loading.consistency import (
     script_faults,
     size_faults,
 )
-from abtrial.loading.environments import environment_faults
+from abtrial.loading.environments import environment_faults, without_tested
 from abtrial.loading.expectations import offered_skills, task_expectation, trigger_faults
 from abtrial.loading.formats.find import caveats
 from abtrial.loading.instruments import read_rules
@@ -86,6 +86,7 @@ def load(path: Path) -> Experiment:
         )
         for fault in environment_faults(experiment, sources):
             raise document.error(("seeds",), fault)
+        experiment = without_tested(experiment, sources)
     dimensions: list[Dimension] = []
     for part in rubric:
         with nullcontext() if part in rubric_files else document.blaming("rubric"):

@@ -1,18 +1,21 @@
-"""What a folder under `plugins` is: a plugin, a skill, skills, a marketplace or a project's own."""
+"""What an entry of `plugins` is: a plugin, skills, a marketplace, a project or instructions."""
 
 import json
 import posixpath
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
+from abtrial.agents.agent import Agent
 from abtrial.agents.plugins import MANIFEST, Files
 from abtrial.errors import InputError
+from abtrial.files.text import read_text
 from abtrial.files.trees import Listing
 from abtrial.loading.marketplace import MARKETPLACE, choose, defined_by
 from abtrial.loading.schema import Source
 from abtrial.loading.sources import Sources
 from abtrial.model.tree import Shape, Tree
 
+MAX_INSTRUCTIONS_MB = 5
 _EVALS = re.compile(r"evals([-_.].*)?|.*(trigger.*eval|eval.*trigger).*\.json", re.IGNORECASE)
 _PERSONAL = ("settings.local.json", ".credentials.json", "worktrees")
 
@@ -35,10 +38,41 @@ def find_plugin(source: Source, sources: Sources) -> Files:
     return _without_evals(source, sources, shape)
 
 
-def find_settings(source: Source, sources: Sources, name: str, under: Tree | None) -> Files | None:
-    """If `source` is a project or its folder `name`, such as `.claude`: that as an overlay."""
-    if not name or source.plugin:
+def find_overlay(
+    source: Source, sources: Sources, agent: type[Agent], under: Tree | None
+) -> Files | None:
+    """If `source` belongs in the workspace, and is no plugin: its files, laid over `under`."""
+    if source.plugin:
         return None
+    if agent.instruction_file and source.path.lower().endswith(".md"):
+        return _instructions(source, sources, agent.instruction_file, under)
+    return _settings(source, sources, agent, under) if agent.project_folder else None
+
+
+def _instructions(source: Source, sources: Sources, place: str, under: Tree | None) -> Files | None:
+    folder, name = posixpath.split(source.path)
+    tree = sources.locate(source.model_copy(update={"path": folder or "."}))
+    if tree.commit is None:
+        file = Path(tree.origin, name).resolve()
+        tree, name = Tree(digest="", origin=str(file.parent), file=file.name), file.name
+    listing = sources.listing(tree)
+    if (listing.root / name).is_dir():
+        return None
+    label = Files(tree, listing).label(name)
+    if name.lower() == "skill.md":
+        raise InputError(f"{label} is part of a skill. Name its folder.")
+    if not (found := listing.file(name)):
+        raise InputError(f"{label} does not exist. Correct `path`, or commit the file.")
+    read_text(found, MAX_INSTRUCTIONS_MB)  # the agent would take another encoding for noise
+    return Files(*sources.shaped(tree, Shape(take={place: name}, under=under)))
+
+
+def _settings(
+    source: Source, sources: Sources, agent: type[Agent], under: Tree | None
+) -> Files | None:
+    """A project's folder of settings, such as `.claude`. A whole project adds its instructions."""
+    name = agent.project_folder
+    take = {name: name}
     files = _unsealed(source, sources)
     if files.listing.file(MANIFEST) or files.listing.file(MARKETPLACE):
         return None
@@ -51,8 +85,10 @@ def find_settings(source: Source, sources: Sources, name: str, under: Tree | Non
         source = source.model_copy(update={"git": origin, "path": project})
     elif not is_project(files.listing, name):
         return None
+    elif files.listing.file(agent.instruction_file):
+        take[agent.instruction_file] = agent.instruction_file
     drop = tuple(f"{name}/{entry}" for entry in _PERSONAL)
-    return _without_evals(source, sources, Shape(take={name: name}, drop=drop, under=under))
+    return _without_evals(source, sources, Shape(take=take, drop=drop, under=under))
 
 
 def is_project(listing: Listing, name: str) -> bool:

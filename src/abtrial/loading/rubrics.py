@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 
 from abtrial.errors import InputError
+from abtrial.files.places import BUNDLED
 from abtrial.files.text import nearest
 from abtrial.loading.instruments import read_rubric
-from abtrial.loading.starter import bundled
 from abtrial.model.checks import Dimension, check_name
 from abtrial.model.experiment import Variant
 
@@ -26,7 +26,7 @@ def is_ready(path: Path) -> bool:
 
 @cache
 def ready() -> dict[str, Dimension]:
-    return {each.name: each for each in read_rubric(bundled() / "rubrics/conversation.yaml")}
+    return {each.name: each for each in read_rubric(BUNDLED / "rubrics/conversation.yaml")}
 
 
 def _completed(name: str, text: str, control: Variant) -> Dimension:

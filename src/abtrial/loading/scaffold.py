@@ -1,4 +1,4 @@
-"""A new experiment from what is on disk: plugins, skills or projects, and prompts or evals."""
+"""A new experiment that compares plugins or models, on prompts or evals that are on disk."""
 
 import json
 import os
@@ -33,7 +33,7 @@ TRIGGER_TURNS = 4
 _EXPERIMENT = """\
 # Relative paths start from this file. `abtrial plan` checks it, and says what it can detect.
 name: {name}
-hypothesis: A change of plugin changes how often the agent {aim}.
+hypothesis: A change of {changed} changes how often the agent {aim}.
 control: {control}
 seeds: {seeds}
 {skip}repeats: 3
@@ -41,7 +41,7 @@ seeds: {seeds}
 defaults:
   agent: claude-code
   model: {model}
-  {workspace}
+{shared}  {workspace}
   network: none  # or `open`, or a list of hosts
 
 variants:
@@ -49,7 +49,7 @@ variants:
 
 rules: rules.yaml
 rubric: rubric.yaml
-judge: {{model: {model}}}
+judge: {{model: {judge}}}
 
 # Decide this before you see results. The primary check is one that every variant can pass:
 # `skill_used` would favour any plugin over none, whatever its skills are worth.
@@ -119,7 +119,7 @@ class Given:
 
     @property
     def folder(self) -> Path | None:
-        """The plugin's own, as it is on disk now."""
+        """The plugin's own, or the file of instructions, as it is on disk now."""
         if is_remote(self.place):
             return None
         if not self.name:
@@ -130,6 +130,9 @@ class Given:
 
     def written(self, base: Path) -> str:
         place = self.place if is_remote(self.place) else os.path.relpath(self.place, base)
+        if self.ref and Path(self.place).is_file():
+            folder, name = os.path.split(place)
+            return _mapping({"git": folder or ".", "ref": self.ref, "path": name})
         keys = {"git" if self.ref else "path": place, "ref": self.ref, "plugin": self.name}
         return _mapping(keys) if self.ref or self.name else _scalar(place)
 
@@ -137,15 +140,21 @@ class Given:
 @dataclass(frozen=True)
 class _Design:
     plugins: Sequence[Given]
+    models: Sequence[str]
     seeds: Sequence[Path]
     workspace: Path | None
     skip_unsupported: bool
 
     def files(self, folder: Path, name: str, draft: Experiment | None) -> dict[Path, bytes]:
         """The checks are chosen from the `draft`, which is this design before that choice."""
-        variants = {"no-plugin": "{}"} if len(self.plugins) == 1 else {}
-        for label, plugin in zip(_names(self.plugins), self.plugins, strict=True):
-            variants[label] = f"{{plugins: [{plugin.written(folder)}]}}"
+        plugins, shared = [plugin.written(folder) for plugin in self.plugins], ""
+        if by_model := len(self.models) > 1:
+            variants = {_label(model): _mapping({"model": model}) for model in self.models}
+            shared = f"  plugins: [{', '.join(plugins)}]\n" if plugins else ""
+        else:
+            variants = {"no-plugin": "{}"} if len(plugins) == 1 else {}
+            for label, plugin in zip(_names(self.plugins), plugins, strict=True):
+                variants[label] = f"{{plugins: [{plugin}]}}"
         seeds = [_scalar(os.path.relpath(path, folder)) for path in self.seeds]
         primary, triggers = _fair_checks(draft) if draft else (JUDGED, False)
         guardrails = "# guardrails: [{check: cost_usd, margin: 0.25}]"
@@ -155,7 +164,10 @@ class _Design:
             control=_scalar(next(iter(variants))),
             seeds=seeds[0] if len(seeds) == 1 else f"[{', '.join(seeds)}]",
             skip="skip_unsupported: true\n" if self.skip_unsupported else "",
-            model=DEFAULT_MODEL,
+            changed="model" if by_model else "plugin",
+            model=_scalar(self.models[0]),
+            shared=shared,
+            judge=DEFAULT_MODEL,
             workspace=self._workspace(folder),
             variants="\n".join(f"  {_scalar(label)}: {body}" for label, body in variants.items()),
             primary=primary,
@@ -169,15 +181,20 @@ class _Design:
 
     def _workspace(self, base: Path) -> str:
         """A project is its own workspace. No arm finds there what another is given to test."""
-        settings = AGENTS.find(DEFAULT_AGENT).project_folder
-        workspace, tested = self.workspace, []
+        agent = AGENTS.find(DEFAULT_AGENT)
+        settings, instructions = agent.project_folder, agent.instruction_file
+        workspace, tested, inside = self.workspace, [], set()
         for path in filter(None, (plugin.folder for plugin in self.plugins)):
-            if path.is_dir() and (path / settings).is_dir() and is_project(scan(path), settings):
+            if path.is_file():
+                inside.add(instructions)
+            elif (path / settings).is_dir() and is_project(scan(path), settings):
                 workspace, path = self.workspace or path, path / settings
+                inside |= {settings, instructions}
             tested.append(path)
         if workspace is None:
             return "# workspace: FOLDER  # without one, each trial starts in an empty folder"
-        inside = {str(path.relative_to(workspace)) for path in tested if workspace in path.parents}
+        inside |= {str(path.relative_to(workspace)) for path in tested if workspace in path.parents}
+        inside = {name for name in inside if os.path.lexists(workspace / name)}
         place = _scalar(os.path.relpath(workspace, base))
         if inside:
             place = f"{{path: {place}, without: [{', '.join(map(_scalar, sorted(inside)))}]}}"
@@ -190,14 +207,25 @@ def scaffold(
     prompts: Path | None,
     workspace: Path | None = None,
     skip_unsupported: bool = False,
+    models: Sequence[str] = (),
 ) -> Experiment:
-    """Write an experiment that compares the plugins with the first; one plugin, with none."""
+    """Write an experiment that compares the plugins with the first, or one plugin with none.
+
+    With several models it compares those, and each has all the plugins.
+    """
+    if not plugins and len(models) < 2:
+        raise InputError(
+            "Say what to compare: --plugin with a plugin, skill or CLAUDE.md, or --model twice."
+        )
+    if len(set(map(_label, models))) < len(models):
+        raise InputError("A --model is given twice. Name each once.")
     for path in filter(None, (prompts, workspace)):
         if not path.exists():
             raise InputError(missing(path))
     given, folder = [Given.parse(plugin) for plugin in plugins], folder.resolve()
     seeds = [prompts.resolve()] if prompts else _evals_beside(given)
-    design = _Design(given, seeds, workspace and workspace.resolve(), skip_unsupported)
+    workspace = workspace and workspace.resolve()
+    design = _Design(given, models or [DEFAULT_MODEL], seeds, workspace, skip_unsupported)
     with tempfile.TemporaryDirectory(prefix="abtrial-") as scratch:
         place = Path(scratch).resolve()
         draft = _written(place, design.files(place, folder.name, None))
@@ -217,7 +245,8 @@ def _written(folder: Path, files: dict[Path, bytes]) -> Experiment:
 
 def _evals_beside(plugins: Sequence[Given]) -> list[Path]:
     """Those of the last plugin that has any, since the newest version has the newest evals."""
-    for folder in filter(None, (plugin.folder for plugin in reversed(plugins))):
+    folders = filter(None, (plugin.folder for plugin in reversed(plugins)))
+    for folder in filter(Path.is_dir, folders):
         found = [
             path
             for path in find_tasks(folder)
@@ -230,7 +259,7 @@ def _evals_beside(plugins: Sequence[Given]) -> list[Path]:
         if found:
             return found
     raise InputError(
-        "No evals were found beside the plugin. Name your prompts or tasks with --prompts, or "
+        "No evals were found to run. Name your prompts or tasks with --prompts, or "
         "make some with `abtrial seeds from-git` or `abtrial seeds from-sessions`."
     )
 
@@ -251,12 +280,16 @@ def _names(plugins: Sequence[Given]) -> list[str]:
     own = [plugin.name or path.name for plugin, path in zip(plugins, paths, strict=True)]
     for names in (own, [path.parent.name for path in paths]):
         names = [
-            re.sub(r"[^\w.-]+", "-", f"{name}-{plugin.ref}" if plugin.ref else name)[:100]
+            _label(f"{name}-{plugin.ref}" if plugin.ref else name)
             for name, plugin in zip(names, plugins, strict=True)
         ]
         if all(names) and len({"no-plugin", *names}) == len(paths) + 1:
             return names
     return [f"plugin-{number}" for number, _ in enumerate(paths, 1)]
+
+
+def _label(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text)[:100]
 
 
 def _mapping(keys: dict[str, str | None]) -> str:

@@ -82,7 +82,8 @@ class VariantFile(Setup):
     overlay: Folder | None = None
     """Files laid over the workspace, such as `CLAUDE.md`, `AGENTS.md` or `.claude/`."""
     plugins: Folders = ()
-    """Plugins, skills, folders of skills, or a project's `.claude`. Codex is given the skills."""
+    """Plugins, skills, folders of skills, a project, its `.claude`, or a Markdown file of
+    instructions. Codex is given the skills and the instructions."""
     dockerfile: str | None = None
     """A Dockerfile that builds the base image. Its folder is the build context."""
 

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -126,6 +126,21 @@ class Sources:
         """Locate and seal at once, after the seeds have been read."""
         return self._seal(self.locate(source))
 
+    def without(self, sealed: Tree, unwanted: Callable[[str], bool]) -> Tree:
+        """The tree with those entries withheld too."""
+        listing = self.listing(sealed)
+        names = sorted(filter(unwanted, (*listing.files, *listing.folders, *listing.links)))
+        if not names:
+            return sealed
+        if sealed.history:
+            raise InputError(
+                f"its workspace holds {names[0]}, which is under test, and `history` would show "
+                "that to every variant. Remove `history`."
+            )
+        listing.drop(names)
+        withheld = (*sealed.withheld, *names)
+        return sealed.model_copy(update={"digest": listing.digest(), "withheld": withheld})
+
     def shaped(self, sealed: Tree, shape: Shape) -> tuple[Tree, Listing]:
         tree = sealed.model_copy(update={"shape": shape})
         listing = self.listing(tree)
@@ -139,8 +154,8 @@ class Sources:
     def listing(self, tree: Tree) -> Listing:
         origin = Path(tree.origin)
         if tree.file:
-            return Listing(origin, {tree.file: origin / tree.file})
-        if tree.commit is None:
+            listing = Listing(origin, {tree.file: origin / tree.file})
+        elif tree.commit is None:
             listing = scan(origin, self._skip)
         else:
             checkout, _ = self._checkout(tree.origin, tree.commit)

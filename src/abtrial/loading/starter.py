@@ -1,10 +1,10 @@
 """The bundled experiment, and copies of it."""
 
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
 
 from abtrial.errors import InputError
+from abtrial.files.places import BUNDLED
 from abtrial.files.trees import scan
 
 _STARTER = "experiments/skill-topology/experiment.yaml"
@@ -12,16 +12,16 @@ _STARTER = "experiments/skill-topology/experiment.yaml"
 
 def starter_path() -> Path:
     """The bundled `experiment.yaml`."""
-    return bundled() / _STARTER
+    return BUNDLED / _STARTER
 
 
 def copy_starter(folder: Path) -> Path:
     """Copy the starter into `folder`, and return its experiment file."""
     contents = {
-        folder / "rubrics/standards.yaml": (bundled() / "rubrics/standards.yaml").read_bytes()
+        folder / "rubrics/standards.yaml": (BUNDLED / "rubrics/standards.yaml").read_bytes()
     }
     for part in ("experiments/skill-topology", "seeds/frontend"):
-        for name, path in scan(bundled() / part).files.items():
+        for name, path in scan(BUNDLED / part).files.items():
             contents[folder / part / name] = path.read_bytes()
     write_new(contents)
     return folder / _STARTER
@@ -45,7 +45,3 @@ def write_new(contents: Mapping[Path, bytes]) -> list[Path]:
             f"Cannot write {error.filename}: {error.strerror}. Choose another folder."
         ) from None
     return absent
-
-
-def bundled() -> Path:
-    return Path(str(files("abtrial") / "bundled"))

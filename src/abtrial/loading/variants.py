@@ -11,7 +11,7 @@ from abtrial.agents.agent import AGENTS, OPTIONS
 from abtrial.agents.plugins import Files, plugin_servers, read_plugin
 from abtrial.errors import InputError
 from abtrial.files.yamlfile import YamlFile
-from abtrial.loading.plugins import find_layer, find_plugin, find_settings
+from abtrial.loading.plugins import find_layer, find_overlay, find_plugin
 from abtrial.loading.schema import VariantFile
 from abtrial.loading.sources import Sources
 from abtrial.model.experiment import Plugin, Setup, Variant
@@ -66,8 +66,8 @@ def read_variant(document: YamlFile, name: str, sources: Sources, sandbox: str) 
     for source in written.plugins:
         under = layers["overlay"].tree if "overlay" in layers else None
         with document.blaming(*place("plugins")):
-            if settings := find_settings(source, sources, agent.project_folder, under):
-                layers["overlay"] = whole(settings)
+            if overlay := find_overlay(source, sources, agent, under):
+                layers["overlay"] = whole(overlay)
             else:
                 packages.append(whole(find_plugin(source, sources)))
     skills, hooks = agent.declared(written, list(layers.values()), str(document.path))

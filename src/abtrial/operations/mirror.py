@@ -49,7 +49,7 @@ class Mirror:
             folder = RunFolder(self._data, run_id)
             try:
                 with folder.owned():  # or its report could be that of another revision
-                    if not (folder.report / "index.html").exists():
+                    if not folder.index.exists():
                         write_report(Lake(self._data), run_id, folder.report)
                     for name in names:
                         self._claim(name)
@@ -94,7 +94,7 @@ class Mirror:
     def _pull_run(self, folder: RunFolder, names: list[str], reports: bool) -> None:
         if any(self._here.exists(f"{COMMITS}/{name}") for name in names):
             raise InputError(f"Run {folder.run_id} was published here just now. Pull again.")
-        (folder.report / "index.html").unlink(missing_ok=True)  # it must never outlive its verdict
+        folder.index.unlink(missing_ok=True)  # it must never outlive its verdict
         _copy_run(self._there, self._here, folder.run_id, names, reports)
 
     def _lacking(

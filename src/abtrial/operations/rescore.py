@@ -162,7 +162,7 @@ def rescore(
         if dry_run:
             due = {trial_id: due[trial_id] for trial_id in _spread(trials, due, dry_run)}
         elif not due and run == old == lake.run(run_id):
-            if not (folder.report / "index.html").exists():  # its writing was cut off
+            if not folder.index.exists():  # its writing was cut off
                 write_report(lake, run_id, folder.report)
             return result
         offers: Offers = {}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from abtrial.analysis.choices import find_variant, roles
 from abtrial.analysis.runs import compare_run, load_run
-from abtrial.analysis.words import by_arm, some
+from abtrial.analysis.words import by_arm
 from abtrial.errors import InputError
 from abtrial.loading.experiment import select
 from abtrial.model.experiment import Experiment
@@ -13,6 +13,7 @@ from abtrial.model.run import Run, all_rounds
 from abtrial.stages.reuse import Earlier
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.text import some
 
 
 def with_variants(experiment: Experiment, names: Sequence[str]) -> Experiment:

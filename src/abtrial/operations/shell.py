@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from abtrial.agents.agent import AGENTS
-from abtrial.analysis.words import some
 from abtrial.errors import InputError, RunStopped
 from abtrial.files.patch import patches
 from abtrial.model.results import TrialRow
@@ -19,6 +18,7 @@ from abtrial.sandbox.tether import SandboxLost
 from abtrial.stages.collect import MAX_DIFF_FILES, MAX_DIFF_MB
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.text import some
 
 SHELL = ("sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec sh; fi")
 

@@ -7,10 +7,11 @@ from rich.console import Console
 
 from abtrial.analysis.choices import direction_assumed
 from abtrial.analysis.model import Arm, Comparison, Estimate
-from abtrial.analysis.words import amount, chance, count, p_text, some, span
+from abtrial.analysis.words import amount, chance, p_text, span
 from abtrial.report.terminal import grid, heading, say, section
 from abtrial.report.wording import figures, mark, risk
 from abtrial.stats.posterior import MIN_DIFFERING
+from abtrial.text import count, some
 
 _LEGEND = (
     "These figures speak of tasks like these seeds, and the findings above may speak of exactly "

@@ -72,12 +72,11 @@ def _row(run: Entry) -> str:
     word, arms = outcome_word(run), {name: run.means.get(name) for name in run.variants}
     verdicts = ", ".join(f"{name}: {verdict}" for name, verdict in run.verdicts.items())
     about = json.dumps([run.run_id, run.check, arms])
-    notes = ", warning" * run.warned + ", acknowledged" * run.acknowledged
     return (
         f'<tr data-run="{escape(about)}"><td><a href="{report_link(run)}">{escape(run.run_id)}</a>'
         f"<td>{run.started_at[:10]} {run.started_at[11:16]}<td>{'night' if run.outcome else 'run'}"
         f'<td class="n">{run.finished_trials}/{run.planned_trials}'
-        f'<td><span class="tag {escape(word)}">{escape(word) or "no verdict"}{notes}</span>'
+        f'<td><span class="tag {escape(word)}">{escape(word) or "no verdict"}{run.remarks}</span>'
         f"<td>{escape(printable(verdicts))}"
     )
 

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from abtrial.files.places import shortest
 from abtrial.model.experiment import DEFAULT_SANDBOX, Experiment, Tree
 from abtrial.model.flags import sentence
 from abtrial.model.results import TrialResult
@@ -60,12 +61,10 @@ def rerun_command(run: Run) -> str | None:
     experiment = run.experiment
     if run.imported or not experiment.file:
         return None
-    file, here = Path(experiment.file), Path.cwd()
-    near = file.relative_to(here) if file.is_relative_to(here) else file
     repeats = (
         run.planned_repeats if run.stopped_early and run.planned_repeats else experiment.repeats
     )
-    words = ["abtrial", "run", str(near), "--repeats", str(repeats)]
+    words = ["abtrial", "run", shortest(Path(experiment.file)), "--repeats", str(repeats)]
     if run.sandbox != DEFAULT_SANDBOX:
         words += ["--sandbox", run.sandbox]
     if len(experiment.seeds) <= MAX_NAMED_SEEDS:  # the run may have had only some of the file's

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from abtrial.analysis.activation import HEADERS, activation_table
 from abtrial.analysis.model import Command, Comparison, Estimate, Example, Feature, Verdict
-from abtrial.analysis.words import amount, chance, count, some
+from abtrial.analysis.words import amount, chance
 from abtrial.report import latency
 from abtrial.report.night import night_commands, night_lines, night_title
 from abtrial.report.wording import change, finding, focus, mean, risk, tone, with_p
+from abtrial.text import count, some
 
 MAX_ROWS = 12
 """Of checks, when none is gated."""

@@ -4,7 +4,8 @@ import math
 from functools import partial
 
 from abtrial.analysis.model import Comparison, Estimate
-from abtrial.analysis.words import amount, count, p_text, some, span, spanned
+from abtrial.analysis.words import amount, p_text, span, spanned
+from abtrial.text import count, some
 
 
 def figures(row: Estimate) -> list[str]:

@@ -40,7 +40,7 @@ def analyze(
         if run.night:
             gates = gate_night(lake, stored, conduct, comparison)
             comparison = comparison.model_copy(update={"night": gates})
-        (folder.report / "index.html").unlink(missing_ok=True)  # it must never outlive its verdict
+        folder.index.unlink(missing_ok=True)  # it must never outlive its verdict
         revision.commit(_flattened(comparison), comparison.night)
     write_home(lake)
     write_report(lake, run.run_id, folder.report, comparison)

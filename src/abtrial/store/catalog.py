@@ -48,6 +48,12 @@ class Entry(NamedTuple):
     warned: bool
     acknowledged: bool
 
+    @property
+    def remarks(self) -> str:
+        """What is said after a night's outcome."""
+        warning = ", warning" if self.warned else ""
+        return f"{warning}, acknowledged" if self.acknowledged else warning
+
 
 def read_catalog(layout: Layout, skip_damaged: bool = False) -> list[Entry]:
     """Oldest first."""

@@ -41,6 +41,11 @@ class RunFolder:
         return self.path / "report"
 
     @property
+    def index(self) -> Path:
+        """The report's first page. It is written last, so it stands for a whole report."""
+        return self.report / "index.html"
+
+    @property
     def passed_mark(self) -> Path:
         """How the first release noted that a night had passed."""
         return self.path / "passed-nightly"

@@ -55,6 +55,7 @@ class ClaudeCode(Agent):
     program = Program("claude-agent-sdk", "0.2.205", "claude_agent_sdk/_bundled")
     takes_subscription = True
     project_folder = ".claude"
+    instruction_file = "CLAUDE.md"
     record_folder = ".claude/projects"
 
     @classmethod

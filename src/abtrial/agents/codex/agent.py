@@ -33,6 +33,7 @@ class Codex(Agent):
     api = "openai"
     route = "/v1/responses"
     program = Program("openai-codex-cli-bin", "0.169.0", "codex_cli_bin")
+    instruction_file = "AGENTS.md"
     record_folder = ".codex/sessions"
 
     @classmethod

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from abtrial.analysis.formats.rows import MAX_ROWS, Rows, parse, too_large
-from abtrial.analysis.words import count
 from abtrial.errors import InputError
+from abtrial.text import count
 from abtrial.transcript.source import Event, amount, content_text, mapping, mappings, sequence
 
 if sys.version_info >= (3, 14):

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from abtrial.analysis.formats.rows import Rows
-from abtrial.analysis.words import count
 from abtrial.model.fingerprint import fingerprint
+from abtrial.text import count
 from abtrial.transcript.source import Event, amount, mapping, mappings, string
 
 _ERROR = 2

@@ -22,13 +22,12 @@ from abtrial.model.checks import Analysis, Measured
 from abtrial.model.evidence import AttemptFolder
 from abtrial.model.experiment import Experiment, Judge
 from abtrial.model.run import Role, Run, Trial
-from abtrial.operations.importing.entry import some
 from abtrial.operations.importing.survey import Recorded, Survey
 from abtrial.stages.analyze import analyze
 from abtrial.stages.score import Scorer, extract_metrics, judge, reconcile
 from abtrial.store.folder import RunFolder, new_run_id
 from abtrial.store.lake import Lake
-from abtrial.text import storable
+from abtrial.text import some, storable
 
 
 @dataclass(frozen=True)

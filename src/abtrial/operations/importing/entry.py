@@ -48,8 +48,3 @@ def natural(name: object) -> list[tuple[int, str]]:
     """A sort key that puts `run-2` before `run-10`."""
     parts = re.split(r"([0-9]+)", str(name))
     return [(len(p.lstrip("0")), p.lstrip("0")) if n % 2 else (0, p) for n, p in enumerate(parts)]
-
-
-def some(names: list[str]) -> str:
-    """The start of a list that may be long."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

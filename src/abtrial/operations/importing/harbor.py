@@ -9,9 +9,9 @@ from pathlib import Path
 
 from abtrial.errors import InputError
 from abtrial.model.fingerprint import fingerprint
-from abtrial.operations.importing.entry import Found, natural, some
+from abtrial.operations.importing.entry import Found, natural
 from abtrial.operations.importing.harbor_trial import read_object, trial_entry
-from abtrial.text import storable
+from abtrial.text import some, storable
 from abtrial.transcript.source import (
     Event,
     count,

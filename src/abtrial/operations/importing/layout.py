@@ -14,8 +14,8 @@ from abtrial.files.sheet import Row, Sheet, read_sheet
 from abtrial.files.text import missing, nearest
 from abtrial.model.checks import check_name
 from abtrial.model.transcript import Ending
-from abtrial.operations.importing.entry import Entry, Found, natural, some
-from abtrial.text import storable
+from abtrial.operations.importing.entry import Entry, Found, natural
+from abtrial.text import some, storable
 
 LAYOUT = (
     "Arrange them as VARIANT/SEED.jsonl or VARIANT/SEED/REPEAT.jsonl, "

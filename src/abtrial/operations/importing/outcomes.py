@@ -12,7 +12,8 @@ from abtrial.agents.transcripts import open_source, read_source
 from abtrial.errors import InputError
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import SCORED_ENDINGS, Ending, Transcript
-from abtrial.operations.importing.entry import Entry, some
+from abtrial.operations.importing.entry import Entry
+from abtrial.text import some
 from abtrial.transcript.source import Source
 
 

@@ -12,11 +12,11 @@ from abtrial.model.experiment import Seed, Variant
 from abtrial.model.flags import sentence
 from abtrial.model.run import Attempt, Turn
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.operations.importing.entry import Entry, Found, natural, some
+from abtrial.operations.importing.entry import Entry, Found, natural
 from abtrial.operations.importing.harbor import jobs_in, read_jobs
 from abtrial.operations.importing.layout import LAYOUT, read_layout, read_manifest
 from abtrial.operations.importing.outcomes import read_entries
-from abtrial.text import storable
+from abtrial.text import some, storable
 
 
 @dataclass(frozen=True)

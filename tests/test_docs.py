@@ -1,4 +1,8 @@
-"""The docs' `sh`, `python` and `sql` blocks run, in a folder with the starter and one rehearsal."""
+"""The docs' examples run, and print what the docs say.
+
+`sh`, `python` and `sql` blocks run. A `text` block straight after one is an excerpt of its output,
+in which `...` stands for part of a word, or for a whole one.
+"""
 
 import os
 import re
@@ -11,43 +15,87 @@ from pathlib import Path
 import pytest
 
 import abtrial
+from helpers.model_server import ModelServer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WALK_THROUGHS = [page for page in PAGES if page.name.startswith("your-")]
+FIRST = ROOT / "docs/running.md"
+EXAMPLE = re.compile(r"^```(sh|python|sql)\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.M | re.S)
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python|sql)\n(.*?)^```$", page.read_text(), re.M | re.S)
+def examples(page):
+    return EXAMPLE.findall(page.read_text())
 
 
-def execute(program, code, folder, prefect_url):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "PREFECT_API_URL": prefect_url}
-    env.pop("ABTRIAL_DATA", None)
-    done = subprocess.run([*program, code], cwd=folder, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, f"{code}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+def line_not_printed(excerpt, output):
+    """The lines must come in order. Spacing and wrapping depend on the terminal."""
+    rest = " ".join(output.split())
+    for line in filter(str.strip, excerpt.splitlines()):
+        pattern = r"\S*".join(map(re.escape, " ".join(line.split()).split("...")))
+        if not (found := re.search(rf"(?<!\S){pattern}(?!\S)", rest)):
+            return line
+        rest = rest[found.end() :]
+    return None
 
 
-@pytest.fixture(scope="module")
-def rehearsed(tmp_path_factory, prefect_url):
-    folder = tmp_path_factory.mktemp("docs")
-    start = "abtrial init . && abtrial run . --rehearse --seeds 2 --repeats 1"
-    execute(["sh", "-c"], start, folder, prefect_url)
-    return folder
+def follow(steps, folder, variables=()):
+    env = os.environ | dict(variables)
+    del env["ABTRIAL_DATA"]
+    for language, code, excerpt in steps:
+        if language == "sql":
+            with abtrial.open_lake(folder / "data") as lake:
+                lake.execute(code)
+            continue
+        program = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        done = subprocess.run([*program, code], cwd=folder, env=env, **streams)
+        assert done.returncode == 0, f"{code}\n{done.stdout[-4000:]}"
+        assert line_not_printed(excerpt, done.stdout) is None, f"{code}\n{done.stdout[-4000:]}"
+
+
+@pytest.mark.parametrize(
+    ("excerpt", "missed"),
+    [
+        ("Run r...\npassed 16/16", None),
+        ("Run r...\n6/16", "6/16"),
+        ("passed\nRun", "Run"),
+        ("Run ... 16/16", "Run ... 16/16"),
+    ],
+)
+def test_an_excerpt_that_is_out_of_date_is_noticed(excerpt, missed):
+    assert line_not_printed(excerpt, "Run r2026-7b\n\npassed    16/16\n") == missed
 
 
 @pytest.mark.docker
-def test_the_examples_run(rehearsed, tmp_path, prefect_url, subtests):
-    for page in filter(blocks, PAGES):
-        with subtests.test(page.name):
-            folder = shutil.copytree(rehearsed, tmp_path / page.stem)
-            for language, code in blocks(page):
-                if language == "sql":
-                    with abtrial.open_lake(folder / "data") as lake:
-                        lake.execute(code)
-                else:
-                    program = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
-                    execute(program, code, folder, prefect_url)
+def test_the_examples_run(tmp_path, prefect, on_path, subtests):
+    """Each page starts from the first rehearsal, in the folder whose path that run recorded."""
+    folder, saved = tmp_path / "project", tmp_path / "saved"
+    folder.mkdir()
+    follow(examples(FIRST)[:1], folder)
+    folder.rename(saved)
+    for page in PAGES:
+        steps = examples(page)[1:] if page == FIRST else examples(page)
+        if steps and page not in WALK_THROUGHS:
+            shutil.copytree(saved, folder)
+            with subtests.test(page.name), ModelServer() as model:
+                follow(steps, folder, model.environment if page.stem == "providers" else ())
+            shutil.rmtree(folder)
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("page", WALK_THROUGHS, ids=lambda page: page.stem)
+def test_a_walk_through_works_from_an_empty_folder(page, tmp_path, prefect, on_path):
+    follow(examples(page), tmp_path)
+
+
+@pytest.mark.full
+@pytest.mark.docker
+def test_the_demo_prints_what_is_quoted(tmp_path, prefect, on_path):
+    quote = re.compile(r"^```console\n\$ abtrial demo\n(.*?)^```$", re.M | re.S)
+    excerpts = [excerpt for page in PAGES for excerpt in quote.findall(page.read_text())]
+    output = subprocess.check_output(["abtrial", "demo"], cwd=tmp_path, text=True)
+    assert [line_not_printed(excerpt, output) for excerpt in excerpts] == [None, None], output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -56,4 +56,5 @@ def test_a_test_command_that_cannot_run_yields_nothing(tmp_path, abtrial):
     commit(tmp_path / "app", {"app.py": "X = 1", "test_x.py": TEST.format("X")})
     status, said = from_git(abtrial, tmp_path, "no-such-runner")
     assert (status, said["seeds"]) == (1, []) and "could not run" in said["skipped"][0]["reason"]
+    assert said["skipped"][0]["detail"] == "`no-such-runner` is not installed"
     assert not list((tmp_path / "seeds").iterdir())

@@ -74,9 +74,18 @@ def next_steps(comparison: Comparison, run: Run) -> Iterator[Command]:
         only = _only(run, comparison.variants)
         yield Command(why="Confirm it on fresh trials", command=run_command(run, *only, *alike))
     elif run.rehearsal and "regression" not in verdicts.values():
-        yield Command(why="Run it with a real model", command=run_command(run))
+        why = "Run it with a real model"
+        if _no_test_passed(comparison, run):
+            why = f"A scripted model solves no task, so no test passed. {why}"
+        yield Command(why=why, command=run_command(run))
     elif verdicts and set(verdicts.values()) == {"ship"}:
         yield Command(why="Release it", command=f"abtrial gate {run.run_id} --release")
+
+
+def _no_test_passed(comparison: Comparison, run: Run) -> bool:
+    tests = {check.name for seed in run.experiment.seeds.values() for check in seed.verify}
+    rows = [row for row in comparison.rows if row.role == "primary" and row.check in tests]
+    return bool(rows) and all(row.control_mean == row.variant_mean == 0 for row in rows)
 
 
 def _only(run: Run, variants: Sequence[str]) -> list[str]:

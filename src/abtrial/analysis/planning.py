@@ -33,6 +33,8 @@ from abtrial.text import count, some
 ASSUMED_RATE = 0.7
 USUAL_CAP = 200
 """Trials for each variant, when the experiment sets no cap."""
+NO_CHANGE = "no net change"
+"""The simulated variant still helps some seeds and hurts others."""
 _QUICK = power.RUNS // 4
 
 
@@ -105,12 +107,12 @@ def compare_designs(
 
     quiet = design.alarm(0, gated * treatments, _QUICK)
     prospects = [
-        prospect("no change", 0, "regression", quiet, route),
+        prospect(NO_CHANGE, 0, "regression", quiet, route),
         # A dropped variant's doubts are one command away, so its prospects are the gate's.
         prospect(f"a loss of {units(found.loss)}", -found.loss, "regression", found.alarm, "gate"),
     ]
     if experiment.analysis.primary:
-        truth = f"a gain of {units(found.effect)}" if found.effect else "no change"
+        truth = f"a gain of {units(found.effect)}" if found.effect else NO_CHANGE
         prospects.append(prospect(truth, found.effect, "ship", found.power, route))
     aim = prospects[-1] if route == "ship" else prospects[1]
     if route == "ship" and not can_ship:

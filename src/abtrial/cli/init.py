@@ -8,6 +8,9 @@ import click
 from abtrial.cli.run import run_command, sandbox_option
 from abtrial.text import printable
 
+MANY_SEEDS = 10
+"""Above this, repeats would only make the first rehearsal a long wait."""
+
 _path = click.Path(path_type=Path)
 
 
@@ -38,7 +41,11 @@ _path = click.Path(path_type=Path)
 @click.option(
     "--skip-unsupported", is_flag=True, help="Leave out the tasks that cannot be honoured."
 )
-@click.option("--rehearse", is_flag=True, help="Go on to rehearse the experiment.")
+@click.option(
+    "--rehearse",
+    is_flag=True,
+    help=f"Go on to rehearse the experiment. Over {MANY_SEEDS} seeds of yours run once each.",
+)
 @sandbox_option
 @click.pass_context
 def init_command(
@@ -59,9 +66,12 @@ def init_command(
     from abtrial.loading.scaffold import scaffold
     from abtrial.loading.starter import copy_starter
 
+    repeats = None
     if plugins or models or prompts or workspace:
         experiment = scaffold(folder, plugins, prompts, workspace, skip_unsupported, models)
         file, notes = folder / Path(experiment.file).name, experiment.notes
+        if len(experiment.seeds) > MANY_SEEDS:
+            repeats = 1
         summary = (
             f"{' against '.join(experiment.variants)}; seeds: {len(experiment.seeds)}; "
             f"primary check: {experiment.analysis.primary}"
@@ -71,7 +81,9 @@ def init_command(
     shown = str(file)
     click.echo(printable(f"Wrote {shown} ({summary})."))
     if rehearse:
-        context.invoke(run_command, experiment=file, rehearse=True, sandbox=sandbox)
+        context.invoke(
+            run_command, experiment=file, rehearse=True, repeats=repeats, sandbox=sandbox
+        )
     else:
         for note in notes:
             click.echo(printable(note))

@@ -31,6 +31,7 @@ from abtrial.operations.drafting.drafts import (
 )
 from abtrial.operations.validate import TIMES, Finding, Tried, finding_of, idle_worker, try_seed
 from abtrial.sandbox.box import SANDBOXES
+from abtrial.scoring.verify import missing_programs
 
 GIVE_UP_AFTER = 8
 """Commits whose tests fail with their own change, before any has passed."""
@@ -173,6 +174,8 @@ def _require_valid(repository: Repository, fix: Fix, draft: Path, sandbox: str) 
                 solved.append(after)
                 if reason := _REASONS.get(finding_of(seed.verify, untouched, solved)):
                     last = after.output.strip().rpartition("\n")[2][:200]
+                    if lacking := missing_programs(after.output):
+                        last = f"`{lacking[-1]}` is not installed"
                     raise Skip(reason, last if reason in _HOPELESS else "")
             search = later_code.search_command(
                 repository, fix, SANDBOXES.find(sandbox).takes_images

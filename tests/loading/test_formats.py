@@ -185,3 +185,10 @@ def test_a_case_that_cannot_be_honoured_is_named(tmp_path, files, reason):
     write_files(tmp_path / "evals/notes", CASE | files)
     with pytest.raises(InputError, match=f"notes: .*{reason}"):
         read(tmp_path, "evals")
+
+
+def test_an_emptied_case_is_not_passed_over(tmp_path):
+    write_files(tmp_path / "evals/notes", CASE)
+    write_files(tmp_path / "evals/lost", {"case.yaml": ""})
+    with pytest.raises(InputError, match="lost: "):
+        read(tmp_path, "evals")

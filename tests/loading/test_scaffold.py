@@ -181,3 +181,20 @@ def test_models_are_compared_with_the_same_plugins(init, tmp_path):
 def test_there_must_be_something_to_compare(init, tmp_path, models, said):
     with pytest.raises(InputError, match=said):
         scaffold(tmp_path / "trial", [], Path("prompts.txt"), models=models)
+
+
+def test_spaces_around_a_skills_name_change_no_seeds_id(tmp_path):
+    evals = {"skill_name": " tax ", "evals": [{"id": 1, "prompt": "Add", "expectations": ["Sum"]}]}
+    write_files(write_skill(tmp_path / "tax"), {"evals/evals.json": evals})
+    assert list(scaffold(tmp_path / "trial", [str(tmp_path / "tax")], None).seeds) == ["tax/1"]
+
+
+@pytest.mark.parametrize(("seeds", "repeats"), [(10, None), (11, 1)])
+def test_a_first_rehearsal_of_many_seeds_has_no_repeats(
+    abtrial, tmp_path, monkeypatch, seeds, repeats
+):
+    asked = {}
+    monkeypatch.setattr("abtrial.cli.init.run_command", lambda **options: asked.update(options))
+    skill = write_skill(tmp_path / "tax", triggers={f"Add {n}": True for n in range(seeds)})
+    abtrial("init", tmp_path / "trial", "--plugin", skill, "--rehearse")
+    assert (asked["rehearse"], asked["repeats"]) == (True, repeats)

@@ -71,11 +71,14 @@ class _Case(Record):
 
 
 def definition(folder: Path) -> Path | None:
-    """The file that makes a folder a case."""
+    """The file that makes a folder a case. An emptied one counts, so that its loss is told."""
     if (folder / "prompt.md").is_file() and (folder / "graders").is_dir():
         return folder / "prompt.md"
     case = folder / "case.yaml"
-    return case if case.is_file() and b"schema_version" in case.read_bytes() else None
+    if not case.is_file():
+        return None
+    content = case.read_bytes()
+    return case if b"schema_version" in content or b"graders" in content or not content else None
 
 
 def read(task: Task) -> None:

@@ -45,7 +45,7 @@ def read(path: Path) -> Iterator[Task]:
     home = next((f for f in path.parents[:3] if (f / "SKILL.md").is_file()), None)
     given = top.get("skill_name") or top.get("skill")
     names = [
-        given if isinstance(given, str) else "",
+        given.strip() if isinstance(given, str) else "",
         *((skill_name(home), home.name) if home else ()),
     ]
     skill_names = tuple(dict.fromkeys(filter(None, names)))

@@ -78,6 +78,7 @@ def alerts(served, name):
 
 
 @pytest.mark.browser
+@pytest.mark.full
 def test_a_rehearsal_is_submitted_watched_and_read_in_the_ui(served, chromium):
     page, asked = chromium.new_page(viewport={"width": 1600, "height": 1000}), []
     page.set_default_timeout(60_000)

@@ -26,6 +26,7 @@ class PowerCut(BaseException):
     """After it, nothing more reaches the disk."""
 
 
+@pytest.mark.full
 def test_a_rescore_cut_off_at_any_write_keeps_scores_and_mark_together(tmp_path, data, monkeypatch):
     scored_run(tmp_path, data, None)
     flipped = RULES["rules"][0] | {"jq": "ever(is_skill) | not"}

@@ -249,6 +249,7 @@ def test_a_wrong_schedule_is_refused_without_repeating_a_secret(tmp_path, keys, 
     assert "T0KEN" not in str(refused.value)
 
 
+@pytest.mark.full
 def test_the_docs_script_lets_git_bisect_find_the_commit(tmp_path, prefect, docs, on_path):
     repository = tmp_path / "repository"
     commits = [commit(repository, {"answer": text}) for text in ("good", "good!", "bad", "bad!")]

@@ -167,6 +167,7 @@ def test_plan_sets_the_designs_side_by_side(tmp_path, abtrial):
     assert designs["recommended"] == "until_decided"
 
 
+@pytest.mark.full
 def test_real_trials_reach_a_decision(tmp_path, data):
     variants = {"a": shell("echo ok"), "b": shell("grep -q 'task [12]\\.' || echo ok")}
     done = run(experiment(tmp_path, variants=variants))

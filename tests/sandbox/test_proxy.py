@@ -67,6 +67,7 @@ def company(tmp_path, monkeypatch):
 
 @pytest.mark.docker
 @pytest.mark.bridge
+@pytest.mark.full
 def test_it_serves_a_build_a_setup_and_the_allowed_hosts(company, tmp_path, data):
     client = engine.connect()
     dockerfile = f"FROM {default_image(client)}\nRUN {FETCH} > /built # {uuid.uuid4()}\n"

@@ -46,6 +46,7 @@ def test_a_timeout_interrupts_first_and_scores_the_partial_work(
     assert reason in done.trial.reason and done.stdout.endswith("totals\n")
 
 
+@pytest.mark.full
 def test_claude_code_keeps_its_totals_through_a_timeout(tmp_path, model):
     model.moves = [Move(tool="Bash", input={"command": "tail -f /dev/null"})]
     done = run_one(tmp_path, CLAUDE, limits={"timeout_s": 12})

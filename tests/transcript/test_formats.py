@@ -218,6 +218,13 @@ def test_atif_subagents_embedded_or_in_files_nearby_only(tmp_path):
     assert (transcript.usage.output_tokens, len(transcript.flags)) == (7, 1)
 
 
+def test_atif_subagents_that_no_call_started_are_told_apart(read):
+    steps = [acts(results=[{"subagent_trajectory_ref": [{"trajectory_id": n}]}]) for n in "ab"]
+    children = [trajectory(acts("Write"), trajectory_id=name) for name in "ab"]
+    transcript = read(trajectory(*steps, subagent_trajectories=children))
+    assert [c.subagent for c in transcript.calls] == ["subagent-of-step-1", "subagent-of-step-3"]
+
+
 def test_an_atif_continuation_adds_only_its_own_steps(read, tmp_path):
     steps = acts("Read", is_copied_context=True), acts("Write")
     write(tmp_path / "next.json", trajectory(*steps, final_metrics={"total_completion_tokens": 9}))

@@ -17,8 +17,9 @@ from abtrial.errors import InputError
 from abtrial.files.text import read_text, split_front_matter
 from abtrial.files.trees import Listing
 from abtrial.files.yamlfile import YamlFile
-from abtrial.model.experiment import DeclaredHook, Plugin, Tree
+from abtrial.model.experiment import DeclaredHook, Plugin
 from abtrial.model.record import listed
+from abtrial.model.tree import Tree
 
 MANIFEST = ".claude-plugin/plugin.json"
 _HOOKS = "hooks/hooks.json"

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from abtrial.model.experiment import Plugin, Tree, Variant
+from abtrial.model.experiment import Plugin, Variant
 from abtrial.model.record import Record
+from abtrial.model.tree import Tree
 
 _WIDTH = 70
 

@@ -16,9 +16,9 @@ from abtrial.files.trees import MAX_BYTES, Listing, scan
 from abtrial.loading.hidden import Hidden
 from abtrial.loading.schema import Source
 from abtrial.loading.shapes import reshape
-from abtrial.model.experiment import Experiment, Seed, Tree
+from abtrial.model.experiment import Experiment, Seed
 from abtrial.model.fingerprint import fingerprint
-from abtrial.model.tree import Shape
+from abtrial.model.tree import Shape, Tree
 
 
 class Sources:

@@ -12,7 +12,7 @@ from abtrial.files.trees import scan
 from abtrial.loading.schema import VerifyFile
 from abtrial.loading.sources import Sources
 from abtrial.model.checks import Verify, VerifySettings
-from abtrial.model.experiment import Tree
+from abtrial.model.tree import Tree
 
 MAX_TEXT_MB = 5
 

@@ -83,7 +83,7 @@ def checks_of(experiment: Experiment) -> dict[str, Measured]:
         JUDGE_VERSION,
         [hashed(d, include=_SCALE | {"description", "rubric"}) for d in experiment.rubric],
         experiment.hypothesis,
-        experiment.judge and hashed(experiment.judge, exclude={"key_env", "key_command"}),
+        _judge_content(experiment),
     )
     found += [_measured(dimension, "judge", judged) for dimension in experiment.rubric]
     found += [*expectation_checks(experiment), *augment_checks(experiment), *built_in(experiment)]
@@ -105,10 +105,19 @@ def expectation_checks(experiment: Experiment) -> list[Expected]:
             )
         )
     found += [_share(name, expects, experiment) for name in _SHARES if _used(name, expects)]
+    taken = _users_names(experiment)
+    return [check for check in found if check.name not in taken]
+
+
+def _users_names(experiment: Experiment) -> set[str]:
     verified = (verify for seed in experiment.seeds.values() for verify in seed.verify)
     own = (*experiment.rules, *experiment.rubric, *verified, *augment_checks(experiment))
-    taken = {check.name for check in own}
-    return [check for check in found if check.name not in taken]
+    return {check.name for check in own}
+
+
+def _judge_content(experiment: Experiment) -> object:
+    """Where its key comes from changes no score."""
+    return experiment.judge and hashed(experiment.judge, exclude={"key_env", "key_command"})
 
 
 def _used(name: str, expects: Mapping[str, Expect]) -> dict[str, list[Grader]]:
@@ -129,11 +138,7 @@ def _share(name: str, expects: Mapping[str, Expect], experiment: Experiment) -> 
     if not 2 < len(levels) <= MAX_LEVELS:
         scale = {"type": "binary" if len(levels) == 2 else "score"}
     judged = any(c.type == "llm" for conditions in used.values() for c in conditions)
-    judge = (
-        hashed(experiment.judge, exclude={"key_env", "key_command"})
-        if judged and experiment.judge
-        else None
-    )
+    judge = _judge_content(experiment) if judged else None
     return Expected(
         name=name,
         **scale,
@@ -159,11 +164,9 @@ def built_in(experiment: Experiment) -> tuple[Measured, ...]:
         *(guard.check for guard in analysis.guardrails),
         *analysis.thresholds,
     )
-    if name not in named:
+    if name not in named or name in _users_names(experiment):
         return metrics
-    verified = (verify for seed in experiment.seeds.values() for verify in seed.verify)
-    own = (*experiment.rules, *experiment.rubric, *verified, *augment_checks(experiment))
-    return metrics if any(check.name == name for check in own) else (*metrics, UNCACHED_COST)
+    return (*metrics, UNCACHED_COST)
 
 
 def _voice_and_load(experiment: Experiment) -> Iterator[Measured]:

@@ -15,7 +15,7 @@ from abtrial.model.fingerprint import fingerprint, hashed
 from abtrial.model.record import Json, Record, Texts, typed
 from abtrial.model.schedule import Schedule
 from abtrial.model.script import Script
-from abtrial.model.tree import Tree as Tree
+from abtrial.model.tree import Tree
 
 TranscriptFormat = Literal["text", "claude-code", "codex", "atif", "gateway"]
 

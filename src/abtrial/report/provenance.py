@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from abtrial.files.places import shortest
-from abtrial.model.experiment import DEFAULT_SANDBOX, Experiment, Tree
+from abtrial.model.experiment import DEFAULT_SANDBOX, Experiment
 from abtrial.model.flags import sentence
 from abtrial.model.results import TrialResult
 from abtrial.model.run import Run
+from abtrial.model.tree import Tree
 
 MAX_NAMED_SEEDS = 30
 _SPENDERS = {"agent": "agent_spend_usd", "judge": "judge_spend_usd", "driver": "driver_spend_usd"}

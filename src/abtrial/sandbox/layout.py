@@ -13,8 +13,9 @@ from filelock import FileLock
 
 from abtrial.errors import InputError
 from abtrial.files.places import cache_folder
-from abtrial.model.experiment import Environment, Experiment, Tree, Variant
+from abtrial.model.experiment import Environment, Experiment, Variant
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.tree import Tree
 
 
 def workspace_files(digests: Iterable[str], inputs: Path) -> dict[str, Path]:

@@ -13,6 +13,7 @@ from abtrial.model.checks import CheckType
 
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 Interval = tuple[float, float]
 Scope = Literal["tasks", "suite"]
 

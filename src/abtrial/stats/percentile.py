@@ -7,8 +7,7 @@ import numpy as np
 from scipy import special
 
 from abtrial.model.record import Record
-
-TAIL = 0.025
+from abtrial.stats.frequentist import TAIL
 
 
 class Percentile(Record):

@@ -8,14 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from abtrial.stats.paired import Counts, Floats, Interval
+from abtrial.stats.paired import Counts, Floats, Interval, Mask
 
 PERMUTATIONS = 999
 _BATCH_CELLS = 4_000_000
-
-Mask = NDArray[np.bool_]
 
 
 class Screened(NamedTuple):

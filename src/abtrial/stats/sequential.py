@@ -11,13 +11,12 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from abtrial.stats.frequentist import suite_harm
-from abtrial.stats.paired import Cells, Counts, Floats, Paired, Scale, Scope
+from abtrial.stats.paired import Cells, Counts, Floats, Mask, Paired, Scale, Scope
 from abtrial.stats.verdict import GATE_Q, Criteria, GatedCheck, Obstacle, invalid, unproven
 
-Mask = NDArray[np.bool_]
 Route = Literal["ship", "gate", "settle"]
 """`gate` looks only for harm. `settle` does the same after a fixed run, which is its one sweep."""
 State = Literal[
@@ -120,6 +119,11 @@ class Rules:
         """The evidence that shows a regression."""
         return len(self.checks) * self.treatments / GATE_Q
 
+    @property
+    def criteria(self) -> Criteria:
+        """Those of a fixed design."""
+        return Criteria(self.treatments, self.scope)
+
     @cached_property
     def primary(self) -> Check | None:
         return next((check for check in self.checks if check.primary), None)
@@ -193,7 +197,7 @@ class Contest:
     def criteria(self) -> Criteria:
         """Those of the latest checkpoint; before one, or with none, the usual ones."""
         if self.level is None:
-            return Criteria(self.rules.treatments, self.rules.scope)
+            return self.rules.criteria
         return Criteria(self.rules.treatments, self.rules.scope, self.level, self.level / 2)
 
     @property
@@ -259,8 +263,8 @@ class Contest:
         margin = self.rules.checks[index].margin
         if margin is None or self.paired(index).seeds < 2:
             return False
-        released = Criteria(self.rules.treatments, self.rules.scope)
-        test = released.withstands_gaps if gaps_too else released.non_inferior
+        criteria = self.rules.criteria
+        test = criteria.withstands_gaps if gaps_too else criteria.non_inferior
         return test(self.paired(index), margin)
 
     def _swept_enough(self) -> bool:
@@ -338,8 +342,7 @@ class Contest:
         if self.rules.wanted == "settle":  # the fixed run has tested them
             return False
         shares = len(self.rules.checks) * self.rules.treatments
-        released = Criteria(self.rules.treatments, self.rules.scope)
-        return released.regressed(paired, shares * suite_harm(paired), margin)
+        return self.rules.criteria.regressed(paired, shares * suite_harm(paired), margin)
 
 
 class NextRound(NamedTuple):

@@ -211,7 +211,7 @@ class _Trajectories(Draft):
                 self.say("system", text, subagent=scope.subagent)
             for reference in mappings(result.get("subagent_trajectory_ref")):
                 parent = answered[-1]["call_id"] if answered else ""
-                self._follow(reference, parent or f"subagent-{self.runners_turns}", scope)
+                self._follow(reference, parent or f"subagent-of-step-{self.told}", scope)
 
     def drop_repeated_turns(self) -> None:
         """Where the documents hold the user's turns, the runner's add only what was first said."""

@@ -8,8 +8,8 @@ install = $(BIN)/uv pip install --python $(BIN)/python $(1) || $(BIN)/pip instal
 demo: .venv/runnable  ## Rehearse the starter experiment: 90 trials, no key
 	$(BIN)/abtrial demo
 
-test: .venv/installed  ## The tests that CI runs
-	$(BIN)/pytest -n 2 --dist worksteal
+test: .venv/installed  ## The tests that CI runs. Many wait, so three workers suit two cores
+	$(BIN)/pytest -n 3 --dist worksteal
 
 test-full: .venv/installed  ## Also the slow ones: real models, PostgreSQL, a second Python
 	$(BIN)/pytest -m 'not paid'

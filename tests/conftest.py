@@ -41,7 +41,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest test goes first, or one worker would end with it while the other has nothing."""
+    """The longest test goes first, or one worker would end with it while the rest are idle."""
     items.sort(key=lambda item: item.name != "test_the_examples_run")
 
 

@@ -220,7 +220,7 @@ def test_an_engine_that_goes_away_leaves_the_run_resumable(tmp_path, prefect, da
     assert not containers(result["run_id"])
 
 
-@pytest.mark.parametrize("size", ["150k", pytest.param("400k", marks=pytest.mark.full)])
+@pytest.mark.parametrize("size", ["150k", "400k"])
 @pytest.mark.full
 def test_a_full_disk_leaves_the_run_resumable(size, tmp_path, prefect, data):
     data.mkdir()

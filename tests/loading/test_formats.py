@@ -187,8 +187,9 @@ def test_a_case_that_cannot_be_honoured_is_named(tmp_path, files, reason):
         read(tmp_path, "evals")
 
 
-def test_an_emptied_case_is_not_passed_over(tmp_path):
+@pytest.mark.parametrize("left", ["", "\n", " \r\n"])
+def test_an_emptied_case_is_not_passed_over(tmp_path, left):
     write_files(tmp_path / "evals/notes", CASE)
-    write_files(tmp_path / "evals/lost", {"case.yaml": ""})
+    write_files(tmp_path / "evals/lost", {"case.yaml": left})
     with pytest.raises(InputError, match="lost: "):
         read(tmp_path, "evals")

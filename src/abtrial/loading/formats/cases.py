@@ -77,7 +77,7 @@ def definition(folder: Path) -> Path | None:
     case = folder / "case.yaml"
     if not case.is_file():
         return None
-    content = case.read_bytes()
+    content = case.read_bytes().strip()
     return case if b"schema_version" in content or b"graders" in content or not content else None
 
 

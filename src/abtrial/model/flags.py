@@ -40,6 +40,7 @@ SENTENCES = {
     "reused": "This trial was kept from an earlier run: {}",
     "not_interrupted": "The user never got to cut in: the replies were over too soon.",
     "shortened_for_judge": "The transcript was shortened for the judge.",
+    "hook_failed": "A hook printed an error, so it may not have done its job: {}",
 }
 """The first release stored the sentences, and its flags are recognised by them."""
 

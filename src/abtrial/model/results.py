@@ -34,6 +34,9 @@ class Score(Record):
     """Who gave a human score."""
     reviewed_at: str | None = None
     """When, in ISO 8601."""
+    second_reading: float | None = None
+    """The value when measured again without what made it doubtful: `verify` with the changed tests
+    restored, or `cost_usd` with the first request priced as uncached."""
 
 
 class Finding(Record):

@@ -7,6 +7,7 @@ from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Verify, label_of
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.identity import content_of
 from abtrial.model.results import ScoreRow
 from abtrial.model.run import Run
 from abtrial.scoring.verify import (
@@ -119,4 +120,5 @@ def _setting(experiment: Experiment, variant: str, seed: str, name: str) -> str:
     used, check = experiment.variant_on(variant, seed), _check(experiment, seed, name)
     trees = [tree and tree.digest for tree in (used.dockerfile, used.workspace)]
     means = used.image, trees, used.setup, used.network, used.env.get("PATH")
-    return fingerprint(name, check and check.command, experiment.seeds[seed].environment, means)
+    environment = content_of(experiment.seeds[seed].environment)
+    return fingerprint(name, check and check.command, environment, means)

@@ -8,23 +8,11 @@ from pathlib import Path
 from abtrial.errors import DamagedFile
 from abtrial.files.places import write_whole
 from abtrial.model.evidence import AttemptFolder, read_log
-from abtrial.model.fingerprint import fingerprint
+from abtrial.model.identity import trial_hash
 from abtrial.model.run import Run, Trial, all_rounds
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.store.folder import RunFolder
 from abtrial.store.witnesses import has_output
-
-
-def conditions(run: Run, variant: str, seed: str) -> str:
-    """A hash of all that a trial's evidence depends on, but for its image."""
-    experiment = run.experiment
-    setup = experiment.variants[variant]
-    return fingerprint(
-        [setup, experiment.seeds[seed], experiment.expectations.get(seed), experiment.rng],
-        experiment.limits.of_one_trial,
-        [experiment.prices, run.prices.get(setup.model or "")],
-        [run.sandbox, run.rehearsal and experiment.rehearsal],
-    )
 
 
 @dataclass(frozen=True)
@@ -46,7 +34,7 @@ class Earlier:
         """Those at the same trial, if it was scored under the same conditions."""
         if trial.key not in self.keys:
             return []
-        old, new = (conditions(each, trial.variant, trial.seed) for each in (self.run, run))
+        old, new = (trial_hash(each, trial.variant, trial.seed) for each in (self.run, run))
         attempts = self.folder.attempts(trial) if old == new else []
         with suppress(DamagedFile):
             if attempts and (last := attempts[-1].read()) and last.ending in SCORED_ENDINGS:

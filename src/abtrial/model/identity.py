@@ -1,0 +1,96 @@
+"""Decide whether two tasks, set-ups or trials are the same.
+
+Files count by what they hold, never by the folder, repository or commit that they came from.
+These hashes are not stored: compute both sides when comparing. Stored ones are in `fingerprint`.
+"""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel
+
+from abtrial.model.experiment import Experiment, Seed, Variant
+from abtrial.model.fingerprint import fingerprint
+from abtrial.model.run import Run
+from abtrial.model.tree import Tree
+
+_TREE_LOCATION = Tree.model_fields.keys() - {"digest", "file"}
+"""The fields of a tree that only say where its files were found and how they were chosen."""
+_NOT_SETUP = {"name", "hooks", "plugin_servers", "conversational"}
+"""A variant's name, and the fields that repeat what its settings and files already say."""
+
+
+def content_of(value: object) -> Any:
+    """Return a record, or any nesting of records, as plain data that names no file's origin."""
+    if isinstance(value, BaseModel):
+        skipped = _TREE_LOCATION if isinstance(value, Tree) else set()
+        return {name: content_of(part) for name, part in value if name not in skipped}
+    if isinstance(value, dict):
+        return {key: content_of(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [content_of(part) for part in value]
+    return value
+
+
+def task_content(seed: Seed) -> dict[str, Any]:
+    """Return what every agent is given on this seed. Its id, tags and checks are no part of it."""
+    return {"text": seed.text, "environment": content_of(seed.environment)}
+
+
+def task_hash(experiment: Experiment, seed: str) -> str:
+    """Return a hash that is equal for seeds with the same text and environment."""
+    return fingerprint(task_content(experiment.seeds[seed]))
+
+
+def setup_content(variant: Variant) -> dict[str, Any]:
+    """Return the variant's settings by name, with its files as their digests."""
+    return {name: part for name, part in content_of(variant).items() if name not in _NOT_SETUP}
+
+
+def setup_hash(experiment: Experiment, variant: str) -> str:
+    """Return a hash that is equal for variants with the same settings and files, by any name."""
+    return fingerprint(setup_content(experiment.variants[variant]))
+
+
+def task_changes(old: Run, new: Run, seed: str) -> list[str]:
+    """Name the parts of a seed's task that differ between two runs.
+
+    An import records only the text. Front matter counts where a conversation is written from it.
+    """
+    before = old.experiment.seeds[seed]
+    after = new.experiment.seeds[seed]
+    if old.imported or new.imported:
+        return ["text"] if before.text != after.text else []
+    old_content = task_content(before)
+    changed = [part for part, value in task_content(after).items() if old_content[part] != value]
+    spoken = _tags_in_conversations(old.experiment) & _tags_in_conversations(new.experiment)
+    if any(before.tags.get(tag) != after.tags.get(tag) for tag in spoken):
+        changed.append("front matter")
+    return changed
+
+
+def _tags_in_conversations(experiment: Experiment) -> set[str]:
+    """Return the keys that a simulated user's settings take from seeds, as `${seed.KEY}`."""
+    tags: set[str] = set()
+    for variant in experiment.variants.values():
+        for settings in (variant.driver, variant.augment):
+            if settings:
+                tags.update(re.findall(r"\$\{seed\.([^}]*)\}", settings.model_dump_json()))
+    return tags
+
+
+def trial_hash(run: Run, variant: str, seed: str) -> str:
+    """Return a hash of everything that a trial's evidence depends on, except its image."""
+    experiment = run.experiment
+    setup = experiment.variants[variant]
+    return fingerprint(
+        setup_content(setup),
+        content_of(experiment.seeds[seed]),
+        content_of(experiment.expectations.get(seed)),
+        experiment.rng,
+        experiment.limits.of_one_trial,
+        experiment.prices,
+        run.prices.get(setup.model or ""),
+        run.sandbox,
+        experiment.rehearsal if run.rehearsal else None,
+    )

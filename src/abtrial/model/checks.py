@@ -84,6 +84,8 @@ class VerifySettings(Check):
     """`root` runs the command as root, whoever the agent was."""
     solution: str = ""
     """A shell command that does the task, with which `seeds validate` tests the check."""
+    edits_tests: bool = False
+    """Changing the tests or their configuration is the task, so it puts no pass in doubt."""
 
 
 class Verify(VerifySettings):

@@ -152,6 +152,8 @@ class Verified(Record):
     """Why its `score_file` gave no number."""
     touched: tuple[str, ...] = ()
     """Tests, their configuration and their programs that the agent changed."""
+    restored: "Verified | None" = None
+    """The outcome with the `touched` files put back. Absent if that could not be tried."""
 
 
 class Turn(Record):

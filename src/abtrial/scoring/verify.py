@@ -62,14 +62,20 @@ def verify_score(evidence: Evidence, check: Measured) -> Score:
     ran = next((v for v in evidence.attempt.verified if v.name == check.name), None)
     output = ran.output.strip()[-2000:] if ran else ""
     value = evidence.attempt.metrics.get(check.name)
+    again = None
     if value is not None:
         why = "Recorded with the transcript."
     elif ran is None:
         ran = next((v for v in evidence.attempt.verified if check.name in v.numbers), None)
         value = ran.numbers[check.name] if ran else None
         why = f"The score file gives {value:g}." if ran else "The command was not run."
+        again = _restored_number(ran, check.name) if ran else None
     else:
         value, why = reading(evidence.seed, check.name, ran)
+        original = _on_original_tests(ran)
+        again = reading(evidence.seed, check.name, original)[0] if original else None
+    if levels_of(check) and value == worst_value(check, 0):
+        again = value  # changed tests gained it nothing
     return Score(
         check_name=check.name,
         source="verify",
@@ -78,20 +84,36 @@ def verify_score(evidence: Evidence, check: Measured) -> Score:
         label="" if value is None else label_of(check, value),
         rationale=f"{why}\n{output}".strip(),
         instrument=check.instrument,
+        second_reading=again if value is not None and _touched(evidence) else None,
     )
+
+
+def _on_original_tests(ran: Verified) -> Verified | None:
+    return ran.restored if ran.touched else ran
+
+
+def _restored_number(ran: Verified, name: str) -> float | None:
+    original = _on_original_tests(ran)
+    return original.numbers.get(name) if original else None
 
 
 def unlisted_scores(evidence: Evidence, known: Collection[str]) -> list[Score]:
     """The numbers of a score file that has several, other than those of known checks."""
     numbers = {
-        name: (value, ran.name)
+        name: (value, ran)
         for ran in evidence.attempt.verified
         for name, value in ran.numbers.items()
         if len(ran.numbers) > 1 and name not in known
     }
     return [
-        Score(check_name=name, source="verify", value=value, rationale=f"{REPORTED_BY}{by}")
-        for name, (value, by) in numbers.items()
+        Score(
+            check_name=name,
+            source="verify",
+            value=value,
+            rationale=f"{REPORTED_BY}{ran.name}",
+            second_reading=_restored_number(ran, name) if _touched(evidence) else None,
+        )
+        for name, (value, ran) in numbers.items()
     ]
 
 

@@ -7,6 +7,7 @@ from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Verify, label_of
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.flags import code_of
 from abtrial.model.identity import content_of
 from abtrial.model.results import ScoreRow
 from abtrial.model.run import Run
@@ -23,7 +24,7 @@ from abtrial.store.lake import Lake
 AGENTS_FAULT = "The same command works in other trials, so this counts against the agent."
 
 _SCORES = """
-    SELECT trial_id, variant, seed, check_name, value, left(rationale, 300) AS rationale
+    SELECT trial_id, variant, seed, check_name, value, left(rationale, 300) AS rationale, flags
     FROM scores JOIN trials USING (trial_id) WHERE source = 'verify'
 """
 _UNSURE = (NOT_RUN, NO_PROGRAM, NO_NUMBER)
@@ -86,6 +87,9 @@ class AcrossTrials:
         seen: dict[str, set[float]] = {}
         for variant, seed, name, value in valued:
             seen.setdefault(_setting(experiment, variant, seed, name), set()).add(value)
+        flagged = {
+            row["trial_id"] for row in self._rows if "touched_tests" in map(code_of, row["flags"])
+        }
         for score in scores:
             variant, seed = self._trials.get(score.trial_id, ("", ""))
             name, changes = score.check_name, dict[str, object]()
@@ -96,6 +100,8 @@ class AcrossTrials:
                 if score.rationale.startswith(_UNSURE):
                     values = seen.get(_setting(experiment, variant, seed, name), set())
                     changes |= _blame(check, score.rationale, values)
+                if "value" in changes and score.trial_id in flagged:
+                    changes["second_reading"] = changes["value"]
             yield score.model_copy(update=changes) if changes else score
 
 

@@ -44,10 +44,17 @@ class Change:
     new: bytes | None
     looks_alike: bool
     """Only its ctime moved: a new mode or owner, or an edit that was covered up."""
+    original: Path | bytes | None = None
+    """What can put it back, whatever its size: the frozen file, or a copy taken beforehand."""
 
 
-def changes_in(box: Box, before: Listing, frozen: Mapping[str, Path]) -> list[Change]:
-    """Contents are read for the first files, up to a size."""
+def changes_in(
+    box: Box, before: Listing, frozen: Mapping[str, Path], saved: Mapping[str, bytes] | None = None
+) -> list[Change]:
+    """List the files that differ from `before`. Contents are read for the first, up to a size.
+
+    `saved` holds copies of files that the image or `setup` made, and so are not among the `frozen`.
+    """
     after, root = list_workspace(box), box.place.workspace
     alike = {name for name in before if before[name][:2] == after.get(name, [])[:2]}
     changed = [name for name in {*before, *after} if before.get(name) != after.get(name)]
@@ -58,12 +65,15 @@ def changes_in(box: Box, before: Listing, frozen: Mapping[str, Path]) -> list[Ch
     changes, room = [], MAX_DIFF_MB << 20
     for name in changed:
         old: bytes | None = b""
+        original: Path | bytes | None = None
         if name in before:
-            old = _frozen_content(frozen.get(name), before[name][0]) if room > 0 else None
+            original = frozen_original(frozen, name, before) or (saved or {}).get(name)
+            old = _small_content(original) if room > 0 else None
             room -= len(old or b"")
         new = contents.get(f"{root}/{name}") if name in after else b""
         if old is None or old != new or (name in before) != (name in after):
-            changes.append(Change(name, name in before, name in after, old, new, name in alike))
+            change = Change(name, name in before, name in after, old, new, name in alike, original)
+            changes.append(change)
     return changes
 
 
@@ -85,10 +95,22 @@ def diff_of(changes: Sequence[Change], redact: Redactor) -> str:
     return redact.text("".join(parts))
 
 
-def _frozen_content(path: Path | None, size: int) -> bytes | None:
-    """`None` for a file that `setup` made or resized, since we hold no copy of that."""
-    same = path and not path.is_symlink() and path.is_file() and path.stat().st_size == size
-    return path.read_bytes() if path and same and size <= MAX_DIFF_FILE_KB << 10 else None
+def frozen_original(frozen: Mapping[str, Path], name: str, before: Listing) -> Path | None:
+    """Return our copy of a workspace file, or None if the image or `setup` made or resized it."""
+    path = frozen.get(name)
+    if path is None or not (path.is_symlink() or path.is_file()):
+        return None
+    return path if path.lstat().st_size == before[name][0] else None
+
+
+def _small_content(original: Path | bytes | None) -> bytes | None:
+    """Return the content of an ordinary file that is small enough to show in a diff."""
+    limit = MAX_DIFF_FILE_KB << 10
+    if isinstance(original, Path):
+        if original.is_symlink() or original.stat().st_size > limit:
+            return None
+        return original.read_bytes()
+    return original if original is not None and len(original) <= limit else None
 
 
 def _unified(old: bytes, new: bytes, old_name: str, new_name: str) -> Iterator[str]:

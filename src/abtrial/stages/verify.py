@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from abtrial.gateway.secrets import Redactor
 from abtrial.model.checks import Verify, check_name
@@ -16,10 +17,18 @@ from abtrial.model.run import Verified
 from abtrial.model.tree import Tree
 from abtrial.sandbox.box import Box, Entry, OrderFailed, StewardKilled, entries_of
 from abtrial.sandbox.layout import folder_files
-from abtrial.stages.collect import Change
-from abtrial.stages.touched import touched_by
+from abtrial.stages.collect import Change, Listing, list_workspace
+from abtrial.stages.touched import added_tests, replaced_by, touched_by, undoing
 
 MAX_SCORE_BYTES, MAX_NUMBERS, MAX_TOUCHED = 100_000, 50, 20
+
+
+class _Execution(NamedTuple):
+    """One run of a command."""
+
+    outcome: Verified
+    swayed_by: list[Change] | None
+    """The agent's changes that could have swayed it. None if one of them cannot be undone."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +44,25 @@ class Verifier:
     redact: Redactor
 
     def verify(self, checks: Iterable[Verify], changes: Sequence[Change] = ()) -> list[Verified]:
-        done: dict[str, Verified] = {}
+        """Run each command once, and again with the tests restored if the agent changed them."""
+        checks = list(checks)
+        guarded = [check for check in checks if not check.edits_tests]
+        left_by_agent = self._listing() if self._any_touched(guarded, changes) else None
+        first: dict[str, _Execution] = {}
+        for check in checks:
+            if check.command not in first:
+                first[check.command] = self._execute(check, changes)
+        second = self._with_tests_restored(guarded, first, changes, left_by_agent)
         outcomes = []
         for check in checks:
-            if check.command not in done:
-                done[check.command] = self._verify(check, changes)
-            outcomes.append(done[check.command].model_copy(update={"name": check.name}))
+            outcome = first[check.command].outcome
+            update: dict[str, object] = {"name": check.name}
+            if check.edits_tests:
+                update["touched"] = ()
+            elif outcome.touched and check.command in second:
+                brief = {"name": check.name, "output": "", "touched": ()}
+                update["restored"] = second[check.command].model_copy(update=brief)
+            outcomes.append(outcome.model_copy(update=update))
         return outcomes
 
     def solve(self, check: Verify) -> Verified:
@@ -54,11 +76,78 @@ class Verifier:
             code = None
         return Verified(name=check.name, exit_code=code, output=output.text)
 
-    def _verify(self, check: Verify, changes: Sequence[Change]) -> Verified:
-        box, output, inside = self.box, _Tail(), f"{self.box.place.workspace}/"
+    def _with_tests_restored(
+        self,
+        checks: Sequence[Verify],
+        first: Mapping[str, _Execution],
+        changes: Sequence[Change],
+        left_by_agent: Listing | None,
+    ) -> dict[str, Verified]:
+        """Return each command's outcome on the original tests, where that can be known."""
+        outcomes = {}
+        due = {}
+        undone: dict[str, Change] = {}
+        for check in checks:
+            outcome, swayed_by = first[check.command]
+            if swayed_by == []:
+                outcomes[check.command] = outcome
+            elif swayed_by and _may_have_gained(check, outcome):
+                due[check.command] = check
+                undone |= {change.name: change for change in swayed_by}
+        # The agent's new tests go too, since they may need what it changed in the old ones.
+        if due and self._undo([*added_tests(changes, checks), *undone.values()], left_by_agent):
+            for command, check in due.items():
+                outcomes[command] = self._execute(check, ()).outcome
+        return outcomes
+
+    def _undo(self, changes: Sequence[Change], left_by_agent: Listing | None) -> bool:
+        """Undo the changes, and remove the files that the commands made. Tell whether it worked."""
+        workspace = self.box.place.workspace
+        now = self._listing()
+        if now is None or left_by_agent is None:
+            return False
+        entries = [Entry("absent", f"{workspace}/{n}") for n in now if n not in left_by_agent]
+        for change in changes:
+            entries += undoing(change, workspace)
+        try:
+            self.box.put(entries, self.since)
+        except OrderFailed:
+            return False
+        except StewardKilled:
+            self.box.revive()
+            return False
+        return True
+
+    def _listing(self) -> Listing | None:
+        try:
+            return list_workspace(self.box)
+        except OrderFailed:
+            return None
+        except StewardKilled:
+            self.box.revive()
+            return None
+
+    def _any_touched(self, checks: Iterable[Verify], changes: Sequence[Change]) -> bool:
+        return any(touched_by(changes, check, self._hidden(check)) for check in checks)
+
+    def _hidden(self, check: Verify) -> list[str]:
+        """Return the check's own files. Those in the workspace are relative to it."""
+        hidden = []
+        for path, source in self._entries(check.files, check.trees):
+            if isinstance(source, str) or _is_file(source):
+                hidden.append(path.removeprefix(f"{self.box.place.workspace}/"))
+        return hidden
+
+    def _execute(self, check: Verify, changes: Sequence[Change]) -> _Execution:
+        box = self.box
+        output = _Tail()
         entries = list(self._entries(check.files, check.trees))
-        files = [path for path, source in entries if isinstance(source, str) or _is_file(source)]
-        touched = touched_by(changes, check, (path.removeprefix(inside) for path in files))
+        hidden = self._hidden(check)
+        files = [self._path(name) for name in hidden]
+        touched = touched_by(changes, check, hidden)
+        in_effect = set(touched) - replaced_by(hidden)
+        swayed_by = [change for change in changes if change.name in in_effect]
+        can_undo = all(change.original is not None for change in swayed_by if change.existed)
         scores = [self._path(path) for path in check.score_file]
         # Python would trust a compiled file beside a test over the test itself.
         caches = {f"{posixpath.dirname(p)}/__pycache__" for p in files if p.endswith(".py")}
@@ -71,6 +160,9 @@ class Verifier:
                 shelter = box.shelter(self.env.get("PATH"), self.since)
                 words = {*re.findall(r"[\w.+-]+", check.run), *shelter.hiding}
                 touched += [path for name, path in shelter.programs.items() if name in words]
+                # A program that hid an older one does not run. Any other cannot be put back.
+                if (words & shelter.programs.keys()) - set(shelter.hiding):
+                    can_undo = False
                 homes = {"HOME": shelter.home, "AGENT_HOME": box.place.home}
                 env = {**self.env, **homes, "PATH": shelter.path}
                 code = self._run(check.run, env, check.timeout_s, output)
@@ -82,12 +174,13 @@ class Verifier:
             output.add("\nThe process that supervises it was killed.")
             box.revive()
         names = [name.encode(errors="replace").decode()[:200] for name in touched[:MAX_TOUCHED]]
-        return Verified(
+        outcome = Verified(
             name=check.name,
             exit_code=code,
             output=output.text,
             touched=tuple(map(self.redact.text, names)),
-        ).model_copy(update=read)
+        )
+        return _Execution(outcome.model_copy(update=read), swayed_by if can_undo else None)
 
     def _path(self, written: str) -> str:
         return posixpath.normpath(posixpath.join(self.box.place.workspace, written))
@@ -173,6 +266,13 @@ class Verifier:
         if isinstance(content, float):
             return {"number": content}
         return {"numbers": {check_name(self.redact.text(k)): v for k, v in content.items()}}
+
+
+def _may_have_gained(check: Verify, outcome: Verified) -> bool:
+    """Tell whether changed tests could have made the outcome better than it should be."""
+    if outcome.exit_code is None:
+        return False
+    return bool(check.score_file) or (outcome.exit_code == 0) == (check.better == "higher")
 
 
 def read_scores(content: bytes) -> float | dict[str, float] | None:

@@ -31,10 +31,10 @@ from abtrial.operations.saved import (
     owning,
     saved_evidence,
     steps_by_trial,
-    with_reviews,
 )
 from abtrial.report.html import write_report
 from abtrial.scoring.reconcile import twin_findings
+from abtrial.scoring.reviews import with_reviews
 from abtrial.stages.analyze import analyze
 from abtrial.stages.score import Scorer, extract_metrics, judge
 from abtrial.store.folder import RunFolder

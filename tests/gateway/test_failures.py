@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from abtrial.errors import InputError
 from abtrial.gateway import session as gateway_session
 from abtrial.model.endpoint import Endpoint
+from abtrial.model.failures import classify
 from abtrial.providers.anthropic import Anthropic
-from abtrial.providers.failures import classify
 from abtrial.providers.openai import OpenAI
 from helpers.model_server import KEY, drip
 from helpers.running import files_holding

@@ -7,9 +7,9 @@ import pytest
 from abtrial.agents.transcripts import read_attempt, read_transcript
 from abtrial.errors import InputError
 from abtrial.model.evidence import AttemptFolder
+from abtrial.model.failures import is_own_fault
 from abtrial.model.run import Attempt, Exchange
 from abtrial.scoring.metrics import metrics_of
-from abtrial.transcript.failures import is_own_fault
 from helpers.transcripts import (
     acts,
     answer,

@@ -17,9 +17,9 @@ from abtrial.gateway.likeness import likeness
 from abtrial.gateway.recorder import Recorder
 from abtrial.gateway.scripted import ScriptedModel
 from abtrial.model.evidence import AttemptFolder
+from abtrial.model.failures import Failure, classify
 from abtrial.model.run import OWN_FAILURES, FailureKind, Role, Trial
 from abtrial.model.transcript import Ending
-from abtrial.providers.failures import Failure, classify
 
 TRIES = 8
 """For a request that the endpoint fails; half as many if the endpoint has never answered."""

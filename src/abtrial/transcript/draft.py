@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, ClassVar
 
+from abtrial.model.failures import is_own_fault
 from abtrial.model.flags import flag
 from abtrial.model.run import Turn
 from abtrial.model.transcript import Ending, Step, Transcript, Usage
 from abtrial.text import storable
-from abtrial.transcript.failures import is_own_fault
 from abtrial.transcript.skills import bare_skill, with_skill_reads
 from abtrial.transcript.source import (
     MAX_CONTAINERS,

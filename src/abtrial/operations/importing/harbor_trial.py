@@ -9,21 +9,17 @@ from pathlib import Path
 from abtrial.agents.transcripts import open_source, read_transcript
 from abtrial.errors import InputError
 from abtrial.model.checks import METRICS, check_name
+from abtrial.model.failures import is_own_fault, is_request_error, quoted_status
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import Ending, Transcript
 from abtrial.operations.importing.entry import Entry
 from abtrial.text import storable
-from abtrial.transcript.failures import is_own_fault, quoted_status
 from abtrial.transcript.source import Event, amount, mapping, mappings, moment, parse, string
 
 _TRAJECTORY = "trajectory.json"
 _STREAMS = ("claude-code.txt", "codex.txt")
-_REFUSED_REQUESTS = (
-    *("ContextWindowExceededError", "ContextLengthExceededError", "OutputTokenExceededError"),
-    *("OutputLengthExceededError", "AgentSafetyRefusalError", "ContentPolicyViolationError"),
-    *("UnsupportedModelParametersError", "UnsupportedParamsError"),
-)
 _BAD_REQUESTS = ("BadRequestError", "UnprocessableEntityError")
+_UNNAMED_ERRORS = ("UnknownApiError", "ApiError", "APIError", "APIStatusError")
 _ENDINGS: dict[str, Ending] = {
     "AgentTimeoutError": "timeout",
     "CancelledError": "interrupted",
@@ -31,7 +27,6 @@ _ENDINGS: dict[str, Ending] = {
     "SandboxLikelyOutOfMemoryError": "agent_error",
     "MemoryLimitExceededError": "agent_error",
 }
-_API_FAULT = re.compile("Api|API|Connect|Network|RateLimit|Server|Service|Timeout|Auth|HTTP|Permis")
 _VERIFIER_FAULT = re.compile("Verifier|Reward|AddTests")
 _TOTALS = {
     "total_prompt_tokens": "n_input_tokens",
@@ -94,16 +89,15 @@ def _by_exceptions(entry: Entry, result: Event, faults: list[Event]) -> Entry:
 
 
 def _classified(kind: str, message: str, reward_valid: bool) -> tuple[Ending, bool]:
-    """The ending, and whether the request's content caused it. Types come before wording."""
-    status = 400 if kind in _BAD_REQUESTS else None
-    if kind in ("UnknownApiError", "ApiError", "APIError", "APIStatusError"):
-        status = quoted_status(message)
-    if kind in _REFUSED_REQUESTS or (status and is_own_fault(message, status)):
-        return "agent_error", True
+    """Return the ending, and whether the request's content caused it."""
     if kind in _ENDINGS:
         return _ENDINGS[kind], False
-    crashed = reward_valid and not status and not _API_FAULT.search(kind)
-    return "agent_error" if crashed else "infra_error", False
+    if not is_request_error(kind):
+        return "agent_error" if reward_valid else "infra_error", False
+    # The message holds the agent's output. Its words count only where the name leaves doubt.
+    vague = kind in _BAD_REQUESTS or (kind in _UNNAMED_ERRORS and quoted_status(message))
+    own = is_own_fault(message if vague else "", error_type=kind)
+    return "agent_error" if own else "infra_error", own
 
 
 def _by_own_account(entry: Entry, records: list[Transcript]) -> Entry:

@@ -1,0 +1,199 @@
+"""Whose fault a failed request is, whether the gateway saw it or only a transcript tells of it.
+
+The status and the error's type or code decide. Vendors reword their messages, so wording only tells
+apart errors that share both.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from abtrial.model.run import OWN_FAILURES, FailureKind
+
+_CODES: dict[FailureKind, str] = {
+    "key": """
+        authentication_error authentication_failed unauthorized invalid_api_key UNAUTHENTICATED
+        billing_error billing_hard_limit_reached billing_not_active insufficient_quota
+        spend_limit_reached account_deactivated organization_deactivated access_terminated
+        ExpiredTokenException IncompleteSignatureException InvalidSignatureException
+        UnrecognizedClientException
+    """,
+    "rate_limit": "ThrottlingException ServiceQuotaExceededException",
+    "exhausted": "usage_limit_exceeded usage_limit_reached",
+    "unavailable": "model_not_found model_decommissioned DeploymentNotFound",
+    "too_long": """
+        context_length_exceeded context_window_exceeded exceed_context_size_error
+        request_too_large max_output_tokens ContextWindowExceededError ContextLengthExceededError
+        OutputTokenExceededError OutputLengthExceededError
+    """,
+    "filtered": """
+        refusal content_filter invalid_prompt AgentSafetyRefusalError ContentPolicyViolationError
+    """,
+    "rejected": "UnsupportedModelParametersError UnsupportedParamsError",
+}
+"""Codes that decide alone: the vendors', the agents', and the names of clients' exceptions."""
+_BY_CODE = {code.lower(): kind for kind, codes in _CODES.items() for code in codes.split()}
+_POLICY_CODE = re.compile(r"\w+_policy(_violation)?")
+_STATUS_OF_TYPE = {
+    "bad_request": 400,
+    "invalid_request": 400,
+    "invalid_request_error": 400,
+    "BadRequestError": 400,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "UnprocessableEntityError": 422,
+    "rate_limit": 429,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "slow_down": 429,
+    "api_error": 500,
+    "internal_server_error": 500,
+    "server_error": 500,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+    "server_overloaded": 529,
+    "server_is_overloaded": 529,
+}
+"""For an error that has no status of its own, such as one inside a reply of status 200."""
+_DENIALS = ("permission_error", "PERMISSION_DENIED", "PermissionDenied")
+
+# Vendors report these with the status and type of a malformed request.
+_ACCOUNT = re.compile(
+    r"credit balance|insufficient[ _](quota|credits|funds)|usage limits?\b|spend_limit"
+    r"|billing[ _](error|hard|details|account|is\b|to be enabled)|anthropic-workspace-id"
+    r"|(organization|account|workspace|project) (has been|was|is) "
+    r"(disabled|deactivated|suspended|archived|not active)"
+    r"|(api[ _-]?key|(bearer|security|access|oauth) token)( included in the request)? "
+    r"(is |has |has been |was )?(expired|revoked|invalid|not valid)"
+    r"|(invalid|incorrect|expired) (x-)?api[ _-]?key|signature expired",
+    re.IGNORECASE,
+)
+_TOO_LONG = re.compile(
+    r"(prompt|input) is too long|context[ _](window|length)|output token maximum", re.IGNORECASE
+)
+_NEVER_FITS = re.compile(r"request too large|long context (request|beta)", re.IGNORECASE)
+_FILTERED = re.compile(r"content[ _]filter|usage polic|invalid_prompt|moderation", re.IGNORECASE)
+_NO_MODEL = re.compile(
+    r"model_not_found|invalid model|not a valid model|model identifier is invalid"
+    r"|on-demand throughput is|use case details have not been submitted"
+    r"|\bmodel\b[^,]{0,80} (not found|does not exist|has been (deprecated|retired))",
+    re.IGNORECASE,
+)
+_QUOTED_STATUS = re.compile(
+    r"(?:API Error|status(?: code)?|Error code|HTTP)\W{1,3}([45]\d\d)\b", re.IGNORECASE
+)
+_QUOTED_CODE = re.compile(r"""["'](?:type|code|status)["']: ?["'](\w+)["']""")
+_QUOTED_PARAM = re.compile(r"""["']param["']: ?["']([^"']+)["']""")
+_AMAZON_EXCEPTION = re.compile(r"\b[A-Z]\w{1,60}Exception\b")
+_CLIENT_ERROR = re.compile(
+    "Api|API|Connect|Network|RateLimit|Server|Service|Timeout|Auth|HTTP|Permis|Credential|Quota"
+    "|Billing|Overload|Gateway|AccessDenied|^NotFoundError"
+)
+
+
+class Failure(NamedTuple):
+    kind: FailureKind
+    error: str
+
+
+def classify(status: int, body: str, headers: Mapping[str, str]) -> FailureKind:
+    """Return why the gateway's request failed.
+
+    `status` is 200 for an error inside a reply, and 0 when there was no reply.
+    """
+    error = _error_in(body)
+    codes = [str(error.get(key)) for key in ("code", "type", "status")]
+    codes.append(str(error.get("message")).partition(":")[0])  # where Amazon's exception is named
+    kind = _kind(status, codes, body, str(error.get("param") or ""))
+    if kind == "rate_limit" and status == 429 and headers.get("x-should-retry") == "false":
+        return "exhausted"
+    return kind
+
+
+def is_own_fault(message: str, status: int | None = None, error_type: str = "") -> bool:
+    """Return whether a request's content caused the failure that a transcript tells of."""
+    if not status or status < 400:
+        status = quoted_status(message) or 200
+    codes = [*_QUOTED_CODE.findall(message), *_AMAZON_EXCEPTION.findall(message), error_type]
+    param = _QUOTED_PARAM.search(message)
+    return _kind(status, codes, message, param[1] if param else "") in OWN_FAILURES
+
+
+def is_request_error(exception: str) -> bool:
+    """Return whether a client's exception of this name tells of a failed request, not a crash."""
+    known = exception in _STATUS_OF_TYPE or exception.lower() in _BY_CODE
+    return known or bool(_CLIENT_ERROR.search(exception))
+
+
+def is_denial(body: str) -> bool:
+    """Return whether the API itself denied access, and not some firewall in front of it."""
+    error = _error_in(body)
+    return any(error.get(key) in _DENIALS for key in ("code", "type", "status"))
+
+
+def quoted_status(message: str) -> int | None:
+    """Return the HTTP status that an error message gives, as clients commonly write it."""
+    quoted = _QUOTED_STATUS.search(message)
+    return int(quoted[1]) if quoted else None
+
+
+def _kind(status: int, codes: Sequence[str], text: str, param: str) -> FailureKind:
+    if status in (401, 402):
+        return "key"
+    for code in codes:
+        if code.lower() in _BY_CODE:
+            return _BY_CODE[code.lower()]
+        if _POLICY_CODE.fullmatch(code):
+            return "filtered"
+    status = _true_status(status, codes)
+    if status != 200 and (status in (408, 409, 424, 499) or not 400 <= status < 500):
+        return "rate_limit" if status == 529 else "outage"
+    if status in (401, 402) or (_ACCOUNT.search(text) and not _only_busy(status, text)):
+        return "key"
+    if status == 429:
+        return "too_long" if _NEVER_FITS.search(text) else "rate_limit"
+    if status == 413 or _TOO_LONG.search(text):
+        return "too_long"
+    if _FILTERED.search(text):
+        return "filtered"
+    if status == 200:
+        return "outage"
+    if status != 403 and param not in ("", "model"):
+        return "rejected"
+    if status in (403, 404, 405, 407, 410) or _NO_MODEL.search(text):
+        return "unavailable"
+    return "rejected"
+
+
+def _only_busy(status: int, text: str) -> bool:
+    """Return whether this is a passing rate limit, whose advice may speak of billing too."""
+    empty = re.search(r"credit|insufficient|API usage limits|spend_limit", text, re.IGNORECASE)
+    return status == 429 and not empty
+
+
+def _true_status(status: int, codes: Sequence[str]) -> int:
+    """Return the status that the error's codes imply, where its own is absent or was lost."""
+    implied = []
+    for code in codes:
+        if re.fullmatch(r"[45]\d\d", code):  # some proxies give the status itself as the code
+            implied.append(int(code))
+        elif code in _STATUS_OF_TYPE:
+            implied.append(_STATUS_OF_TYPE[code])
+    if status == 200 and implied:
+        return implied[0]
+    if status == 400:  # a proxy may pass on any error with this status
+        return next((found for found in implied if found in (403, 429, 529)), status)
+    return status
+
+
+def _error_in(body: str) -> dict[str, object]:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(document, list) and document:  # as Vertex sends it
+        document = document[0]
+    if not isinstance(document, dict):
+        return {}
+    return document["error"] if isinstance(document.get("error"), dict) else document

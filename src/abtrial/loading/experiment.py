@@ -1,7 +1,6 @@
 """Reading an experiment's files, and refusing whatever would spoil its run."""
 
 import fnmatch
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -27,6 +26,7 @@ from abtrial.loading.schema import ExperimentFile
 from abtrial.loading.seeds import Suite, read_suite
 from abtrial.loading.sources import open_sources
 from abtrial.loading.variants import merge, read_variant
+from abtrial.model.budget import Budget, with_budget
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Dimension, check_name
 from abtrial.model.experiment import Experiment, Judge, Seed
@@ -144,7 +144,7 @@ def select(
     experiment: Experiment,
     seeds: Sequence[str] = (),
     repeats: int | None = None,
-    budget: float | None = None,
+    budget: Budget | None = None,
     until_decided: bool = False,
     max_trials: int | None = None,
 ) -> Experiment:
@@ -162,15 +162,11 @@ def select(
         if repeats < 1:
             raise InputError("--repeats should be 1 or more.")
         update["repeats"] = repeats
-    if budget is not None:
-        if not 0 < budget < math.inf:
-            raise InputError("--budget should be a sum in US dollars, above 0.")
-        update["limits"] = experiment.limits.model_copy(update={"budget_usd": budget})
+    experiment = with_budget(experiment, budget)
     if max_trials is not None:
         if not 1 <= max_trials <= MAX_TRIALS:
             raise InputError(f"--max-trials should be between 1 and {MAX_TRIALS:,}.")
-        limits = update.get("limits", experiment.limits)
-        update["limits"] = limits.model_copy(update={"max_trials": max_trials})
+        update["limits"] = experiment.limits.model_copy(update={"max_trials": max_trials})
     if until_decided:
         rule = {"until_decided": True, "early_stop": False, "futility": False}
         update["analysis"] = experiment.analysis.model_copy(update=rule)

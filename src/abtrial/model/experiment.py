@@ -304,7 +304,7 @@ class Limits(Record):
     idle_s: FiniteFloat = Field(600, gt=0)
     """Time without output or model traffic."""
     budget_usd: FiniteFloat | None = Field(None, gt=0)
-    """Cap on the run's spend, judge included."""
+    """Cap on the run's spend, judge included. By default $50, or three times the estimate."""
     max_trials: int | None = Field(None, ge=1, le=100_000)
     """Cap on the run's trials."""
     trial_budget_usd: FiniteFloat | None = Field(None, gt=0)
@@ -353,6 +353,8 @@ class Experiment(Record):
     judge: Judge | None = None
     analysis: Analysis = Analysis()
     limits: Limits = Limits()
+    budget_origin: Literal["given", "default", "lifted"] = "given"
+    """Whether `limits.budget_usd` is the user's, is abtrial's default, or was lifted."""
     prices: dict[str, Price] = {}
     sandbox: str = DEFAULT_SANDBOX
     schedule: Schedule | None = None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import FiniteFloat
 
+from abtrial.analysis.column_names import plain_direction
 from abtrial.analysis.model import Bayes, Role
 from abtrial.errors import InputError
 from abtrial.files.text import nearest
@@ -103,6 +104,18 @@ class Choices:
         _validate(made, analysis)
         return made, analysis
 
+    def undirected(self, found: Mapping[str, Measured], analysis: Analysis) -> list[str]:
+        """Return those of the `found` checks whose direction neither they nor these choices give.
+
+        A bound on one side gives it, unless it is the `min` of a check that is also compared.
+        """
+        stated = {name for name, check in self.plan_file.checks.items() if check.better}
+        stated.update(map(check_name, (*self.lower, *self.higher)))
+        for name, bound in analysis.thresholds.items():
+            if bound.min is None or _named(analysis).count(name) == 1:
+                stated.add(name)
+        return [name for name in found if name not in stated and not direction_known(found[name])]
+
     def _flagged(self, analysis: Analysis, checks: Mapping[str, Measured]) -> Analysis:
         primary, goal, margin = analysis.primary, analysis.goal, analysis.margin
         guardrails = {guardrail.check: guardrail.margin for guardrail in analysis.guardrails}
@@ -177,6 +190,13 @@ def margins(analysis: Analysis) -> dict[str, float]:
 def direction_assumed(check: Measured) -> bool:
     """Built-in metrics have a direction of their own; only a file's column can lack one."""
     return check.source is None and not check.declared
+
+
+def direction_known(check: Measured) -> bool:
+    """Return whether the user, a tool or a plain name says which way is better."""
+    if not direction_assumed(check) or check.instrument:
+        return True
+    return plain_direction(check.name, check.type == "binary") == check.better
 
 
 def _named(analysis: Analysis) -> list[str]:

@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from abtrial.analysis.dataset import LARGEST, Mask, TrialKey
 from abtrial.analysis.table import KEYS, Table, suggestion
+from abtrial.analysis.totals import summary_seeds
 from abtrial.errors import InputError
 from abtrial.model.checks import check_name
 from abtrial.stats.paired import Counts, Floats
@@ -82,19 +84,26 @@ def read_results(table: Table, checks: Collection[str], tags: Collection[str]) -
         said = f"{table.source} has no numbers, nor true and false, to compare."
         raise InputError(" ".join([said, *table.notes]))
 
-    numbers = read_numbers(
-        {text for cells in read.values() for text in cells.texts}, table.separator
-    )
+    untyped = {name: _untyped_texts(table, cells) for name, cells in read.items()}
+    marks = _decimal_marks(map(_readings, set().union(*untyped.values())))
     unscored, notes = _unscored(table)
     values, rows = {}, {}
     for name, cells in read.items():
         trials = trial_of[cells.rows]
         _refuse_duplicates(table, cells.rows, trials)
         values[name], rows[name] = np.full(len(keys), np.nan), np.zeros(len(keys), dtype=np.int64)
+        numbers = read_numbers(untyped[name], table.separator, marks)
         values[name][trials] = np.where(
             unscored[cells.rows], np.nan, _values(table, cells, numbers)
         )
         rows[name][trials] = cells.rows
+
+    if totals := summary_seeds(keys, values):
+        notes.append(f"Left out as summing up the other seeds: {some(totals)}.")
+        kept = np.array([seed not in totals for _, seed, _ in keys])
+        keys = list(compress(keys, kept))
+        values = {name: own[kept] for name, own in values.items()}
+        rows = {name: own[kept] for name, own in rows.items()}
 
     others = {name for name in rest if name != "value"} if long else set(rest) - read.keys()
     tagged = _tags(table.columns, sorted(others))
@@ -131,12 +140,28 @@ def _long(table: Table) -> dict[str, _Cells]:
     }
 
 
+def _typed(table: Table, cells: _Cells) -> Floats:
+    """Return the values that the source typed as numbers, with NaN for the other cells."""
+    if cells.column not in table.numbers:
+        return np.full(len(cells.rows), np.nan)
+    return table.numbers[cells.column][cells.rows]
+
+
+def _untyped_texts(table: Table, cells: _Cells) -> set[str]:
+    return set(compress(cells.texts, np.isnan(_typed(table, cells)).tolist()))
+
+
 def _values(table: Table, cells: _Cells, numbers: dict[str, float | str]) -> Floats:
-    values = [numbers[text] for text in cells.texts]
-    for row, text, value in zip(cells.rows.tolist(), cells.texts, values, strict=True):
-        if isinstance(value, str):
-            remedy = "Correct it, or leave it empty for a missing trial."
-            raise table.error(row, f"`{text[:40]}` under `{cells.column}` {value}. {remedy}")
+    values = _typed(table, cells).tolist()
+    for place, text in enumerate(cells.texts):
+        if math.isnan(values[place]):
+            values[place] = numbers[text]
+        if isinstance(values[place], str):
+            raise table.error(
+                cells.rows[place],
+                f"`{text[:40]}` under `{cells.column}` {values[place]}. "
+                "Correct it, or leave it empty for a missing trial.",
+            )
     return np.array(values, dtype=float)
 
 
@@ -204,14 +229,25 @@ def _tags(columns: dict[str, list[str]], names: Iterable[str]) -> dict[str, dict
     return tags
 
 
-def read_numbers(cells: Iterable[str], separator: str) -> dict[str, float | str]:
+def _decimal_marks(readings: Iterable[dict[str, float]]) -> set[str]:
+    """Return the marks of the cells that can be read in only one way."""
+    return {next(iter(found)) for found in readings if len(found) == 1}
+
+
+def read_numbers(
+    cells: Iterable[str], separator: str, file_marks: Collection[str] = ()
+) -> dict[str, float | str]:
     """Each distinct cell's value (NaN if it says that there is none), or what is wrong with it.
 
-    `1,234` and `1.234` can be read two ways. They follow the decimal mark that the file's other
-    cells use or, where those are silent, the one that goes with its separator.
+    `1,234` and `1.234` can be read two ways. They follow the decimal mark that the other cells
+    use; where those are silent, the `file_marks`; and then the one that goes with the separator.
     """
     readings = {cell: _readings(cell) for cell in cells}
-    marks = {next(iter(found)) for found in readings.values() if len(found) == 1}
+    marks = _decimal_marks(readings.values())
+    if not marks:
+        marks = set(file_marks)
+        if marks == {","} and separator == ",":
+            marks.add(".")  # Another column's `3,4` may be a list, which settles nothing.
     values: dict[str, float | str] = {}
     for cell, found in readings.items():
         if not found:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from abtrial.analysis.choices import Choices, arms_compared, roles
+from abtrial.analysis.choices import Choices, arms_compared, direction_known, roles
+from abtrial.analysis.column_names import is_amount, plain_direction
 from abtrial.analysis.compare import compare_dataset, decisions_of
 from abtrial.analysis.dataset import (
     MAX_CELLS,
@@ -28,30 +29,12 @@ from abtrial.analysis.results import Results, read_results
 from abtrial.analysis.table import OTHER_FORMATS, Table, read_table, table_of
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
-from abtrial.model.checks import (
-    CONVERSATION_METRICS,
-    METRICS,
-    Analysis,
-    CheckType,
-    Measured,
-    check_name,
-)
-from abtrial.stats.paired import Floats
+from abtrial.model.checks import Analysis, CheckType, Measured, check_name
 from abtrial.stats.verdict import Criteria
 from abtrial.text import some
 
 _FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", *find.SUFFIXES, *OTHER_FORMATS)
 MAX_ROWS = 10_000
-_AMOUNTS = re.compile(
-    "costs?|usd|dollars|price|spend|time|runtime|duration|latency|elapsed|seconds|secs?|ms|tokens?"
-)
-_LOWER_METRICS = {m.name for m in (*METRICS, *CONVERSATION_METRICS) if m.better == "lower"}
-_FAULTS = re.compile("errors?|errored|failures?|failed|timeouts?|crash(es|ed)?")
-_REVERSED = re.compile(
-    "(^|_)(no|not|without|free|ok|within|under|saved|savings?|handled|recovered|fixed|score|f1|"
-    "accuracy|correct|pass(ed)?|efficiency|throughput|per_(s|sec|second|dollar|usd))(_|$)"
-)
-"""Words that turn a name's sense round, as in `error_free` and `tokens_per_s`."""
 
 
 def compare_sources(
@@ -106,11 +89,15 @@ def _names_a_file(source: str) -> bool:
 def compare_table(table: Table, choices: Choices, folder: Path | None = None) -> Comparison:
     """PyMC's fits are kept in the data `folder`, if one is given."""
     results = read_results(table, choices.named_checks, choices.named_tags)
-    found = {name: _undeclared(name, results.values[name]) for name in sorted(results.values)}
+    found = {name: _undeclared(name, results) for name in sorted(results.values)}
+    settings = _settings(results, found, choices)
+    found = {name: check for name, check in found.items() if name not in settings}
+    results = replace(results, values={name: results.values[name] for name in found})
     checks, analysis = choices.apply(found, Analysis())
     for check in checks.values():
         _refuse_off_scale(results, check)
     data = _dataset(results, checks, _variants(results, choices))
+    _refuse_undirected(checks, analysis, choices.undirected(found, analysis))
     if analysis.cluster_by:
         data.tag_values(analysis.cluster_by)  # refuses a tag that no seed has
     comparison = compare_dataset(data, analysis, choices, folder=folder)
@@ -134,7 +121,7 @@ def compare_table(table: Table, choices: Choices, folder: Path | None = None) ->
                 for name in data.variants
             },
             "notices": notices,
-            "warnings": (*_assumptions(results, data, analysis, choices), *comparison.warnings),
+            "warnings": (*_assumptions(results, data, settings), *comparison.warnings),
         }
     )
 
@@ -151,6 +138,7 @@ def _dataset(results: Results, checks: dict[str, Measured], variants: tuple[str,
         raise InputError(f"Every value in {source} is empty, so there is nothing to compare.")
     _refuse_unpaired(found, variants, source)
     absent = absent_trials(found)
+    absent += _uneven_repeats([*found, *absent])
     if (len(found) + len(absent)) * len(checks) > MAX_CELLS:
         raise InputError(
             f"{source} lacks {len(absent):,} trials. Give all variants the same seeds."
@@ -167,6 +155,24 @@ def _dataset(results: Results, checks: dict[str, Measured], variants: tuple[str,
     )
 
 
+def _uneven_repeats(trials: list[TrialKey]) -> list[tuple[str, str, int]]:
+    """Return the trials that a variant lacks on a seed, where a design like its own has them.
+
+    Repeats may vary from seed to seed by design, but then they vary alike for all variants.
+    """
+    repeats = Counter((variant, seed) for variant, seed, _ in trials)
+    most: Counter[str] = Counter()
+    for (variant, _), number in repeats.items():
+        most[variant] = max(most[variant], number)
+    wanted: Counter[tuple[int, str]] = Counter()
+    for (variant, seed), number in repeats.items():
+        wanted[most[variant], seed] = max(wanted[most[variant], seed], number)
+    absent = []
+    for (variant, seed), number in repeats.items():
+        absent += [(variant, seed, 0)] * (wanted[most[variant], seed] - number)
+    return absent
+
+
 def _singled_out(results: Results, data: Dataset, comparison: Comparison) -> Iterator[str]:
     """The best of many variants looks better than it is, unless the bar allows for them all."""
     treatments = len({variant for variant, _, _ in results.trials}) - 1
@@ -176,19 +182,55 @@ def _singled_out(results: Results, data: Dataset, comparison: Comparison) -> Ite
             yield f"{variant} was singled out, and would not ship with all {treatments} counted"
 
 
-def _undeclared(name: str, values: Floats) -> Measured:
-    """The narrowest type that holds the values, and the direction that the name suggests."""
-    seen, words = set(np.unique(values[~np.isnan(values)]).tolist()), name.split("_")
-    is_amount = any(map(_AMOUNTS.fullmatch, words)) or name in _LOWER_METRICS
-    is_fault = any(map(_FAULTS.fullmatch, words))
+def _undeclared(name: str, results: Results) -> Measured:
+    """Describe a column by the narrowest type that holds its values, and by its name."""
+    values = results.values[name]
+    seen = set(np.unique(values[~np.isnan(values)]).tolist())
+    tool = results.table.scored_by.get(name, "")
+    is_yes_or_no = seen <= {0, 1}
     kind: CheckType = "score"
-    if seen <= {0, 1}:
+    if not tool and is_amount(name, is_yes_or_no) and min(seen, default=0) >= 0:
+        kind = "positive"
+    elif is_yes_or_no:
         kind = "binary"
-    elif seen <= {0, 0.5, 1} and not is_amount:
+    elif seen <= {0, 0.5, 1}:
         kind = "three_level"
-    # A yes or no about an amount, such as `on_time`, is as likely to be a success.
-    lower = (is_fault or (is_amount and kind != "binary")) and not _REVERSED.search(name)
-    return Measured(name=name, type=kind, better="lower" if lower else "higher", declared=False)
+    better = None if tool else plain_direction(name, is_yes_or_no)
+    guess = "lower" if kind == "positive" else "higher"
+    return Measured(name=name, type=kind, better=better or guess, declared=False, instrument=tool)
+
+
+def _settings(results: Results, found: dict[str, Measured], choices: Choices) -> list[str]:
+    """Return the columns that describe the set-up: those with one value for each variant.
+
+    A result can be constant too. So a column stays a check if the user names it, if it is known
+    to be good or bad, or if the file calls it a check.
+    """
+    if "check" in results.table.columns:
+        return []
+    named = choices.named_checks
+    unknown = [name for name in found if name not in named and not direction_known(found[name])]
+    if not unknown:
+        return []
+    _, variant_of = np.unique([variant for variant, _, _ in results.trials], return_inverse=True)
+    settings = []
+    for name in unknown:
+        known = ~np.isnan(results.values[name])
+        pairs = set(zip(variant_of[known], results.values[name][known], strict=True))
+        if len(pairs) == len(dict(pairs)) < known.sum():
+            settings.append(name)
+    return settings if len(settings) < len(found) else []
+
+
+def _refuse_undirected(
+    checks: dict[str, Measured], analysis: Analysis, undirected: list[str]
+) -> None:
+    for name in roles(checks, analysis):
+        if name in undirected:
+            raise InputError(
+                f"`{name}` decides the verdict, and its name does not say which way is better. "
+                f"Add --higher {name} or --lower {name}, or give it `better` in the plan."
+            )
 
 
 def _refuse_off_scale(results: Results, check: Measured) -> None:
@@ -255,10 +297,13 @@ def _refuse_unpaired(found: list[TrialKey], variants: tuple[str, ...], source: s
             )
 
 
-def _assumptions(
-    results: Results, data: Dataset, analysis: Analysis, choices: Choices
-) -> Iterator[str]:
+def _assumptions(results: Results, data: Dataset, settings: list[str]) -> Iterator[str]:
     yield from results.notes
+    if settings:
+        yield (
+            f"Read as the set-up, with one value for each variant: {some(settings)}. "
+            f"If one is a result, say --higher {settings[0]} or --lower {settings[0]}."
+        )
     repeats = Counter((variant, seed) for variant, seed, _ in results.trials)
     if partial := [s for s in data.seeds if any((v, s) not in repeats for v in data.variants)]:
         yield f"Not under every variant, so counted as missing from the others: {some(partial)}."
@@ -268,12 +313,3 @@ def _assumptions(
             f"The repeats of {some(ragged)} vary from seed to seed. That is taken to be by design: "
             "if trials were dropped, add their rows with empty values."
         )
-    if totals := [seed for seed in data.seeds if seed.lower() in ("total", "average", "mean")]:
-        yield f"`{totals[0]}` is counted as a seed. If its rows sum up the others, remove them."
-    stated = {name for name, check in choices.plan_file.checks.items() if check.better}
-    stated |= {*analysis.thresholds, *map(check_name, (*choices.lower, *choices.higher))}
-    unsure = [data.checks[name] for name in roles(data.checks, analysis) if name not in stated]
-    if lower := [check.name for check in unsure if check.better == "lower"]:
-        yield f"Lower is taken to be better for {some(lower)}. If not, say --higher {lower[0]}."
-    if higher := [c.name for c in unsure if c.better == "higher" and not scale_of(c).levels]:
-        yield f"Higher is taken to be better for {some(higher)}. If not, say --lower {higher[0]}."

@@ -1,17 +1,24 @@
-"""A results file or data frame as columns of text, with a row for each result and no other."""
+"""A results file or data frame as columns, with a row for each result and no other."""
 
+import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from abtrial.analysis.dataset import LARGEST
 from abtrial.analysis.formats import find
 from abtrial.analysis.formats.rows import Rows, cells
+from abtrial.analysis.totals import SUMMARY
 from abtrial.errors import InputError
 from abtrial.files.sheet import read_sheet
 from abtrial.files.text import nearest
 from abtrial.model.checks import check_name
+from abtrial.stats.paired import Floats
+from abtrial.text import some, storable
 
 KEYS = ("variant", "seed", "repeat")
 ROLES = {
@@ -27,7 +34,6 @@ OTHER_FORMATS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "a workbook"),
     **dict.fromkeys((".zip", ".gz"), "a zip or other archive"),
 }
-_SUMMARY = re.compile("(sub)?totals?|sum|mean|average|avg|median|overall|all", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,10 @@ class Table:
     columns: dict[str, list[str]]
     notes: tuple[str, ...] = ()
     """What was left out."""
+    numbers: dict[str, Floats] = field(default_factory=dict)
+    """By column, the cells that the source typed as numbers. The others are NaN."""
+    scored_by: dict[str, str] = field(default_factory=dict)
+    """By column, the tool whose score it is. Such a score is better when higher."""
 
     def error(self, row: int, message: str) -> InputError:
         return InputError(f"{self.source}, {self.unit} {self.lines[row]}: {message}")
@@ -103,7 +113,9 @@ def _with_roles(table: Table, roles: Mapping[str, str]) -> Table:
             "then either check and value or a column for each check. If they go by other names, "
             f"say so: {' '.join(flags)}"
         )
-    return replace(table, columns=columns)
+    origins = {name: names.get(name, name) for name in columns}
+    numbers = {name: table.numbers[was] for name, was in origins.items() if was in table.numbers}
+    return replace(table, columns=columns, numbers=numbers)
 
 
 def suggestion(role: str, columns: Mapping[str, object]) -> str | None:
@@ -117,11 +129,13 @@ def _results_only(table: Table) -> Table:
     """Without rows of units or totals, which leave a key empty. Any other such row is an error."""
     keys = {key: table.columns[key] for key in (*KEYS, "check") if key in table.columns}
     keyless = {row for cells in keys.values() for row, cell in enumerate(cells) if not cell}
+    summing = set(filter(SUMMARY.fullmatch, set(keys.get("repeat", ()))))
+    keyless.update(row for row, cell in enumerate(keys.get("repeat", ())) if cell in summing)
     if not keyless:
         return table
     for row in sorted(keyless):
         label = " ".join(keys[key][row] for key in KEYS if key in keys).strip()
-        is_totals = any(_SUMMARY.fullmatch(word.strip(":*")) for word in label.split())
+        is_totals = any(SUMMARY.fullmatch(word) for word in label.split())
         at_an_end = row in (0, len(table.lines) - 1)
         is_units = row == 0 and not any(
             re.search(r"^\d+([.,]\d+)?$", cells[0]) for cells in table.columns.values()
@@ -137,6 +151,7 @@ def _results_only(table: Table) -> Table:
         table,
         lines=[table.lines[row] for row in kept],
         columns={name: [cells[row] for row in kept] for name, cells in table.columns.items()},
+        numbers={name: values[kept] for name, values in table.numbers.items()},
         notes=(
             *table.notes,
             f"Left out as totals or units: {table.unit} {lines}.",
@@ -159,20 +174,35 @@ def _csv(path: Path, roles: Mapping[str, str]) -> Table:
 
 def table_of(source: str, found: Rows) -> Table:
     columns: dict[str, list[str]] = {}
-    for number, row in enumerate(found.rows):
-        named = [(name, text) for name, text in cells(row) if name]
-        for name, text in named:
+    numbers: dict[str, Floats] = {}
+    nested: dict[str, None] = {}
+    for index, row in enumerate(found.rows):
+        for name, value in cells(row):
+            if isinstance(value, dict | list):
+                nested[name] = None
+                continue
             if name not in columns:
                 if len(found.rows) * len(columns) >= MAX_CELLS:
                     raise InputError(
                         f"{source} is over the limit of {MAX_CELLS:,} cells. Split it."
                     )
                 columns[name] = [""] * len(found.rows)
-            if columns[name][number]:
+                numbers[name] = np.full(len(found.rows), np.nan)
+            if columns[name][index]:
                 raise InputError(f"{source}: two keys are both read as `{name}`. Rename one.")
-            columns[name][number] = text
+            if isinstance(value, str):
+                columns[name][index] = storable(value).strip()
+            elif value is not None:
+                columns[name][index] = json.dumps(value)
+                numbers[name][index] = value if abs(value) <= LARGEST else np.nan
     lines = found.lines or list(range(1, len(found.rows) + 1))
-    return Table(source, "line" if found.lines else "row", ",", lines, columns, tuple(found.notes))
+    notes = (*found.notes, *_nested_note(list(nested)))
+    unit = "line" if found.lines else "row"
+    return Table(source, unit, ",", lines, columns, notes, numbers, found.scored_by)
+
+
+def _nested_note(names: list[str]) -> list[str]:
+    return [f"Not read, as they hold lists or objects: {some(names)}."] if names else []
 
 
 def _parquet(path: Path) -> Table:
@@ -204,10 +234,23 @@ def _arrow(source: str, table: Any) -> Table:
     import pyarrow as pa
 
     columns: dict[str, list[str]] = {}
+    numbers: dict[str, Floats] = {}
+    nested = []
     for title, column in zip(table.column_names, table.columns, strict=True):
         name = check_name(title)
         if name in columns:
             raise InputError(f"{source}: two columns are named `{name}`. Rename or remove one.")
-        if name and not title.startswith("__index_level") and not pa.types.is_nested(column.type):
-            columns[name] = [(cell or "").strip() for cell in column.cast("string").to_pylist()]
-    return Table(source, "row", ",", list(range(1, table.num_rows + 1)), columns)
+        if not name or title.startswith("__index_level"):
+            continue
+        if pa.types.is_nested(column.type):
+            nested.append(name)
+            continue
+        texts = column.cast("string")
+        columns[name] = [(cell or "").strip() for cell in texts.to_pylist()]
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+            # By its shortest digits, so that a float32 of 0.1 is 0.1 and not 0.10000000149.
+            values = texts.cast("float64").to_numpy()
+            numbers[name] = np.where(abs(values) <= LARGEST, values, np.nan)
+    lines = list(range(1, table.num_rows + 1))
+    return Table(source, "row", ",", lines, columns, tuple(_nested_note(nested)), numbers)

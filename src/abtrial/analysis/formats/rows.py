@@ -1,7 +1,7 @@
 """What a reader of JSON results gives."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from abtrial.errors import InputError
 from abtrial.files.text import MB
 from abtrial.model.checks import check_name
-from abtrial.text import storable
+from abtrial.text import some
 
 MAX_MB, MAX_DEPTH = 500, 4
 MAX_ROWS = 2_000_000
@@ -22,6 +22,12 @@ class Rows:
     tasks: dict[str, str] = field(default_factory=dict)
     """What each seed asked, so that two files are not paired on names alone."""
     lines: list[int] | None = None
+    scored_by: dict[str, str] = field(default_factory=dict)
+    """By column, the tool whose score it is. Such a score is better when higher."""
+
+    def note_unread(self, keys: Iterable[str]) -> None:
+        if names := sorted(set(keys)):
+            self.notes.append(f"Keys that are not read: {some(names, 20)}.")
 
 
 def parse(text: str | bytes, where: object) -> Any:
@@ -38,13 +44,11 @@ def too_large(path: Path, size: int) -> None:
         raise InputError(f"{path} is over the limit of {MAX_MB} MB for results. Split it.")
 
 
-def cells(row: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
-    """By column, as text. `{"a": {"b": 1}}` has the column `a_b`; lists are left out."""
+def cells(row: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    """Yield each column's name and value. `{"a": {"b": 1}}` has the column `a_b`."""
     for key, value in row.items():
         name = f"{prefix}_{key}" if prefix else key
         if isinstance(value, dict) and depth < MAX_DEPTH:
             yield from cells(value, name, depth + 1)
-        elif isinstance(value, str):
-            yield check_name(name), storable(value).strip()
-        elif not isinstance(value, dict | list):
-            yield check_name(name), "" if value is None else json.dumps(value)
+        elif column := check_name(name):
+            yield column, value

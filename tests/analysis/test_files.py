@@ -38,7 +38,7 @@ def clean(tmp_path):
 
 def test_wide_and_parquet_equal_long(tmp_path, clean):
     assert [(row.check, row.type, row.gated) for row in clean] == [
-        ("cost", "score", False),
+        ("cost", "positive", False),
         ("passed", "binary", False),
     ]
     assert rows(write_rows(tmp_path / "wide.csv", TRIALS, WIDE)) == clean

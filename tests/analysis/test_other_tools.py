@@ -127,9 +127,7 @@ def test_promptfoo_repeats_are_one_seed_and_its_errors_are_missing(tmp_path):
             "terse": (0.75, 1),
         }
     found = abtrial.compare(whole, control="plain", bayes="closed-form")
-    assert found.row("terse", "polite").paired_seeds == 4 and "--no-cache" in " ".join(
-        found.warnings
-    )
+    assert found.row("terse", "polite").paired_seeds == 4
     with pytest.raises(abtrial.InputError, match="duplicate"):
         abtrial.compare(saved(whole, promptfoo_results() * 2), control="plain")
 

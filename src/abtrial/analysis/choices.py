@@ -23,6 +23,7 @@ from abtrial.model.checks import (
     Threshold,
     check_name,
 )
+from abtrial.model.expect import GRADERS_PASSED, STATEMENTS_MET
 from abtrial.model.record import Record, Texts
 
 
@@ -173,11 +174,34 @@ def roles(checks: Mapping[str, Measured], analysis: Analysis) -> dict[str, Role]
     """The gated checks, primary first. With no primary, all that have a declared direction."""
     guardrails = [guardrail.check for guardrail in analysis.guardrails]
     if analysis.primary:
+        guardrails += quality_checks(checks, analysis)
         return {analysis.primary: "primary", **dict.fromkeys(guardrails, "guardrail")}
     declared = [c.name for c in checks.values() if c.declared or c.name in analysis.thresholds]
     return dict.fromkeys(
         (name for name in guardrails + declared if not direction_assumed(checks[name])), "guardrail"
     )
+
+
+def quality_checks(checks: Mapping[str, Measured], analysis: Analysis) -> list[str]:
+    """Return the checks that must hold up when the primary is a cost, a time or a count.
+
+    Giving up is cheap, so a saving ships only if these show that the work is still done.
+    """
+    if not analysis.primary or checks[analysis.primary].type != "positive":
+        return []
+    guardrails = [guardrail.check for guardrail in analysis.guardrails]
+    if named := [name for name in guardrails if checks[name].type != "positive"]:
+        return named
+    return [check.name for check in checks.values() if measures_outcome(check)]
+
+
+def measures_outcome(check: Measured) -> bool:
+    """Tell whether a check says if the task was done, and not how or at what cost."""
+    if check.type == "positive":
+        return False
+    if check.source is None:
+        return direction_known(check)
+    return check.source == "verify" or check.name in (STATEMENTS_MET, GRADERS_PASSED)
 
 
 def margins(analysis: Analysis) -> dict[str, float]:

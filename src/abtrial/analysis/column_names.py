@@ -11,7 +11,7 @@ from abtrial.model.checks import CONVERSATION_METRICS, METRICS, Better
 _BUILT_IN = {metric.name: metric.better for metric in (*METRICS, *CONVERSATION_METRICS)}
 _GOOD = re.compile(
     "pass(ed|es|ing)?|passrate|accuracy|acc|accurate|correct(ness)?|solved|resolved|f1|precision|"
-    "recall|rewards?|quality|helpful(ness)?|succeeded|em|bleu|rouge[l12]?|auc"
+    "recall|rewards?|quality|helpful(ness)?|succeeded|em|bleu|rouge[l12]?|auc|safe"
 )
 _GOOD_ALONE = re.compile(
     "scores?|success(es|ful)?|ratings?|grades?|graded|ok|wins?|won|completed?|match(es|ed)?|exact|"
@@ -31,7 +31,7 @@ _SHARE = re.compile("rate|ratio|share|pct|percent|fraction")
 _NEUTRAL = re.compile(
     r"\d+|[kns]|at|is|was|has|of|all|mean|avg|average|median|total|overall|final|rate|ratio|share|"
     "pct|percent|fraction|count|num|number|results?|metrics?|tasks?|tests?|evals?|judge|graders?|"
-    "rubric|llm|model|qa|human|answers?|statements|skills|plugin|input|output|wall|working"
+    "rubric|llm|model|qa|human|answers?|statements|skills?|plugin|input|output|wall|working"
 )
 _REVERSING = re.compile(
     "no|not|non|never|without|free|false|anti|inverse|on|in|within|under|over|below|above|to|"

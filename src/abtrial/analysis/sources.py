@@ -138,7 +138,6 @@ def _dataset(results: Results, checks: dict[str, Measured], variants: tuple[str,
         raise InputError(f"Every value in {source} is empty, so there is nothing to compare.")
     _refuse_unpaired(found, variants, source)
     absent = absent_trials(found)
-    absent += _uneven_repeats([*found, *absent])
     if (len(found) + len(absent)) * len(checks) > MAX_CELLS:
         raise InputError(
             f"{source} lacks {len(absent):,} trials. Give all variants the same seeds."
@@ -153,24 +152,6 @@ def _dataset(results: Results, checks: dict[str, Measured], variants: tuple[str,
         tags=results.tags,
         skipped={name: _skipped(results, check) for name, check in checks.items()},
     )
-
-
-def _uneven_repeats(trials: list[TrialKey]) -> list[tuple[str, str, int]]:
-    """Return the trials that a variant lacks on a seed, where a design like its own has them.
-
-    Repeats may vary from seed to seed by design, but then they vary alike for all variants.
-    """
-    repeats = Counter((variant, seed) for variant, seed, _ in trials)
-    most: Counter[str] = Counter()
-    for (variant, _), number in repeats.items():
-        most[variant] = max(most[variant], number)
-    wanted: Counter[tuple[int, str]] = Counter()
-    for (variant, seed), number in repeats.items():
-        wanted[most[variant], seed] = max(wanted[most[variant], seed], number)
-    absent = []
-    for (variant, seed), number in repeats.items():
-        absent += [(variant, seed, 0)] * (wanted[most[variant], seed] - number)
-    return absent
 
 
 def _singled_out(results: Results, data: Dataset, comparison: Comparison) -> Iterator[str]:

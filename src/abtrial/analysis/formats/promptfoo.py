@@ -1,15 +1,33 @@
 """promptfoo's output: `eval --output results.json`, or its JSON lines."""
 
+import re
 from collections import Counter, defaultdict
 from typing import Any
 
 from abtrial.analysis.formats.rows import Rows
+from abtrial.files.keys import Keys
+from abtrial.model.checks import check_name
 from abtrial.model.fingerprint import fingerprint
 from abtrial.text import count
 from abtrial.transcript.source import Event, amount, mapping, mappings, string
 
 _ERROR = 2
 """The `failureReason` of a test that could not be run or graded."""
+_MODEL_GRADED = re.compile(
+    "rubric|model-graded|factuality|g-eval|relevance|context-|similar|moderation|classifier|"
+    "select-best|goal-success|redteam"
+)
+_JUDGE_FAILED = re.compile(
+    r"(\w+ )?API (call |response )?error|No output$|Could not extract JSON|"
+    r"Error parsing output|Could not perform remote grading|\S+ produced malformed response",
+    re.IGNORECASE,
+)
+"""How the reason of a model-graded assertion begins, in versions that set no `graderError`."""
+_KNOWN = (
+    "success score namedScores cost latencyMs provider prompt promptIdx testIdx testCase vars "
+    "error failureReason gradingResult response id promptId evalId evaluationId traceId "
+    "description metadata tokenUsage"
+)
 
 
 def results_of(document: Any) -> list[Event]:
@@ -21,51 +39,108 @@ def results_of(document: Any) -> list[Event]:
 
 
 def read_results(results: list[Event]) -> Rows:
-    """A variant is a prompt with a provider. A test that is there again is a further repeat."""
-    variants, seeds = _variants(results), _seeds(results)
-    found, errors, cached = Rows([]), 0, 0
-    # promptfoo numbers each repeat as a test of its own. Old versions number nothing.
-    numbers: dict[str, dict[object, int]] = defaultdict(dict)
-    seen: Counter[tuple[str, str]] = Counter()
-    for result, variant, seed in zip(results, variants, seeds, strict=True):
-        seen[variant, seed] += 1
-        test = str(result.get("testIdx", seen[variant, seed]))
-        row = {
-            "variant": variant,
-            "seed": seed,
-            "repeat": numbers[seed].setdefault(test, len(numbers[seed]) + 1),
-        }
-        ungraded = result.get("error") and not result.get("gradingResult")
-        failed = result.get("failureReason") == _ERROR or (
-            "failureReason" not in result and ungraded
-        )
-        from_cache = mapping(result.get("response")).get("cached") is True
-        errors, cached = errors + bool(failed), cached + from_cache
-        found.rows.append(({"success": None} if failed else _values(result, from_cache)) | row)
+    """Make a row of each result. A variant is a prompt with a provider.
+
+    A test that is there again is a further repeat.
+    """
+    variants = _variants(results)
+    seeds = _seeds(results)
+    repeats = _repeats(results, variants, seeds)
+    copies = _cached_copies(results, variants, seeds, repeats)
+    found = Rows([])
+    unread = []
+    for result, variant, seed, repeat in zip(results, variants, seeds, repeats, strict=True):
+        keys = Keys(result)
+        keys.ignore(*_KNOWN.split())
+        unread += keys.unread()
+        if (seed, repeat) in copies:
+            continue
+        scores = _scores(result)
+        found.scored_by |= dict.fromkeys(map(check_name, scores), "promptfoo")
+        if _failed_to_run(result):
+            values = {"success": None}
+        elif _judge_failed(result):
+            values = dict.fromkeys(scores) | _spent(result)
+        else:
+            values = scores | _spent(result)
+        found.rows.append(values | {"variant": variant, "seed": seed, "repeat": repeat})
         found.tasks[seed] = fingerprint(_variables(result))
-    if errors:
+    if errors := sum(map(_failed_to_run, results)):
         found.notes.append(
             f"Counted as missing, as promptfoo logged an error: {count(errors, 'result')}."
         )
-    if cached:
+    if ungraded := sum(map(_judge_failed, results)):
         found.notes.append(
-            f"promptfoo answered {count(cached, 'test')} from its cache. Repeats from a cache are "
-            "one sample, and overstate the evidence: run it with --no-cache."
+            f"Counted as missing, as promptfoo's grader failed: {count(ungraded, 'result')}."
         )
+    if copies:
+        found.notes.append(
+            f"Left out, as promptfoo copied an earlier answer from its cache: "
+            f"{count(len(copies), 'repeat')}. To get real repeats, run it with --no-cache."
+        )
+    found.note_unread(unread)
     return found
 
 
-def _values(result: Event, from_cache: bool) -> Event:
-    """A cached answer says nothing of time or cost."""
+def _repeats(results: list[Event], variants: list[str], seeds: list[str]) -> list[int]:
+    """Number the repeats. promptfoo numbers each as a test, and old versions number nothing."""
+    numbers: dict[str, dict[str, int]] = defaultdict(dict)
+    seen: Counter[tuple[str, str]] = Counter()
+    repeats = []
+    for result, variant, seed in zip(results, variants, seeds, strict=True):
+        seen[variant, seed] += 1
+        test = str(result.get("testIdx", seen[variant, seed]))
+        repeats.append(numbers[seed].setdefault(test, len(numbers[seed]) + 1))
+    return repeats
+
+
+def _cached_copies(
+    results: list[Event], variants: list[str], seeds: list[str], repeats: list[int]
+) -> set[tuple[str, int]]:
+    """Return the seeds' repeats in which the cache gave some variant an earlier answer again."""
+    first: dict[tuple[str, str, str], int] = {}
+    copies = set()
+    for result, variant, seed, repeat in zip(results, variants, seeds, repeats, strict=True):
+        response = mapping(result.get("response"))
+        if response.get("output") is not None:
+            earlier = first.setdefault((variant, seed, str(response["output"])), repeat)
+            if earlier != repeat and response.get("cached") is True:
+                copies.add((seed, repeat))
+    return copies
+
+
+def _failed_to_run(result: Event) -> bool:
+    if "failureReason" in result:
+        return bool(result["failureReason"] == _ERROR)
+    return bool(result.get("error") and not result.get("gradingResult"))
+
+
+def _judge_failed(result: Event) -> bool:
+    """Return whether any assertion, at any depth, got no ruling from its judge."""
+    pending = [mapping(result.get("gradingResult"))]
+    while pending:
+        grade = pending.pop()
+        pending += mappings(grade.get("componentResults"))
+        if mapping(grade.get("metadata")).get("graderError"):
+            return True
+        is_judged = _MODEL_GRADED.search(string(mapping(grade.get("assertion")).get("type")))
+        if is_judged and _JUDGE_FAILED.match(string(grade.get("reason"))):
+            return True
+    return False
+
+
+def _scores(result: Event) -> Event:
+    taken = ("variant", "seed", "repeat", "check", "success", "score", "cost_usd", "latency_ms")
+    scores = {}
+    for name, value in mapping(result.get("namedScores")).items():
+        scores[f"{name}_score" if check_name(name) in taken else name] = value
+    return scores | {"success": result.get("success"), "score": result.get("score")}
+
+
+def _spent(result: Event) -> Event:
+    """Return the cost and time, which are unknown for an answer from the cache."""
     spent = {"cost_usd": amount(result.get("cost")), "latency_ms": amount(result.get("latencyMs"))}
-    named = {
-        f"{name}_score"
-        if name.lower() in ("variant", "seed", "repeat", "check", "success", "score")
-        else name: value
-        for name, value in mapping(result.get("namedScores")).items()
-    }
-    own = {"success": result.get("success"), "score": result.get("score")}
-    return named | own | (dict.fromkeys(spent) if from_cache else spent)
+    return dict.fromkeys(spent) if mapping(result.get("response")).get("cached") is True else spent
 
 
 def _variants(results: list[Event]) -> list[str]:

@@ -15,6 +15,7 @@ from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 
 from abtrial.analysis.model import Comparison
+from abtrial.model.redaction import redact_text
 from abtrial.operations.dispatch import Progress
 from abtrial.report.delivery import report_url
 from abtrial.report.markdown import escape, markdown
@@ -25,7 +26,7 @@ EVERY_S = 5
 
 
 def say(message: str) -> None:
-    get_run_logger().warning("%s", printable(message))
+    get_run_logger().warning("%s", printable(redact_text(message)))
 
 
 @contextmanager

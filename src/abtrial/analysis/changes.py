@@ -3,21 +3,36 @@
 import filecmp
 import json
 import re
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+
+import yaml
 
 from abtrial.agents.plugins import skill_front_matter
 from abtrial.analysis.contrast import differences
 from abtrial.analysis.model import Changes, FileChange
 from abtrial.files.diff import unified
 from abtrial.model.experiment import Variant
+from abtrial.model.redaction import redact, redact_file, redact_text
 from abtrial.sandbox.layout import folder_files, workspace_files
 
 MAX_FILES, MAX_FILE_KB = 200, 256
-_SECRET = re.compile(r"^(env|headers)$|key|token|secret|password|credential|auth", re.IGNORECASE)
-_SECRET_FILE = re.compile(r"\.env(\..*)?|\.npmrc|\.netrc|.*\.(pem|key)|.*credentials.*")
+_SECRET_FILE = re.compile(
+    r"\.env(rc|[.-].*)?|.*\.(env|pem|key|p12|pfx|tfvars)|\.(npmrc|netrc|pypirc|pgpass|dev\.vars)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|.*credentials.*"
+    r"|(.*[._-])?(secret|token|auth)s?(\.\w+)?\.(json|ya?ml|toml|ini|txt)",
+    re.IGNORECASE,
+)
+_PARSERS: dict[str, Callable[[str], object]] = {
+    ".json": json.loads,
+    ".toml": tomllib.loads,
+    ".yaml": yaml.safe_load,
+    ".yml": yaml.safe_load,
+}
 _OFFERED = re.compile(r"\.\w+/skills/[^/]+/SKILL\.md")
 
 Content = str | Path | None
@@ -69,11 +84,11 @@ class Setup:
     @property
     def texts(self) -> dict[str, str]:
         """The settings that are too long to compare on a line."""
-        variant = self.variant
+        variant = redact(self.variant)
         texts = {
             "system_prompt": variant.system_prompt,
             "setup": "\n".join(variant.setup),
-            "settings": variant.settings and json.dumps(_masked(variant.settings), indent=1),
+            "settings": variant.settings and json.dumps(variant.settings, indent=1),
         }
         return {f"({key})": text for key, text in texts.items() if text}
 
@@ -119,10 +134,11 @@ def _text(name: str, source: Content) -> str | None:
     ):
         return None
     content = source.read_bytes()
-    return None if b"\0" in content else content.decode(errors="replace")
-
-
-def _masked(value: object) -> object:
-    if isinstance(value, dict):
-        return {k: "(hidden)" if _SECRET.search(k) else _masked(v) for k, v in value.items()}
-    return [*map(_masked, value)] if isinstance(value, list) else value
+    if b"\0" in content:
+        return None
+    text = content.decode(errors="replace")
+    # YAML's aliases can make a small file stand for a huge one.
+    if (parse := _PARSERS.get(source.suffix)) and len(re.findall(r"[\s\[,]\*\w", text)) < 20:
+        with suppress(ValueError, RecursionError, yaml.YAMLError):
+            return redact_file(text, parse(text))
+    return redact_text(text)

@@ -6,6 +6,7 @@ from typing import Any
 
 from abtrial.model.experiment import Plugin, Variant
 from abtrial.model.record import Record
+from abtrial.model.redaction import redact
 from abtrial.model.tree import Tree
 
 _WIDTH = 70
@@ -13,6 +14,8 @@ _WIDTH = 70
 
 def differences(control: Variant, variant: Variant) -> Iterator[str]:
     """A line for each setting. Files count by content, wherever they were found."""
+    control = redact(control)
+    variant = redact(variant)
     for name in Variant.model_fields:
         before, after = getattr(control, name), getattr(variant, name)
         if name == "hooks":

@@ -11,6 +11,7 @@ from abtrial.analysis.model import Comparison
 from abtrial.analysis.night import against_baseline
 from abtrial.errors import RunStopped
 from abtrial.model.experiment import Experiment
+from abtrial.model.redaction import redact_text
 from abtrial.model.results import NightOutcome
 from abtrial.model.schedule import WEBHOOK_ENV
 from abtrial.operations.run import RunResult
@@ -41,7 +42,7 @@ class NightResult:
     against_baseline: tuple[Comparison, ...] = ()
 
     def ended(self, outcome: Outcome, why: str, exit_code: int) -> "NightResult":
-        return replace(self, outcome=outcome, lines=(why,), exit_code=exit_code)
+        return replace(self, outcome=outcome, lines=(redact_text(why),), exit_code=exit_code)
 
     @property
     def warned(self) -> bool:

@@ -17,6 +17,7 @@ from abtrial.model.evidence import AttemptFolder, Evidence
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import code_of
+from abtrial.model.redaction import redact
 from abtrial.model.results import FindingRow, ScoreRow, StepRow, TrialRow
 from abtrial.model.run import Attempt, Run, Trial
 from abtrial.model.transcript import Step, Transcript
@@ -35,13 +36,15 @@ def current_run(lake: Lake, run_id: str) -> Run:
     Instruments are committed with their scores, so on those the lake outranks the folder.
     """
     folder = RunFolder(lake.data, run_id)
-    if not (folder.path / "run.json").exists():
+    if not folder.exists:
         return lake.run(run_id)
     run = folder.read()
     if not lake.revision(run_id):
         return run
     committed = lake.run(run_id)
     instruments = {name: getattr(committed.experiment, name) for name in INSTRUMENTS}
+    if committed.experiment.judge == redact(run.experiment).judge:
+        del instruments["judge"]  # only the folder has its credentials
     return run.model_copy(
         update={
             "experiment": run.experiment.model_copy(update=instruments),

@@ -11,6 +11,7 @@ from abtrial.agents.agent import AGENTS
 from abtrial.errors import InputError, RunStopped
 from abtrial.files.patch import patches
 from abtrial.model.results import TrialRow
+from abtrial.operations.saved import current_run
 from abtrial.report.show import find_trial
 from abtrial.sandbox.box import SANDBOXES, Box, Entry, OrderFailed, StewardKilled, entries_of
 from abtrial.sandbox.layout import Recipe, workspace_files
@@ -29,7 +30,8 @@ def open_shell(
     """Run the command, or a shell, and give its exit code. The sandbox then goes."""
     run_id, trial_id = find_trial(data, wanted)
     lake, folder = Lake(data), RunFolder(data, run_id)
-    run, row = lake.run(run_id), next(lake.rows(TrialRow, run_id, trial_id=trial_id))
+    run = current_run(lake, run_id)
+    row = next(lake.rows(TrialRow, run_id, trial_id=trial_id))
     if run.imported or not folder.exists:
         why = "was imported" if run.imported else f"has lost its folder {folder.path}"
         raise InputError(f"Run {run_id} {why}, so its environment is unknown. Try `abtrial show`.")

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from abtrial.errors import DamagedFile, InputError
 from abtrial.model.record import Record
+from abtrial.model.redaction import redact
 from abtrial.model.results import FindingRow, GateRow, RunRow, ScoreRow, TrialResult, TrialRow
 from abtrial.model.run import Run
 from abtrial.store.catalog import Entry, read_catalog
@@ -106,8 +107,9 @@ class Lake:
         return matches[0]
 
     def run(self, run_id: str) -> Run:
-        """As last committed; a run that was never published, as it was begun."""
-        return Run.model_validate(next(self.rows(RunRow, run_id)).definition)
+        """Return the run as last committed, or as it was begun, with its credentials hidden."""
+        # Earlier releases stored the values themselves.
+        return redact(Run.model_validate(next(self.rows(RunRow, run_id)).definition))
 
     def revision(self, run_id: str) -> int:
         """The newest committed revision, or 0."""
@@ -220,13 +222,14 @@ class Lake:
             yield
 
     def _begun(self) -> list[str]:
-        return [path.parent.name for path in self.data.glob("runs/*/run.json")]
+        names = (path.parent.name for path in self.data.glob("runs/*/run.json"))
+        return [name for name in names if RunFolder(self.data, name).exists]
 
     def _as_begun(self, run_id: str) -> Run | None:
         folder = RunFolder(self.data, run_id)
         try:
             return folder.read()
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):
             return None
         except ValidationError:
             raise InputError(

@@ -19,6 +19,7 @@ from abtrial.files.places import write_whole
 from abtrial.model.experiment import variant_hash
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.record import Record
+from abtrial.model.redaction import redact
 from abtrial.model.results import ComparisonRow, GateRow, RunRow
 from abtrial.model.run import Run
 from abtrial.model.transcript import FINISHED_ENDINGS
@@ -78,6 +79,7 @@ class Revision:
         row = run_row(run, endings).model_copy(
             update={"checks": sorted(checks), "reason": reason, "published_at": datetime.now(UTC)}
         )
+        row = _with_earlier_hashes(row, run, base)
         with closing(self._writer(RUNS)) as writer:
             writer.add_rows([RUNS.store(row)])
         files = {table: [self._path(table)] for table in TABLES}
@@ -128,27 +130,53 @@ class Revision:
                     writers[table].add_rows(batch)
 
 
+def _with_earlier_hashes(row: RunRow, run: Run, base: Snapshot) -> RunRow:
+    """Keep the last revision's hash of each part of the experiment that has not changed.
+
+    The hashes are of the true values, which a run that was pulled from a mirror does not have.
+    """
+    previous = next(base.rows(RunRow), None) if base.files[RUNS] else None
+    if previous is None:
+        return row
+    old = redact(Run.model_validate(previous.definition)).experiment
+    new = redact(run).experiment
+    kept: dict[str, object] = {}
+    if old.variants == new.variants:
+        kept["variant_hashes"] = previous.variant_hashes
+    if old.seeds == new.seeds:
+        kept["seeds_hash"] = previous.seeds_hash
+    if (old.rubric, old.judge) == (new.rubric, new.judge):
+        kept["rubric_hash"] = previous.rubric_hash
+    return row.model_copy(update=kept)
+
+
 def settle(layout: Layout, run_id: str) -> None:
     """Publish the run's draft if it is sealed, and discard it if not.
 
     Every step can be repeated, so whatever a crash interrupts, the next call finishes. No
-    published file is ever removed or replaced.
+    committed file is ever removed or replaced.
     """
     draft = layout.draft(run_id)
     if (draft / SEAL).exists():
         seal = json.loads((draft / SEAL).read_bytes())
-        for table in reversed(TABLES):
-            target = layout.published(table, run_id, seal["revision"])
-            target.parent.mkdir(exist_ok=True)
-            drafted = draft / f"{table.name}.tmp"
-            if not target.exists() and (table is not GATES or drafted.exists()):
-                drafted.replace(target)
-                flush(target.parent)
+        if not layout.published(RUNS, run_id, seal["revision"]).exists():
+            _move_into_place(layout, run_id, seal["revision"])
         for name in seal["staged"]:
             (layout.staging(run_id) / name).unlink(missing_ok=True)
         regenerate(layout)
     if draft.exists():
         shutil.rmtree(draft)
+
+
+def _move_into_place(layout: Layout, run_id: str, revision: int) -> None:
+    """Rename the drafted tables, `runs` last, over any that an interrupted `pull` left."""
+    for table in reversed(TABLES):
+        target = layout.published(table, run_id, revision)
+        target.parent.mkdir(exist_ok=True)
+        drafted = layout.draft(run_id) / f"{table.name}.tmp"
+        if drafted.exists() or not (target.exists() or table is GATES):
+            drafted.replace(target)
+            flush(target.parent)
 
 
 def regenerate(layout: Layout) -> None:
@@ -197,5 +225,5 @@ def run_row(run: Run, endings: Collection[str]) -> RunRow:
         versions=run.versions,
         post_hoc=run.post_hoc,
         stopped_early=run.stopped_early,
-        definition=run.model_dump(mode="json"),
+        definition=redact(run).model_dump(mode="json"),
     )

@@ -76,7 +76,8 @@ def test_a_configuration_file_keeps_its_layout():
     assert hidden.startswith('{"mcpServers": {"db": {"command": "serve",\n  "env": {"DSN": "[hid')
 
 
-PIECES = [
+PIECES = ["https://", "a", "1b2c3d4e", ": ", "TOKEN", "--key", "Bearer ", "ghp_0123456789abc"]
+PIECES += list("@/?&#= \"'")
     "https://",
     "a",
     "1b2c3d4e",

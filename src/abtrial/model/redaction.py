@@ -33,10 +33,8 @@ _SECRET_KEY = re.compile(
     r"|auth(?!ors?$)|cookie",
     re.IGNORECASE,
 )
-_URL = re.compile(
-    r"""(?<=\w://)(?:(?P<user>[^\s/"'<>]+)@)?(?P<host>[^\s/?#"'<>]*)"""
-    r"""(?P<path>[^\s?#"'<>]*)(?P<rest>[^\s"'<>]*)"""
-)
+_URL_USER = re.compile(r"""://(?!git@)(?P<value>[^\s/"'<>]+)(?=@)""")
+_URL = re.compile(r"""(?P<host>://[^\s/?#"'<>]*)(?P<path>[^\s?#"'<>]*)(?P<rest>[^\s"'<>]*)""")
 _RANDOM_SEGMENT = re.compile(r"(?<=/)(?=[\w=-]*\d)(?=[\w=-]*[A-Za-z])[\w=-]{20,}(?![^/])")
 _QUERY_VALUE = re.compile(r"(?<=[?&#])(?P<name>[^&#=]*=)?(?P<value>[^&#]+)")
 
@@ -154,15 +152,12 @@ def _redact_arguments(arguments: tuple[str, ...]) -> tuple[str, ...]:
 
 def _redact_addresses(text: str) -> str:
     """Hide each URL's user, password, query values, fragment and random-looking path segments."""
-    return _URL.sub(_redact_url, text)
+    return _URL.sub(_redact_url, _URL_USER.sub(_hide_match, text))
 
 
 def _redact_url(url: re.Match[str]) -> str:
-    user = ""
-    if url["user"]:
-        user = "git@" if url["user"] == "git" else _hide("user", url["user"]) + "@"
     path = _RANDOM_SEGMENT.sub(lambda segment: _hide("path", segment[0]), url["path"])
-    return user + url["host"] + path + _QUERY_VALUE.sub(_hide_match, url["rest"])
+    return url["host"] + path + _QUERY_VALUE.sub(_hide_match, url["rest"])
 
 
 def _hide_match(match: re.Match[str]) -> str:

@@ -19,11 +19,13 @@ from abtrial.files.places import write_whole
 from abtrial.files.sheet import read_sheet
 from abtrial.model.checks import Dimension, choices, label_of, spell, value_of
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.flags import code_of
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.operations.saved import current_run, human_instrument, saved_evidence, with_reviews
+from abtrial.operations.saved import current_run, saved_evidence
 from abtrial.report.exports import cell
 from abtrial.scoring.blinding import Blinder, fit
+from abtrial.scoring.reviews import human_instrument, with_reviews
 from abtrial.stages.analyze import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
@@ -100,6 +102,9 @@ class Review:
         for finding in snapshot.rows(FindingRow, agree=False):
             subject = finding.subject if finding.kind == "twin" else ""
             self._disputes.setdefault(finding.trial_id, set()).add(subject)
+        for row in rows:
+            if "shortened_for_judge" in map(code_of, row.flags):
+                self._disputes.setdefault(row.trial_id, set()).add("")
 
     def items(self) -> list[Item]:
         """All that can be scored."""

@@ -6,16 +6,14 @@ Its steps are the lake's, so step numbers always hold.
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
-from abtrial.model.checks import Dimension, label_of, levels_of
+from abtrial.files.places import BUNDLED
 from abtrial.model.evidence import AttemptFolder, Evidence
-from abtrial.model.experiment import Experiment
-from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import code_of
 from abtrial.model.redaction import redact
 from abtrial.model.results import FindingRow, ScoreRow, StepRow, TrialRow
@@ -31,10 +29,52 @@ INSTRUMENTS = ("definitions", "rules", "rubric", "expectations", "judge", "analy
 
 
 def current_run(lake: Lake, run_id: str) -> Run:
-    """As a resume would find it. A lake may have been copied without its run folders.
+    """Return the run as a resume would find it, with its experiment file in this project.
 
-    Instruments are committed with their scores, so on those the lake outranks the folder.
+    Its credentials are hidden if the lake was copied without the run's folder.
     """
+    run = _stored_run(lake, run_id)
+    if not run.experiment.file:
+        return run
+    file = _locate_in_project(Path(run.experiment.file), lake.data, run_id)
+    experiment = run.experiment.model_copy(update={"file": str(file)})
+    return run.model_copy(update={"experiment": experiment})
+
+
+def is_published(lake: Lake, run: Run) -> bool:
+    """Return whether the lake holds this very run, wherever its experiment file is by now."""
+    committed = lake.run(run.run_id)
+    experiment = run.experiment.model_copy(update={"file": committed.experiment.file})
+    return redact(run.model_copy(update={"experiment": experiment})) == committed
+
+
+def _locate_in_project(file: Path, data: Path, run_id: str) -> Path:
+    """Return where a run's experiment file is, now that the run is in the folder `data`.
+
+    The project may have been copied, moved or cloned on another machine since the run began.
+    """
+    here = Path.cwd()
+    if file.is_relative_to(BUNDLED):
+        return file
+    for root in data.parents:
+        for old_root in file.parents:
+            if RunFolder(old_root / data.relative_to(root), run_id).exists:
+                copy = root / file.relative_to(old_root)
+                if here.is_relative_to(root):
+                    return copy
+                # Elsewhere, the user may have copied only the data.
+                return copy if copy.is_file() and not here.is_relative_to(old_root) else file
+    if os.path.isfile(file):  # noqa: PTH113 (it does not raise in another user's folder)
+        return file
+    for old_root in reversed(file.parents[1:]):
+        for root in (data.parent, here):
+            if (moved := root / file.relative_to(old_root)).is_file():
+                return moved
+    return file
+
+
+def _stored_run(lake: Lake, run_id: str) -> Run:
+    """Merge the folder's run with the lake's instruments, which were committed with the scores."""
     folder = RunFolder(lake.data, run_id)
     if not folder.exists:
         return lake.run(run_id)
@@ -96,41 +136,6 @@ def steps_by_trial(
                 yield trial_id, list(steps)
     for trial_id in left:
         yield trial_id, list(snapshot.rows(StepRow, trial_id=trial_id))
-
-
-def human_instrument(dimension: Dimension) -> str:
-    """A hash of what a reviewer is shown. Changing the judge or another dimension leaves it."""
-    return fingerprint(
-        dimension.name, dimension.description, dimension.rubric, levels_of(dimension)
-    )
-
-
-def with_reviews(
-    experiment: Experiment, scores: Sequence[ScoreRow], given: Iterable[ScoreRow] = ()
-) -> list[ScoreRow]:
-    """One trial's scores with its human ones brought up to date, and those `given` added.
-
-    A review stands while its dimension is unchanged. The twin rule measures the same thing, so a
-    review that contradicts it overrides it too; else the loser of a dispute could decide a verdict.
-    """
-    kept = [score for score in scores if score.source != "human"]
-    reviews = {s.check_name: s for s in (*scores, *given) if s.source == "human"}
-    own = {score.check_name: score for score in kept}
-    rules = {rule.name: rule for rule in experiment.rules}
-    added: dict[str, ScoreRow] = {}
-    for dimension in experiment.rubric:
-        review, judged = reviews.get(dimension.name), own.get(dimension.name)
-        if review is None or review.instrument != human_instrument(dimension):
-            continue
-        if judged and judged.status == "not_applicable":
-            continue
-        added[dimension.name] = review
-        rule, ruled = rules.get(dimension.twin or ""), own.get(dimension.twin or "")
-        contradicted = ruled and ruled.status != "not_applicable" and ruled.value != review.value
-        if rule and contradicted and review.value in levels_of(rule):
-            update = {"check_name": rule.name, "label": label_of(rule, review.value)}
-            added[rule.name] = review.model_copy(update=update)
-    return [*kept, *added.values()]
 
 
 R = TypeVar("R", bound=TrialRow | ScoreRow | FindingRow)

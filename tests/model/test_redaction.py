@@ -78,24 +78,6 @@ def test_a_configuration_file_keeps_its_layout():
 
 PIECES = ["https://", "a", "1b2c3d4e", ": ", "TOKEN", "--key", "Bearer ", "ghp_0123456789abc"]
 PIECES += list("@/?&#= \"'")
-    "https://",
-    "a",
-    "1b2c3d4e",
-    "@",
-    "/",
-    "?",
-    "&",
-    "#",
-    "=",
-    ": ",
-    " ",
-    '"',
-    "'",
-    "TOKEN",
-    "--key",
-    "Bearer ",
-    "ghp_0123456789abc",
-]
 
 
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), min_size=20))

@@ -16,22 +16,35 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMM
 def run_git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes]":
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     settings = ["-c", f"core.hooksPath={os.devnull}", "-c", "maintenance.auto=false"]
+    settings += ["-c", "core.fsmonitor=false"]
     try:
         return subprocess.run(
             ["git", *settings, *arguments],
             cwd=folder,
-            env=env | {"GIT_TERMINAL_PROMPT": "0"},
+            env=env | {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "en"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_TIMEOUT_S,
         )
     except FileNotFoundError:
-        raise InputError("A `git` source needs git. Install it, or name a folder.") from None
+        raise InputError(
+            "git is not installed. It is needed for a `git` source, and to leave out the files "
+            "that it ignores. Install it."
+        ) from None
     except subprocess.TimeoutExpired:
         raise InputError("git took too long. Clone the repository, and name the clone.") from None
 
 
 def git(folder: Path, *arguments: str) -> str:
+    return _output(folder, *arguments).decode(errors="replace").strip()
+
+
+def git_names(folder: Path, *arguments: str) -> list[str]:
+    """Run a command with `-z`, and return the names that it prints, spelled as on disk."""
+    return [os.fsdecode(name) for name in _output(folder, *arguments).split(b"\0") if name]
+
+
+def _output(folder: Path, *arguments: str) -> bytes:
     done = run_git(folder, *arguments)
     if b"dubious ownership" in done.stderr:
         raise InputError(
@@ -40,7 +53,7 @@ def git(folder: Path, *arguments: str) -> str:
         )
     if done.returncode:
         raise InputError(f"{complaint(done)} Check `git` and `ref`, and that you have access.")
-    return done.stdout.decode(errors="replace").strip()
+    return done.stdout
 
 
 def complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
@@ -57,6 +70,25 @@ def commit_of(repository: Path, ref: str) -> str | None:
         return git(repository, "rev-parse", "--verify", "--end-of-options", ref + "^{commit}")
     except InputError:
         return None
+
+
+def repository_of(folder: Path) -> Path | None:
+    """Return the top folder of the repository that holds `folder`, if there is one."""
+    return next((top for top in (folder, *folder.parents) if os.path.lexists(top / ".git")), None)
+
+
+def commits_behind(repository: Path, ref: str) -> tuple[str, int]:
+    """Return a branch's upstream, and how many of its commits the branch lacks.
+
+    Nothing is fetched. A tag, a commit or a branch with no upstream gives `("", 0)`.
+    """
+    for candidate in (f"{ref}@{{upstream}}", f"refs/remotes/origin/{ref}"):
+        if not commit_of(repository, candidate) or candidate.endswith("/HEAD"):
+            continue
+        upstream = git(repository, "rev-parse", "--abbrev-ref", candidate)
+        missing = git(repository, "rev-list", "--count", "--end-of-options", f"{ref}..{candidate}")
+        return upstream, int(missing)
+    return "", 0
 
 
 def write_history(origin: str, commit: str, folder: Path) -> None:

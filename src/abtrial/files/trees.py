@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -26,6 +26,8 @@ class Listing:
     links: dict[str, str] = field(default_factory=dict)
     """Links that stay inside, each with a relative target."""
     left_out: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+    """Entries that were not listed because git ignores them. A folder's name ends in a slash."""
 
     def digest(self) -> str:
         contents = {}
@@ -61,6 +63,10 @@ class Listing:
             self.folders = list(filter(kept, self.folders))
             self.left_out = list(filter(kept, self.left_out))
 
+    @property
+    def entries(self) -> set[str]:
+        return {*self.files, *self.folders, *self.links}
+
     def real(self, name: str) -> str:
         """The entry that a relative path leads to, through any links."""
         return os.path.relpath(os.path.realpath(self.root / name), self.root)
@@ -76,8 +82,16 @@ class Listing:
         return sorted(entry.name for entry in (self.root / real).iterdir())
 
 
-def scan(folder: Path, skip: Collection[Path] = ()) -> Listing:
-    """List a folder, without `.git`, special files and the folders in `skip`."""
+def scan(
+    folder: Path,
+    skip: Collection[Path] = (),
+    ignores: Callable[[Path, bool], bool] | None = None,
+) -> Listing:
+    """List a folder, without `.git`, special files and the folders in `skip`.
+
+    `ignores` is asked about each entry, and told whether it is a folder. For a folder that a user
+    named, call `ignored.list_source` instead.
+    """
     if not folder.is_dir():
         raise InputError(
             f"{folder} is a file. Name a folder." if folder.exists() else missing(folder)
@@ -94,6 +108,10 @@ def scan(folder: Path, skip: Collection[Path] = ()) -> Listing:
             name = path.relative_to(listing.root).as_posix()
             if path.name == ".git" or path in skip:
                 continue
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if ignores and ignores(path, is_folder):
+                listing.ignored.append(f"{name}/" if is_folder else name)
+                continue
             count += 1
             if stat.S_ISLNK(status.st_mode):
                 target = Path(os.path.realpath(path))
@@ -101,7 +119,7 @@ def scan(folder: Path, skip: Collection[Path] = ()) -> Listing:
                     listing.links[name] = os.path.relpath(target, path.parent)
                 else:
                     listing.left_out.append(name)
-            elif stat.S_ISDIR(status.st_mode):
+            elif is_folder:
                 listing.folders.append(name)
                 waiting.append(path)
             elif stat.S_ISREG(status.st_mode):

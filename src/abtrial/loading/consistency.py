@@ -109,6 +109,15 @@ def driver_faults(experiment: Experiment) -> Faults:
                 yield at, f"for the seed `{seed.id}`, {fault}"
 
 
+def cluster_fault(experiment: Experiment) -> str | None:
+    """Return an error if no seed has the tag of `cluster_by`."""
+    tag = experiment.analysis.cluster_by
+    tags = {key for seed in experiment.seeds.values() for key in seed.tags}
+    if not tag or check_name(tag) in map(check_name, tags):
+        return None
+    return f"`cluster_by` names the tag `{tag}`, which no seed has. {nearest(tag, sorted(tags))}"
+
+
 def analysis_faults(analysis: Analysis, checks: Mapping[str, Check]) -> Faults:
     """Places are within `analysis`."""
     named: list[tuple[Place, str, float | None]] = [

@@ -13,7 +13,7 @@ from abtrial.loading.schema import EnvironmentFile
 from abtrial.loading.sources import Sources
 from abtrial.model.experiment import Environment, EnvironmentSettings, Experiment, Seed, Variant
 from abtrial.sandbox.box import SANDBOXES
-from abtrial.text import some
+from abtrial.text import count, some
 
 _KEYS = EnvironmentFile.model_fields.keys()
 _MISTAKEN_TAGS = ("image", "workspace", "setup", "dockerfile")
@@ -129,7 +129,22 @@ def environment_warnings(experiment: Experiment) -> list[str]:
             names = some(tree.withheld, 5)
             warning = f"Left out of {tree.origin}, as under test or the experiment's own: {names}"
             found.setdefault(tree.origin, warning)
-    return list(found.values())
+    return [*found.values(), *behind_warnings(experiment)]
+
+
+def behind_warnings(experiment: Experiment) -> list[str]:
+    """Return a sentence for each git source whose branch is behind its upstream."""
+    sentences = []
+    trees = list(experiment.trees)
+    for tree in trees:
+        if tree.shape and tree.shape.under:
+            trees.append(tree.shape.under)
+        if tree.behind:
+            sentences.append(
+                f"{tree.ref} of {tree.origin} is {count(tree.behind, 'commit')} behind "
+                f"{tree.upstream}. To test the newer commits, pull, or set `ref: {tree.upstream}`."
+            )
+    return list(dict.fromkeys(sentences))
 
 
 def _mistaken_tags(seed: Seed) -> Iterator[tuple[str, str]]:

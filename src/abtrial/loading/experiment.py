@@ -13,6 +13,7 @@ from abtrial.loading.consistency import (
     MAX_TRIALS,
     analysis_faults,
     check_faults,
+    cluster_fault,
     driver_faults,
     script_faults,
     size_faults,
@@ -87,6 +88,7 @@ def load(path: Path) -> Experiment:
         for fault in environment_faults(experiment, sources):
             raise document.error(("seeds",), fault)
         experiment = without_tested(experiment, sources)
+        experiment = experiment.model_copy(update={"notes": tuple(sources.ignored_notes())})
     dimensions: list[Dimension] = []
     for part in rubric:
         with nullcontext() if part in rubric_files else document.blaming("rubric"):
@@ -104,6 +106,8 @@ def load(path: Path) -> Experiment:
         raise InputError(f"{paths.get(str(at[0])) or document.where(at)}: {fault}")
     for at, fault in analysis_faults(experiment.analysis, checks_of(experiment)):
         raise document.error(("analysis", *at), fault)
+    if no_such_tag := cluster_fault(experiment):
+        raise document.error(("analysis", "cluster_by"), no_such_tag)
     for at, fault in script_faults(experiment):
         raise (script or document).error(at, fault)
     return experiment
@@ -114,7 +118,7 @@ def _with_expectations(experiment: Experiment, suite: Suite) -> Experiment:
     offered = offered_skills(experiment.variants.values())
     found = {seed: task_expectation(task, offered) for seed, task in suite.tasks.items()}
     expectations = suite.expectations | {seed: expect for seed, expect in found.items() if expect}
-    notes = (*suite.skipped, *caveats(list(suite.tasks.values()), experiment))
+    notes = (*suite.skipped, *caveats(list(suite.tasks.values()), experiment), *experiment.notes)
     return experiment.model_copy(update={"expectations": expectations, "notes": notes})
 
 

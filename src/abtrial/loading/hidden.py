@@ -1,12 +1,11 @@
 """The files that no agent may see, and finding them again in a folder or a checkout."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from abtrial.files.git import commit_of
+from abtrial.files.git import commit_of, repository_of
 from abtrial.files.trees import Listing
 
 Twins = list[tuple[Path, Path]]
@@ -21,7 +20,7 @@ class Hidden:
         self._file = file
         self._paths = {str(folder) for folder in folders}
         self._hard_links: set[tuple[int, int]] = set()
-        self._repository_of = cache(_repository_of)
+        self._repository_of = cache(repository_of)
         self._repositories: set[Path] = set()
         self.add(file)
 
@@ -73,10 +72,6 @@ class Hidden:
             if ((status := path.stat()).st_dev, status.st_ino) in self._hard_links:
                 names.add(name)
         return tuple(sorted(n for n in names if names.isdisjoint(map(str, Path(n).parents))))
-
-
-def _repository_of(folder: Path) -> Path | None:
-    return next((top for top in (folder, *folder.parents) if os.path.lexists(top / ".git")), None)
 
 
 def _with_slash(folder: Path) -> str:

@@ -41,7 +41,8 @@ def choose(market: Files, source: Source) -> tuple[Entry, Source]:
         raise InputError(f"{where} has no plugin `{name}`. {nearest(name, entries)}")
     found = entries[name].get("source")
     if not isinstance(found, str):
-        return entries[name], _remote(found, f"{where}: the plugin `{name}`")
+        remote = _remote(found, f"{where}: the plugin `{name}`")
+        return entries[name], remote.model_copy(update={"without": source.without})
     metadata = manifest.get("metadata")
     root = str(metadata.get("pluginRoot", ".")) if isinstance(metadata, dict) else "."
     places = [market.listing.real(path) for path in (found, posixpath.join(root, found))]

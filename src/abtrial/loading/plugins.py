@@ -1,6 +1,7 @@
 """What an entry of `plugins` is: a plugin, skills, a marketplace, a project or instructions."""
 
 import json
+import os
 import posixpath
 import re
 from pathlib import Path, PurePosixPath
@@ -22,7 +23,8 @@ _PERSONAL = ("settings.local.json", ".credentials.json", "worktrees")
 
 def find_plugin(source: Source, sources: Sources) -> Files:
     """The plugin's files, without its evals."""
-    files, shape = _unsealed(source, sources), None
+    files = _unsealed(source, sources)
+    shape = None
     is_market = files.listing.file(MARKETPLACE)
     if source.plugin and not is_market:
         raise InputError(f"{files.label()} has no {MARKETPLACE}. Remove `plugin`.")
@@ -51,18 +53,25 @@ def find_overlay(
 
 def _instructions(source: Source, sources: Sources, place: str, under: Tree | None) -> Files | None:
     folder, name = posixpath.split(source.path)
-    tree = sources.locate(source.model_copy(update={"path": folder or "."}))
+    parent = source.model_copy(update={"path": folder or ".", "without": (), "include": ()})
+    tree = sources.locate(parent)
     if tree.commit is None:
         file = Path(tree.origin, name).resolve()
         tree, name = Tree(digest="", origin=str(file.parent), file=file.name), file.name
-    listing = sources.listing(tree)
-    if (listing.root / name).is_dir():
+    root = sources.root(tree)
+    found = Path(os.path.realpath(root / name))
+    if found.is_dir():
         return None
-    label = Files(tree, listing).label(name)
+    label = Files(tree, Listing(root)).label(name)
     if name.lower() == "skill.md":
         raise InputError(f"{label} is part of a skill. Name its folder.")
-    if not (found := listing.file(name)):
+    if not (found.is_file() and found.is_relative_to(root)):
         raise InputError(f"{label} does not exist. Correct `path`, or commit the file.")
+    if source.without:
+        raise InputError(
+            f"`without` leaves out files and folders, and cannot cut `{source.without[0]}` from "
+            f"{label}. Make a copy of the file without that part, and name the copy."
+        )
     read_text(found, MAX_INSTRUCTIONS_MB)  # the agent would take another encoding for noise
     return Files(*sources.shaped(tree, Shape(take={place: name}, under=under)))
 
@@ -82,8 +91,17 @@ def _settings(
             return _without_evals(source, sources, shape)
         project = posixpath.dirname(files.tree.path if source.git else files.tree.origin)
         origin = files.tree.origin if source.git else None  # its links may stay in the project
-        source = source.model_copy(update={"git": origin, "path": project})
+        source = source.model_copy(
+            update={
+                "git": origin,
+                "path": project,
+                "without": tuple(f"{name}/{entry}" for entry in source.without),
+                "include": tuple(f"{name}/{entry}" for entry in source.include),
+            }
+        )
     elif not is_project(files.listing, name):
+        if f"{name}/" in files.listing.ignored and not _is_marked(files.listing):
+            raise InputError(f"git ignores {files.label(name)}. To test it, name that folder.")
         return None
     elif files.listing.file(agent.instruction_file):
         take[agent.instruction_file] = agent.instruction_file
@@ -92,8 +110,12 @@ def _settings(
 
 
 def is_project(listing: Listing, name: str) -> bool:
-    marked = _is_plugin(listing) or listing.file(MARKETPLACE) or _holds_skills(listing, ".")
-    return name in listing.folders and not marked
+    return name in listing.folders and not _is_marked(listing)
+
+
+def _is_marked(listing: Listing) -> bool:
+    """Return whether the folder is a plugin, a marketplace or a folder of skills."""
+    return _is_plugin(listing) or bool(listing.file(MARKETPLACE)) or _holds_skills(listing, ".")
 
 
 def _is_plugin(listing: Listing) -> bool:
@@ -106,7 +128,10 @@ def _holds_skills(listing: Listing, folder: str) -> bool:
 
 
 def _unsealed(source: Source, sources: Sources) -> Files:
-    tree = sources.locate(source.model_copy(update={"plugin": None}))
+    """List a source to see what kind it is. A marketplace's `include` is its plugin's."""
+    if source.plugin:
+        source = source.model_copy(update={"plugin": None, "include": ()})
+    tree = sources.locate(source)
     return Files(tree, sources.listing(tree))
 
 

@@ -12,8 +12,8 @@ from abtrial.agents.agent import AGENTS
 from abtrial.agents.plugins import Files
 from abtrial.errors import InputError
 from abtrial.files.git import is_remote
+from abtrial.files.ignored import list_source
 from abtrial.files.text import missing
-from abtrial.files.trees import scan
 from abtrial.loading.expectations import lacking_skills
 from abtrial.loading.experiment import load
 from abtrial.loading.formats.find import find_tasks
@@ -124,7 +124,7 @@ class Given:
             return None
         if not self.name:
             return Path(self.place)
-        market = Files(Tree(digest="", origin=self.place), scan(Path(self.place)))
+        market = Files(Tree(digest="", origin=self.place), list_source(Path(self.place)))
         _, source = choose(market, Source(path=self.place, plugin=self.name))
         return None if source.git else Path(source.path)
 
@@ -187,7 +187,7 @@ class _Design:
         for path in filter(None, (plugin.folder for plugin in self.plugins)):
             if path.is_file():
                 inside.add(instructions)
-            elif (path / settings).is_dir() and is_project(scan(path), settings):
+            elif (path / settings).is_dir() and is_project(list_source(path), settings):
                 workspace, path = self.workspace or path, path / settings
                 inside |= {settings, instructions}
             tested.append(path)

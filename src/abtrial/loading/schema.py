@@ -56,6 +56,8 @@ class Source(Record):
     """For a marketplace under `plugins`: the name of one of its plugins."""
     without: Texts = ()
     """Files or folders within it to leave out."""
+    include: Texts = ()
+    """Paths or globs within it to give even though git ignores them, or they are under test."""
     history: bool = False
     """With `git`: give a real repository, which holds nothing later than that commit."""
 
@@ -68,6 +70,18 @@ Folder = Annotated[Source, BeforeValidator(_source, json_schema_input_type=str |
 Folders = Annotated[
     tuple[Folder, ...], BeforeValidator(listed, json_schema_input_type=Folder | list[Folder])
 ]
+
+
+class Context(Record):
+    """A Dockerfile. Its folder is the build context."""
+
+    path: str
+    """The file, or a folder that holds a `Dockerfile`."""
+    include: Texts = ()
+    """Paths or globs within the context to give even though git ignores them."""
+
+
+Dockerfile = Annotated[Context, BeforeValidator(_source, json_schema_input_type=str | Context)]
 
 
 class VariantFile(Setup):
@@ -84,7 +98,7 @@ class VariantFile(Setup):
     plugins: Folders = ()
     """Plugins, skills, folders of skills, a project, its `.claude`, or a Markdown file of
     instructions. Codex is given the skills and the instructions."""
-    dockerfile: str | None = None
+    dockerfile: Dockerfile | None = None
     """A Dockerfile that builds the base image. Its folder is the build context."""
 
 
@@ -197,7 +211,7 @@ class EnvironmentFile(EnvironmentSettings):
 
     workspace: Folder | None = None
     """The files that each trial starts in."""
-    dockerfile: str | None = None
+    dockerfile: Dockerfile | None = None
     """A Dockerfile that builds the base image. Its folder is the build context."""
 
 

@@ -4,21 +4,25 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from abtrial.errors import InputError, RunStopped
-from abtrial.files.git import commit_of, git, is_remote, write_history
-from abtrial.files.places import data_folder
+from abtrial.files.checkout import check_out, complete
+from abtrial.files.git import commit_of, commits_behind, git, git_names, is_remote, write_history
+from abtrial.files.ignored import list_source
+from abtrial.files.places import data_folder, shortest
 from abtrial.files.text import beside, missing
 from abtrial.files.trees import MAX_BYTES, Listing, scan
 from abtrial.loading.hidden import Hidden
-from abtrial.loading.schema import Source
+from abtrial.loading.schema import Context, Source
+from abtrial.loading.selection import check_without, expand_include
 from abtrial.loading.shapes import reshape
 from abtrial.model.experiment import Experiment, Seed
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.tree import Shape, Tree
+from abtrial.text import count, some, storable
 
 
 class Sources:
@@ -37,10 +41,33 @@ class Sources:
         self._checkouts: dict[tuple[str, str], tuple[Path, str]] = {}
         self._histories: dict[tuple[str, str], Path] = {}
         self._found: dict[str, tuple[Tree, Listing]] = {}
+        self._ignored: set[str] = set()
 
     def hide(self, path: Path) -> None:
         """Keep a file or folder out of every workspace, overlay, plugin and build context."""
         self._hidden.add(path)
+
+    def folder(
+        self, path: Path, include: Collection[str] = (), named: Collection[str] = ()
+    ) -> Listing:
+        """List the files of a folder on disk that a trial may get."""
+        listing = list_source(path, self._skip, include, named)
+        root = shortest(listing.root)
+        self._ignored.update(f"{root}/{name}".removeprefix("./") for name in listing.ignored)
+        return listing
+
+    def ignored_notes(self) -> list[str]:
+        """Return a sentence that counts what git's rules kept out of the trials, if anything."""
+        names = sorted(map(storable, self._ignored))
+        if not names:
+            return []
+        folders = sum(name.endswith("/") for name in names)
+        amounts = {"file": len(names) - folders, "folder": folders}
+        total = " and ".join(count(amount, noun) for noun, amount in amounts.items() if amount)
+        return [
+            f"No trial gets {total} that git ignores: {some(names)}. "
+            "To give one, add it to `include` on its source."
+        ]
 
     def fixture(self, path: Path) -> Tree:
         """The finished tree of a file or folder for `verify` or its solution, which it hides."""
@@ -64,7 +91,13 @@ class Sources:
 
     def locate(self, source: Source, file: Path | None = None) -> Tree:
         """A tree that is yet to be sealed. Relative paths start from `file`'s folder."""
-        file = file or self._file
+        tree = self._locate(source, file or self._file)
+        if source.include:
+            include = expand_include(self.root(tree), source.include)
+            return tree.model_copy(update={"include": include})
+        return tree
+
+    def _locate(self, source: Source, file: Path) -> Tree:
         without = tuple(sorted(map(os.path.normpath, source.without)))
         if source.plugin:
             raise InputError("`plugin` chooses from a marketplace under `plugins`. Remove it.")
@@ -84,13 +117,20 @@ class Sources:
             )
         origin, path, ref = source.git, Path(source.path), source.ref or "HEAD"
         wanted: str | None = ref
+        known: dict[str, object] = {"history": source.history}
         if not is_remote(origin):
             local = beside(file, origin)
             if not local.is_dir():
                 raise InputError(missing(local))
             path = git(local, "rev-parse", "--show-prefix") / path
             origin = str((local / git(local, "rev-parse", "--show-cdup")).resolve())
-            wanted = commit_of(local, ref) or commit_of(local, f"origin/{ref}")
+            wanted = commit_of(local, ref)
+            if wanted:
+                upstream, behind = commits_behind(local, ref)
+                if behind:
+                    known |= {"upstream": upstream, "behind": behind}
+            else:
+                wanted = commit_of(local, f"origin/{ref}")
         if not wanted:
             raise InputError(f"{origin} has no branch, tag or commit `{ref}`. Correct `ref`.")
         if source.history and path.parts:
@@ -101,15 +141,16 @@ class Sources:
         _, commit = self._checkout(origin, wanted)
         inner = path.as_posix() if path.parts else ""
         tree = Tree(digest="", origin=origin, ref=ref, commit=commit, path=inner, withheld=without)
-        return tree.model_copy(update={"history": source.history})
+        return tree.model_copy(update=known)
 
-    def locate_context(self, dockerfile: str, file: Path | None = None) -> Tree:
+    def locate_context(self, dockerfile: Context, file: Path | None = None) -> Tree:
         """Likewise for the build context of a Dockerfile, or of a folder that holds one."""
-        path = beside(file or self._file, dockerfile)
+        path = beside(file or self._file, dockerfile.path)
         path = path / "Dockerfile" if path.is_dir() else path
         if not path.is_file():
             raise InputError(missing(path))
-        return Tree(digest="", origin=str(path.parent), path=path.name)
+        include = expand_include(path.parent, dockerfile.include)
+        return Tree(digest="", origin=str(path.parent), path=path.name, include=include)
 
     def sealed(self, seed: Seed) -> Seed:
         """The seed with the trees of its environment finished."""
@@ -147,33 +188,63 @@ class Sources:
         known = {"digest": listing.digest(), "left_out": tuple(listing.left_out)}
         return tree.model_copy(update=known), listing
 
-    def context(self, dockerfile: str) -> Tree:
+    def context(self, dockerfile: Context) -> Tree:
         tree, _ = self._seal(self.locate_context(dockerfile))
         return tree.model_copy(update={"left_out": ()})  # it would change a released hash
 
     def listing(self, tree: Tree) -> Listing:
-        origin = Path(tree.origin)
+        """List what a trial gets of a tree."""
+        root = self.root(tree)
         if tree.file:
-            listing = Listing(origin, {tree.file: origin / tree.file})
+            listing = Listing(root, {tree.file: root / tree.file})
         elif tree.commit is None:
-            listing = scan(origin, self._skip)
+            named = tree.shape.take.values() if tree.shape else [tree.path]
+            listing = self.folder(root, tree.include, named)
         else:
-            checkout, _ = self._checkout(tree.origin, tree.commit)
-            folder = Path(os.path.realpath(checkout / tree.path))
-            if not (folder.is_dir() and folder.is_relative_to(checkout)):
-                raise InputError(
-                    f"{tree.origin} has no folder `{tree.path}` at {tree.ref}. "
-                    "Correct `path`, or commit the folder."
-                )
-            listing = scan(folder)
+            self._complete(tree, root)
+            listing = scan(root)
         listing.drop(tree.withheld)
         if shape := tree.shape:
             under = self.listing(shape.under) if shape.under else None
-            return reshape(listing, shape, under, Path(tempfile.mkdtemp(dir=self._scratch)))
-        if tree.path and tree.commit is None:
+            listing = reshape(listing, shape, under, Path(tempfile.mkdtemp(dir=self._scratch)))
+        elif tree.path and tree.commit is None:
             listing.links.pop("Dockerfile", None)
             listing.files["Dockerfile"] = listing.root / tree.path
+        listing.drop(tree.separated)
         return listing
+
+    def root(self, tree: Tree) -> Path:
+        """Return the folder on disk that a tree's files are read from."""
+        if tree.commit is None:
+            return Path(tree.origin)
+        checkout, _ = self._checkout(tree.origin, tree.commit)
+        if not (checkout / tree.path).is_dir():  # it may lie in a submodule
+            complete(checkout, tree.origin, (checkout / tree.path).is_relative_to)
+        folder = Path(os.path.realpath(checkout / tree.path))
+        if not (folder.is_dir() and folder.is_relative_to(checkout)):
+            raise InputError(
+                f"{tree.origin} has no folder `{tree.path}` at {tree.ref}. "
+                "Correct `path`, or commit the folder."
+            )
+        return folder
+
+    def _complete(self, tree: Tree, root: Path) -> None:
+        """Fetch the submodules and LFS files that belong to a git tree."""
+        assert tree.commit
+        left_out = {root / name for name in tree.withheld}
+        parts = [root / path for path in tree.shape.take.values()] if tree.shape else [root]
+
+        def is_wanted(path: Path) -> bool:
+            if not left_out.isdisjoint((path, *path.parents)):
+                return False
+            return any(path.is_relative_to(part) or part.is_relative_to(path) for part in parts)
+
+        complete(self._checkout(tree.origin, tree.commit)[0], tree.origin, is_wanted)
+
+    def past_names(self, tree: Tree) -> set[str]:
+        """Return the path of every file that the tree's commit or any ancestor holds."""
+        every = ("log", "--format=", "--name-only", "--no-renames", "-m", "-z")
+        return set(git_names(self.history(tree).parent, *every))
 
     def history(self, tree: Tree) -> Path:
         """A `.git` folder with the tree's commit and its ancestors."""
@@ -186,6 +257,7 @@ class Sources:
     def _seal(self, tree: Tree) -> tuple[Tree, Listing]:
         if (key := tree.model_dump_json()) not in self._found:
             listing = self.listing(tree)
+            check_without(self.root(tree), tree.withheld, listing)
             checkout = self._checkout(tree.origin, tree.commit)[0] if tree.commit else None
             twins = self._hidden.twins(listing, checkout, tree.commit)
             if tree.history:
@@ -199,8 +271,7 @@ class Sources:
     def _require_clean_history(self, tree: Tree, hidden: set[str]) -> None:
         if not hidden:
             return
-        every = ("log", "--format=", "--name-only", "--no-renames", "-m", "-z")
-        for name in set(git(self.history(tree).parent, *every).split("\0")):
+        for name in self.past_names(tree):
             if not hidden.isdisjoint(map(str, (name, *Path(name).parents))):
                 raise InputError(
                     f"The history of {tree.origin} at {tree.ref} holds {name}, which an agent "
@@ -211,18 +282,7 @@ class Sources:
     def _checkout(self, origin: str, ref: str) -> tuple[Path, str]:
         if (origin, ref) not in self._checkouts:
             folder = Path(tempfile.mkdtemp(dir=self._scratch)).resolve()
-            git(folder, "init", "--quiet", "--template=")
-            wanted = "FETCH_HEAD"
-            try:
-                git(folder, "fetch", "--quiet", "--depth=1", "--", origin, ref)
-            except InputError:
-                if not re.fullmatch("[0-9a-f]{4,64}", ref):
-                    raise
-                # A server resolves no short hash, and may refuse to serve a commit by hash.
-                git(folder, "fetch", "--quiet", "--tags", "--", origin, "refs/heads/*:refs/all/*")
-                wanted = ref
-            git(folder, "-c", "core.autocrlf=false", "checkout", "--quiet", "--detach", wanted)
-            commit = git(folder, "rev-parse", "HEAD")
+            commit = check_out(origin, ref, folder)
             self._checkouts[origin, ref] = self._checkouts[origin, commit] = folder, commit
         return self._checkouts[origin, ref]
 
@@ -240,12 +300,8 @@ def open_sources(file: Path) -> Iterator[Sources]:
 
 def freeze(experiment: Experiment, inputs: Path) -> Experiment:
     """Copy each tree to `inputs/DIGEST`. A git tree is taken at the commit that `load` found."""
-    trees = [tree for seed in experiment.seeds.values() for tree in seed.trees]
-    for variant in experiment.variants.values():
-        trees += filter(None, (variant.workspace, variant.overlay, variant.dockerfile))
-        trees += variant.plugins
     with open_sources(Path(experiment.file)) as sources:
-        for tree in trees:
+        for tree in experiment.trees:
             if not (inputs / tree.digest).is_dir():
                 _store(sources, tree, inputs)
     return experiment
@@ -255,6 +311,7 @@ def _store(sources: Sources, tree: Tree, inputs: Path) -> None:
     listing = sources.listing(tree)
     try:
         inputs.mkdir(parents=True, exist_ok=True)
+        inputs.chmod(0o700)
         with tempfile.TemporaryDirectory(dir=inputs, prefix=".") as scratch:
             draft = Path(scratch, "tree")
             listing.copy_to(draft)

@@ -145,6 +145,11 @@ class Variant(Setup):
     conversational: bool = False
     """Whether its agent is one that people talk to."""
 
+    @property
+    def trees(self) -> Iterator[Tree]:
+        yield from filter(None, (self.workspace, self.overlay, self.dockerfile))
+        yield from self.plugins
+
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, data: Any) -> Any:
@@ -344,7 +349,7 @@ class Experiment(Record):
     expectations: dict[str, Expect] = {}
     """By seed."""
     notes: tuple[str, ...] = ()
-    """Which tasks of other tools' formats were skipped, and how the rest differ here."""
+    """What loading skipped, left out or changed, in sentences for the user."""
     repeats: int = 3
     definitions: str = ""
     """jq definitions that all rules share."""
@@ -361,6 +366,14 @@ class Experiment(Record):
     rehearsal: Script = Script()
     rng: int = 0
     """Fixes the order of trials and all other draws."""
+
+    @property
+    def trees(self) -> Iterator[Tree]:
+        """Every folder of input files, of the seeds and of the variants."""
+        for seed in self.seeds.values():
+            yield from seed.trees
+        for variant in self.variants.values():
+            yield from variant.trees
 
     @property
     def sets_load(self) -> bool:

@@ -30,7 +30,7 @@ _ALWAYS_HASHED = {
     "Fixture": "when result ok",
 }
 """The fields of the first release. Never add to them: any other counts only when it is set."""
-_NEVER_HASHED = {"withheld"}
+_NEVER_HASHED = {"withheld", "include", "separated", "upstream", "behind"}
 
 
 def fingerprint(*parts: object) -> str:

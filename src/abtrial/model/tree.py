@@ -31,6 +31,14 @@ class Tree(Record):
     """Links that lead outside the folder. They are neither followed nor copied."""
     withheld: tuple[str, ...] = ()
     """Entries that an agent must not see, such as seeds and hidden tests. They are not copied."""
+    include: tuple[str, ...] = ()
+    """Entries that the user asks for, even if git ignores them or they are under test."""
+    separated: tuple[str, ...] = ()
+    """Entries of the finished tree that are copies of what is under test. They are not copied."""
+    upstream: str = ""
+    """The upstream of `ref`, if `ref` is behind it."""
+    behind: int = 0
+    """How many commits of `upstream` were missing from `ref`."""
     history: bool = False
     """The copy is a git repository that holds `commit`, its ancestors and nothing else."""
     file: str = ""

@@ -1,0 +1,86 @@
+"""Check a source's `without` and `include` against its files, so that a typo is an error."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from abtrial.errors import InputError
+from abtrial.files.text import nearest
+from abtrial.files.trees import Listing
+
+_MAX_MARKDOWN_FILES = 200
+
+
+def expand_include(root: Path, patterns: Iterable[str]) -> tuple[str, ...]:
+    """Return the entries of `root` that the paths or globs of `include` name."""
+    found: set[str] = set()
+    for pattern in map(os.path.normpath, patterns):
+        _require_inside("include", pattern)
+        if os.path.lexists(root / pattern):
+            found.add(pattern)
+            continue
+        names = glob.glob(pattern, root_dir=root, recursive=True, include_hidden=True)  # noqa: PTH207
+        if not names:
+            folder = posixpath.dirname(pattern)
+            others = [str(path.relative_to(root)) for path in (root / folder).glob("*")]
+            raise InputError(
+                f"`include` names `{pattern}`, which is not in its source. "
+                + nearest(pattern, others)
+            )
+        found.update(map(os.path.normpath, names))
+    return tuple(sorted(found))
+
+
+def check_without(root: Path, without: Iterable[str], rest: Listing) -> None:
+    """Refuse a name that is not in `root`. `rest` lists the entries that it may have meant."""
+    for name in without:
+        _require_inside("without", name)
+        if not os.path.lexists(root / name):
+            raise InputError(
+                f"`without` names `{name}`, which is no file or folder of its source, so nothing "
+                f"would be left out. {_remedy(name, rest)}"
+            )
+        if rest.real(posixpath.dirname(name)) != (posixpath.dirname(name) or "."):
+            raise InputError(
+                f"`without` names `{name}` through a link, so nothing would be left out. "
+                f"Did you mean `{rest.real(name)}`?"
+            )
+
+
+def _require_inside(key: str, name: str) -> None:
+    if name == "." or name.partition("/")[0] in ("", "..") or "\0" in name:
+        raise InputError(
+            f"`{key}` names `{name}`. Give a path that starts inside the source's folder, "
+            "such as `docs/notes.md`."
+        )
+
+
+def _remedy(name: str, rest: Listing) -> str:
+    """Suggest the entry that was meant, or the file that holds a heading of that name."""
+    entries = sorted(rest.entries)
+    last = re.split("[/:]", name)[-1].casefold()
+    for entry in entries:
+        if posixpath.basename(entry).casefold() == last:
+            return f"Did you mean `{entry}`?"
+    file, _, heading = name.removeprefix("section:").rpartition("#")
+    holder = file if file in rest.files else _file_with_heading(heading.strip(), rest)
+    if holder:
+        return (
+            f"`without` cannot cut a heading from `{holder}`. Name that whole file, or test a "
+            "copy of it that lacks the section."
+        )
+    if glob.has_magic(name):
+        return "It takes no globs: name each file or folder."
+    return nearest(name, entries)
+
+
+def _file_with_heading(heading: str, rest: Listing) -> str | None:
+    line = re.compile(rf"^#+[ \t]+{re.escape(heading)}\s*$", re.MULTILINE | re.IGNORECASE)
+    markdown = sorted((name for name in rest.files if name.lower().endswith(".md")), key=len)
+    for name in markdown[:_MAX_MARKDOWN_FILES]:
+        if line.search(rest.files[name].read_text("utf-8", errors="replace")):
+            return name
+    return None

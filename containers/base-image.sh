@@ -9,7 +9,7 @@ fi
 archive=$(mktemp --suffix=.tar)
 trap 'rm -f "$archive"' EXIT
 mmdebstrap --quiet --variant=apt \
-  --include=ca-certificates,curl,git,jq,nodejs,procps,python3,python3-pip \
+  --include=ca-certificates,curl,git,jq,nodejs,procps,python-is-python3,python3,python3-pip,python3-venv \
   --dpkgopt='path-exclude=/usr/share/doc/*' \
   --dpkgopt='path-exclude=/usr/share/locale/*' \
   --dpkgopt='path-exclude=/usr/share/man/*' \

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from abtrial.conversation.session import AgentSession
 from abtrial.model.evidence import read_log
+from abtrial.model.failures import Failure
 from abtrial.model.flags import flag
 from abtrial.model.run import Exchange
 from abtrial.model.transcript import SCORED_ENDINGS, Ending, Transcript
-from abtrial.providers.failures import Failure
 from abtrial.scoring.offered import variant_faults
 
 MAX_TURNS_EXIT = 98

@@ -16,6 +16,7 @@ from abtrial.stages import collect
 from abtrial.stages.endings import ending_of
 from abtrial.stages.produced import save_produced
 from abtrial.stages.provision import Provisioned, Worker, is_proven, mark_proven
+from abtrial.stages.touched import save_tests
 from abtrial.stages.verify import Verifier
 
 Kept = TypeVar("Kept", bound=Record)
@@ -24,6 +25,9 @@ Kept = TypeVar("Kept", bound=Record)
 def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
     trial, session, token = ready.trial, ready.session, secrets.token_hex(6)
     conversation = Conversation(session, worker.gateway, trial, token)
+    checks = worker.run.experiment.seeds[trial.seed].verify
+    frozen = worker.frozen_files(session.variant)
+    tests = save_tests(session.box, checks, ready.files_before, frozen)
     with worker.block.together(trial):
         conversation.run()
         session.model.close()
@@ -47,7 +51,7 @@ def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
     transcript = read_attempt(session.folder, attempt, session.variant.agent)
     ending, reason, flags, healthy = ending_of(session, transcript, proven)
     flags += conversation.flags
-    verified = _collect(worker, ready) if ending in SCORED_ENDINGS else ()
+    verified = _collect(worker, ready, tests) if ending in SCORED_ENDINGS else ()
     ended = {"ending": ending, "reason": reason or conversation.note, "verified": verified}
     save_attempt(worker, session.folder, attempt.model_copy(update=ended | {"flags": flags}))
     if healthy and not proven:
@@ -75,7 +79,7 @@ def save_attempt(worker: Worker, folder: AttemptFolder, attempt: Attempt) -> Non
     )
 
 
-def _collect(worker: Worker, ready: Provisioned) -> tuple[Verified, ...]:
+def _collect(worker: Worker, ready: Provisioned, tests: dict[str, bytes]) -> tuple[Verified, ...]:
     """If the agent has wrecked its sandbox, the attempt stands with what could be saved."""
     session, box, redact = ready.session, ready.session.box, worker.gateway.redact
     try:
@@ -87,7 +91,7 @@ def _collect(worker: Worker, ready: Provisioned) -> tuple[Verified, ...]:
         with suppress(OrderFailed):
             collect.save_record(session, redact)
         frozen = worker.frozen_files(session.variant)
-        changes = collect.changes_in(box, ready.files_before, frozen)
+        changes = collect.changes_in(box, ready.files_before, frozen, tests)
         if diff := collect.diff_of(changes, redact):
             write_whole(session.folder.diff, diff)
         if expect := worker.run.experiment.expectations.get(ready.trial.seed):

@@ -8,7 +8,6 @@ import re
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from pathlib import Path
 from abtrial.conversation.driver import UserFailed
 from abtrial.model.checks import check_name
 from abtrial.model.conversation import Hearing
+from abtrial.sandbox.pauses import awake_time
 
 _ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 
@@ -109,7 +109,7 @@ def _wait(
     outputs: tuple[Path, ...],
     stop: Callable[[], object],
 ) -> int:
-    due = time.monotonic() + timeout_s
+    due = awake_time() + timeout_s
     try:
         while True:
             with suppress(subprocess.TimeoutExpired):
@@ -120,7 +120,7 @@ def _wait(
                 return process.returncode
             if stop():
                 raise _failed("was stopped")
-            if time.monotonic() > due:
+            if awake_time() > due:
                 raise _failed(f"ran for more than {timeout_s:g} s (`augment.timeout_s`)")
     finally:
         with suppress(OSError):

@@ -1,6 +1,7 @@
 """The agent's part of an attempt: its turns, under the limits of time and output."""
 
 import os
+import time
 import uuid
 from collections.abc import Callable
 
@@ -15,11 +16,14 @@ from abtrial.model.evidence import AttemptFolder
 from abtrial.model.run import Turn
 from abtrial.sandbox import proxy
 from abtrial.sandbox.box import Box, OrderFailed, StewardKilled
+from abtrial.sandbox.pauses import longest_pause
 
 MAX_OUTPUT_MB = 64
 """Stdout and stderr together."""
 LINGER_S = 10
 """For an agent to exit after its last event."""
+LONG_PAUSE_S = 30
+"""After a longer pause, the timeouts of the agent's own tools and hooks may have run out."""
 
 
 class AgentSession:
@@ -44,6 +48,7 @@ class AgentSession:
         self.unstartable: str | None = None
         self._redact, self._limits = gateway.redact, model.limits
         self._output = 0
+        self._opened_at = time.monotonic()
         folder.stdout.touch()
         if self.format.from_gateway:
             model.recorder = Recorder(folder.stdout, gateway.redact)
@@ -61,6 +66,13 @@ class AgentSession:
     @property
     def seconds(self) -> float:
         return sum(turn.seconds or 0 for turn in self.turns)
+
+    def pause_fault(self) -> str | None:
+        """Return why the attempt must be run again, if a long pause has fallen within it."""
+        pause_s = longest_pause(self._opened_at)
+        if pause_s > LONG_PAUSE_S:
+            return f"abtrial or its machine was paused for {pause_s:.0f} s during the trial"
+        return None
 
     def env(self) -> dict[str, str]:
         """For the agent and for `verify`."""
@@ -98,7 +110,9 @@ class AgentSession:
             now, limits = clock.now(), self._limits
             heard = now if self.model.busy else max(heard, self.model.active_at)
             late = self.seconds + now - began > limits.timeout_s
-            if self.box.disk.full:
+            if paused := self.pause_fault():
+                faults["infra_error"] = paused
+            elif self.box.disk.full:
                 faults["agent_error"] = f"it wrote more than {limits.disk_mb} MB (`limits.disk_mb`)"
             elif finish and finish.reached:
                 lingered = late or now - heard > min(LINGER_S, limits.idle_s)

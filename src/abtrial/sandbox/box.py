@@ -6,7 +6,6 @@ import queue
 import signal
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from abtrial.model.experiment import Experiment, Limits
 from abtrial.registry import Registry
 from abtrial.sandbox.disk import DiskWatch
 from abtrial.sandbox.layout import Recipe
+from abtrial.sandbox.pauses import awake_time
 from abtrial.sandbox.tether import Pipe, SandboxLost, Tether
 
 GRACE_S = 5
@@ -45,7 +45,7 @@ class OrderFailed(Exception):
 
 @dataclass(frozen=True)
 class Place:
-    """Paths as the agent sees them. None of them names the variant."""
+    """Paths as the agent sees them. None holds the variant's name."""
 
     workspace: str
     home: str
@@ -157,11 +157,11 @@ class Box:
             if kind in (b"1", b"2"):
                 (stdout if kind == b"1" else stderr)(payload)
             self.disk.note(int(payload[:20]) if kind == b"F" and payload.isdigit() else None)
-            if stop() if due is None else time.monotonic() > due:
+            if stop() if due is None else awake_time() > due:
                 if not signals:
                     raise StewardKilled
                 self._send(signal=signals.pop())
-                due = time.monotonic() + (GRACE_S if signals else 4 * GRACE_S)
+                due = awake_time() + (GRACE_S if signals else 4 * GRACE_S)
 
     def sweep(self) -> None:
         """End all of the agent's processes."""
@@ -250,8 +250,8 @@ class Box:
 
     def _order(self, expected: type[Result], **order: object) -> Result:
         self._send(**order)
-        due = time.monotonic() + PATIENCE_S
-        while time.monotonic() < due:
+        due = awake_time() + PATIENCE_S
+        while awake_time() < due:
             kind, payload = self._next()
             if kind == b"=":
                 return _result(payload, expected)

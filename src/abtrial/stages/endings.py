@@ -97,7 +97,8 @@ TABLE = (
     Row("budget", "The agent reached `limits.trial_budget_usd`", _stopped_as("budget")),
     Row(
         "infra_error",
-        "The gateway gave up on a request, or the simulated user or `augment` failed",
+        "The gateway gave up on a request, the simulated user or `augment` failed, "
+        "or the run was paused for more than 30 s",
         _stopped_as("infra_error"),
     ),
     Row(

@@ -52,6 +52,10 @@ def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
     ending, reason, flags, healthy = ending_of(session, transcript, proven)
     flags += conversation.flags
     verified = _collect(worker, ready, tests) if ending in SCORED_ENDINGS else ()
+    if ending in SCORED_ENDINGS and (paused := session.pause_fault()):  # such as during `verify`
+        ending = "infra_error"
+        reason = paused
+        verified = ()
     ended = {"ending": ending, "reason": reason or conversation.note, "verified": verified}
     save_attempt(worker, session.folder, attempt.model_copy(update=ended | {"flags": flags}))
     if healthy and not proven:

@@ -1,5 +1,6 @@
 """Failures that users see as one message, with no traceback."""
 
+import errno
 from pathlib import Path
 
 CRASHED = 4
@@ -35,3 +36,12 @@ class RunStopped(AbtrialError):
     """Work could not go on. What was finished is kept."""
 
     exit_code = 3
+
+
+def remedy_for(error: OSError) -> str:
+    """Return a sentence that says what to do about a failure to read or write a file."""
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return "Lower `limits.concurrency`, or raise the limit on open files (`ulimit -Hn`)."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Free some space."
+    return "Check that the disk has space, and that you can write to the data folder."

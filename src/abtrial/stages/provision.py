@@ -20,6 +20,7 @@ from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Trial, plan_rounds
 from abtrial.sandbox.box import SANDBOXES, BuildFailed, OrderFailed, entries_of
 from abtrial.sandbox.layout import Recipe, workspace_files
+from abtrial.sandbox.open_files import raise_open_file_limit
 from abtrial.sandbox.tether import SandboxLost
 from abtrial.stages.block import Block
 from abtrial.stages.collect import Listing, list_workspace
@@ -38,6 +39,7 @@ class Worker:
     """Tasks get plain data and find their worker by the run's folder, so they can run anywhere."""
 
     def __init__(self, folder: RunFolder) -> None:
+        raise_open_file_limit()
         self.folder, self.lake, self.run = folder, Lake(folder.data), folder.read()
         limits = self.run.experiment.limits
         self.slots = threading.Semaphore(self.run.experiment.most_at_once)

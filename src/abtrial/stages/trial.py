@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol, TypeVar
 
-from abtrial.errors import AbtrialError, RunStopped
+from abtrial.errors import AbtrialError, RunStopped, remedy_for
 from abtrial.model.evidence import Evidence, read_log
 from abtrial.model.run import Attempt, Trial
 from abtrial.model.transcript import Ending
@@ -55,7 +55,7 @@ def complete_trial(worker: Worker, trial: Trial, first: bool, call: Caller = dir
     except AbtrialError as error:
         gateway.stop(str(error))
     except OSError as error:
-        gateway.stop(f"A file could not be written or read: {error}. Is the disk full?")
+        gateway.stop(f"A file could not be written or read: {error}. {remedy_for(error)}")
     finally:
         worker.block.leave(trial)
     return Outcome("interrupted", stop=gateway.stopped)

@@ -291,6 +291,8 @@ def main() -> None:
             import shutil
 
             sweep()
+            with suppress(OSError, RecursionError):
+                remove(sys.argv[2])  # read-only folders too
             shutil.rmtree(sys.argv[2], ignore_errors=True)
 
 

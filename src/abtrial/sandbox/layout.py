@@ -1,19 +1,20 @@
 """What goes into a sandbox, and where: an environment, a variant's files, an agent's program."""
 
 import platform
+import re
 import subprocess
 import sys
 import tempfile
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
 from abtrial.errors import InputError
 from abtrial.files.places import cache_folder
-from abtrial.model.experiment import Environment, Experiment, Variant
+from abtrial.model.experiment import Environment, Experiment, Plugin, Variant
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.tree import Tree
 
@@ -33,14 +34,28 @@ def folder_files(root: Path) -> dict[str, Path]:
     return {path.relative_to(root).as_posix(): path for path in sorted(root.rglob("*"))}
 
 
-def plugin_paths(variant: Variant, inputs: Path, root: str) -> tuple[str, ...]:
-    """Numbered, so as to name no variant; but a plugin with no manifest is named by its folder."""
+def plugin_folder_name(plugin: Plugin) -> str:
+    """Return the name of the folder that the plugin came from, which its hooks may import it by."""
+    name = PurePosixPath(plugin.origin, plugin.path).name.removesuffix(".git")
+    name = re.sub(r"\s+", "-", name)
+    if name == plugin.name:  # a plugin with no manifest takes its name from this folder
+        return name
+    name = name.rpartition(":")[2]  # as in git@host:repository
+    # Hooks often leave ${CLAUDE_PLUGIN_ROOT} unquoted.
+    name = re.sub(r"[^\w.@+-]", "-", name)
+    return name if name.strip(".") else plugin.name
+
+
+def plugin_roots(variant: Variant, root: str) -> tuple[str, ...]:
+    """Return each plugin's path in a sandbox. The number is what matches plugins across arms."""
     return tuple(
-        f"{root}/plugins/{number}"
-        if (inputs / plugin.digest / ".claude-plugin" / "plugin.json").exists()
-        else f"{root}/plugins/{number}/{plugin.name}"
+        f"{root}/plugins/{number}/{plugin_folder_name(plugin)}"
         for number, plugin in enumerate(variant.plugins, 1)
     )
+
+
+def plugin_paths(variant: Variant, inputs: Path, root: str) -> tuple[str, ...]:
+    return plugin_roots(variant, root)
 
 
 def plugin_files(variant: Variant, inputs: Path, roots: Iterable[str]) -> dict[str, Path]:

@@ -16,7 +16,7 @@ from abtrial.model.experiment import Limits
 from abtrial.sandbox.box import Box, BuildFailed, Place, Sandbox
 from abtrial.sandbox.builds import Builds
 from abtrial.sandbox.disk import DiskWatch, size_of
-from abtrial.sandbox.layout import Layer, Recipe, fetch, plugin_paths, workspace_files
+from abtrial.sandbox.layout import Layer, Recipe, fetch, plugin_roots, workspace_files
 from abtrial.sandbox.tether import Pipe, Tether
 
 
@@ -75,8 +75,9 @@ class LocalSandbox(Sandbox):
     def open(self, recipe: Recipe, serve: Callable[[socket.socket], None]) -> Iterator[Box]:
         template, unpacked = self._template(recipe.layers), self._program(recipe)
         with ExitStack() as stack:
-            root = Path(tempfile.mkdtemp(prefix="abtrial-")).resolve()
-            stack.callback(shutil.rmtree, root, ignore_errors=True)
+            # Unlike `rmtree`, this also removes the folders that the agent made read-only.
+            scratch = tempfile.TemporaryDirectory(prefix="abtrial-", ignore_cleanup_errors=True)
+            root = Path(stack.enter_context(scratch)).resolve()
             shutil.copytree(template, root, symlinks=True, dirs_exist_ok=True)
 
             def start(script: str, *arguments: str) -> Pipe:
@@ -93,7 +94,7 @@ class LocalSandbox(Sandbox):
                 assert stdin and stdout
                 return Pipe(iter(lambda: stdout.read(1 << 16), b""), stdin.write, stdin.close)
 
-            plugins = plugin_paths(recipe.variant, self._inputs, str(root))
+            plugins = plugin_roots(recipe.variant, str(root))
             for plugin, path in zip(recipe.variant.plugins, plugins, strict=True):
                 if not recipe.own:
                     shutil.copytree(self._inputs / plugin.digest, path, symlinks=True)

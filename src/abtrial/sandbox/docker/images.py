@@ -28,7 +28,7 @@ from abtrial.sandbox.layout import (
     fetch,
     folder_files,
     plugin_files,
-    plugin_paths,
+    plugin_roots,
     workspace_files,
 )
 
@@ -79,7 +79,7 @@ class Images:
         files = files_of(trees) | programs
         contents = trees + [path.read_text() for path in programs.values()]
         if not recipe.own:
-            roots = plugin_paths(variant, inputs, OURS)
+            roots = plugin_roots(variant, OURS)
             files |= plugin_files(variant, inputs, roots)
             contents += [*roots, *(plugin.digest for plugin in variant.plugins)]
         image = self._layer(owner, image, contents, files, scripts.finish(workspace, user), False)

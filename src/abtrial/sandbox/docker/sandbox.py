@@ -24,7 +24,7 @@ from abtrial.sandbox.docker.bases import Bases
 from abtrial.sandbox.docker.engine import ENGINE_ERRORS, OWNER_LABEL, RUN_LABEL
 from abtrial.sandbox.docker.images import Image, Images
 from abtrial.sandbox.docker.scripts import LENT, ORIGINAL_HOME, OURS, PYTHON, RELAY_UID
-from abtrial.sandbox.layout import Recipe, plugin_paths
+from abtrial.sandbox.layout import Recipe, plugin_roots
 from abtrial.sandbox.tether import Pipe, SandboxLost, Tether
 
 GATEWAY_PORT = 17317
@@ -108,7 +108,7 @@ class DockerSandbox(Sandbox):
                 if self._builds.closed.is_set():
                     raise SandboxLost("the run is stopping")
                 api.start(container)
-            plugins = plugin_paths(recipe.variant, self._inputs, OURS)
+            plugins = plugin_roots(recipe.variant, OURS)
             place = Place(
                 image.workspace, image.home, plugins, f"{OURS}/agent", PYTHON, ORIGINAL_HOME
             )

@@ -11,12 +11,14 @@ from abtrial.analysis.choices import Choices, find_variant, roles
 from abtrial.analysis.contrast import differences
 from abtrial.analysis.explain import explained
 from abtrial.analysis.features import Conduct
-from abtrial.analysis.model import Comparison
+from abtrial.analysis.model import Comparison, Decision
 from abtrial.analysis.runs import compare_planned, compare_run, conduct_of, load_run, setups_of
-from abtrial.analysis.stored import StoredRun
+from abtrial.analysis.stored import StoredRun, StoredTrial
 from abtrial.errors import InputError
 from abtrial.model.catalog import checks_of
-from abtrial.model.checks import Measured
+from abtrial.model.checks import Analysis, Measured
+from abtrial.model.experiment import Experiment
+from abtrial.model.identity import task_changes
 from abtrial.model.run import Run
 from abtrial.store.lake import Lake
 from abtrial.text import count, some
@@ -28,6 +30,14 @@ STORED_BASELINE = (
     "The arms come from different runs. A stored baseline repeats its luck in every comparison, "
     "and whatever drifted between the runs counts as an effect. Run both arms fresh to be sure."
 )
+_REDEFINED = "the runs define them differently"
+_REWORDED = "the hypothesis, which the judge reads, differs between the runs"
+
+
+class SharedChecks(NamedTuple):
+    kept: dict[str, Measured]
+    changed: dict[str, str]
+    """By check, why the baseline's scores cannot be compared with the candidate's."""
 
 
 class RunArm(NamedTuple):
@@ -54,8 +64,11 @@ def compare_runs(
 def compare_arms(baseline: RunArm, candidate: RunArm, choices: Choices, folder: Path) -> Comparison:
     (old, was, _), (new, now, _) = baseline, candidate
     seeds = _shared_seeds(old.run, new.run)
-    checks = _shared_checks(old.run, new.run, seeds)
-    before, after = old.of(was), new.of(now)
+    checks = _shared_checks(old.run, new.run, seeds, choices)
+    before = old.of(was)
+    after = new.of(now)
+    if checks.changed:
+        before = replace(before, trials=[_without_scores(t, checks.changed) for t in before.trials])
     gaps = before.lacking(after), after.lacking(before)
     counted = seeds | {trial.seed for trial in chain(*gaps)}
     arms = {
@@ -80,7 +93,7 @@ def compare_arms(baseline: RunArm, candidate: RunArm, choices: Choices, folder: 
             if trial.seed in counted
         ],
     )
-    data = replace(joint.dataset(), control=names[0], variants=names, checks=checks)
+    data = replace(joint.dataset(), control=names[0], variants=names, checks=checks.kept)
     comparison = compare_planned(joint, data, choices, folder, [])
     conduct: dict[tuple[str, str, int], Mapping[Action, int]] = {}
     setups = {}
@@ -96,6 +109,10 @@ def compare_arms(baseline: RunArm, candidate: RunArm, choices: Choices, folder: 
     return comparison.model_copy(
         update={
             "source": f"{names[1]} against {names[0]}",
+            "decisions": {
+                name: _with_cause(decision, checks.changed, new.run.run_id)
+                for name, decision in comparison.decisions.items()
+            },
             "differences": tuple(other),
             "warnings": (STORED_BASELINE, *comparison.warnings),
         }
@@ -125,41 +142,83 @@ def _shared_seeds(old: Run, new: Run) -> set[str]:
             f"Runs {old.run_id} and {new.run_id} share no seed, so nothing can be paired. "
             f"One has {some(sorted(before), 3)}; the other {some(sorted(after), 3)}."
         )
-    if reworded := sorted(seed for seed in shared if before[seed].text != after[seed].text):
+    changes = {seed: task_changes(old, new, seed) for seed in sorted(shared)}
+    if changed := [seed for seed, parts in changes.items() if parts]:
+        parts = " and ".join(dict.fromkeys(chain.from_iterable(changes.values())))
         raise InputError(
-            f"The text of {some(reworded)} differs between the runs, so they were not given the "
-            "same task. `abtrial rescore` cannot mend that: run the baseline again on these seeds."
+            f"The {parts} of {some(changed)} changed between the runs, so they were not given the "
+            "same task. `abtrial rescore` cannot fix that: run the baseline again on these seeds."
         )
     return shared
 
 
-def _shared_checks(old: Run, new: Run, seeds: set[str]) -> dict[str, Measured]:
-    before, after = (
-        checks_of(
-            run.experiment.model_copy(
-                update={"seeds": {seed: run.experiment.seeds[seed] for seed in sorted(seeds)}}
-            )
-        )
-        for run in (old, new)
+def _shared_checks(old: Run, new: Run, seeds: set[str], choices: Choices) -> SharedChecks:
+    """Return the checks to compare. Refuse if one that decides the verdict was redefined."""
+    old_experiment = _on_seeds(old.experiment, seeds)
+    new_experiment = _on_seeds(new.experiment, seeds)
+    before = checks_of(old_experiment)
+    after = checks_of(new_experiment)
+    rejudged = checks_of(
+        old_experiment.model_copy(update={"hypothesis": new_experiment.hypothesis})
     )
-    plan = new.experiment.analysis
-    needed = {*roles(after, plan), *plan.thresholds}
-    changed = [
-        name
-        for name, check in after.items()
-        if (before[name].instrument != check.instrument if name in before else name in needed)
-    ]
-    if changed:
+    changed = {}
+    for name, check in after.items():
+        if name not in before or before[name].instrument == check.instrument:
+            continue
+        if rejudged[name].instrument != check.instrument:
+            changed[name] = _REDEFINED
+        elif new_experiment.judge:
+            changed[name] = _REWORDED
+    gated = _gated(*choices.apply(after, new_experiment.analysis))
+    refused = [name for name in gated if name not in before or changed.get(name) == _REDEFINED]
+    if refused:
+        remedy = f"Apply the same rules and rubric to both with `abtrial rescore {old.run_id}`."
+        if any(after[name].source == "verify" for name in refused):
+            remedy = "`abtrial rescore` cannot run `verify`: run the baseline again on these seeds."
         raise InputError(
-            f"The runs do not define {some(changed)} alike, so the scores cannot be compared. "
-            f"Apply the same rules and rubric to both with `abtrial rescore {old.run_id}`."
+            f"The runs do not define {some(refused)} alike, so the scores cannot be compared. "
+            + remedy
         )
-    return {name: check for name, check in after.items() if name in before}
+    named = {*gated, *_gated(after, new_experiment.analysis), *choices.named_checks}
+    kept = {}
+    for name, check in after.items():
+        if name in named or (name in before and name not in changed):
+            kept[name] = check
+    return SharedChecks(kept, changed)
 
 
-def _circumstances(
-    old: Run, new: Run, seeds: set[str], checks: dict[str, Measured]
-) -> Iterator[str]:
+def _on_seeds(experiment: Experiment, seeds: set[str]) -> Experiment:
+    chosen = {seed: experiment.seeds[seed] for seed in sorted(seeds)}
+    return experiment.model_copy(update={"seeds": chosen})
+
+
+def _gated(checks: Mapping[str, Measured], analysis: Analysis) -> list[str]:
+    return list(dict.fromkeys([*roles(checks, analysis), *analysis.thresholds]))
+
+
+def _without_scores(trial: StoredTrial, changed: Mapping[str, str]) -> StoredTrial:
+    """Drop a baseline trial's scores on the changed checks. Reviewers never read the hypothesis."""
+    return replace(
+        trial,
+        measured={name: value for name, value in trial.measured.items() if name not in changed},
+        reviewed={n: value for n, value in trial.reviewed.items() if changed.get(n) != _REDEFINED},
+        twins=[twin for twin in trial.twins if twin.check not in changed],
+    )
+
+
+def _with_cause(decision: Decision, changed: Mapping[str, str], run_id: str) -> Decision:
+    """Say why a verdict is invalid, if it is for want of the baseline's judged scores."""
+    names = [name for name in decision.checks if name in changed]
+    if decision.verdict != "invalid" or not names:
+        return decision
+    sentence = (
+        f"{some(names)} cannot be compared, because {_REWORDED}. Put the earlier hypothesis back "
+        f"and run with `--reuse {run_id}`, which pays only for the judge."
+    )
+    return decision.model_copy(update={"sentence": sentence, "reasons": (sentence,)})
+
+
+def _circumstances(old: Run, new: Run, seeds: set[str], checks: SharedChecks) -> Iterator[str]:
     before, after = old.experiment, new.experiment
     facts = [
         {
@@ -180,5 +239,8 @@ def _circumstances(
         yield f"front matter, which rules can read, differs in {some(retagged)}"
     if alone := sorted(before.seeds.keys() ^ after.seeds.keys()):
         yield f"left out, as only one run has them: {count(len(alone), 'seed')} ({some(alone)})"
-    if alone := sorted({*checks_of(before), *checks_of(after)} - checks.keys()):
+    for cause in (_REDEFINED, _REWORDED):
+        if names := [name for name, why in checks.changed.items() if why == cause]:
+            yield f"not compared, as {cause}: {some(names)}"
+    if alone := sorted({*checks_of(before), *checks_of(after)} - {*checks.kept, *checks.changed}):
         yield f"left out, as only one run measures them: {some(alone)}"

@@ -82,6 +82,14 @@ class Usage(Record):
         return all(getattr(least, kind) <= n <= getattr(most, kind) for kind, n in self)
 
 
+class OpeningRequest(Record):
+    """The tokens of a session's first request to a model."""
+
+    usage: Usage
+    hour_writes: int = 0
+    """The part of its cache writes that lasts an hour."""
+
+
 class Offered(Record):
     """What the agent said it had at start-up."""
 
@@ -113,6 +121,8 @@ class Transcript(Record):
     offered: Offered | None = None
     usage: Usage | None = None
     cost_usd: float | None = None
+    opening_requests: dict[tuple[str, bool], OpeningRequest] = Field({}, exclude=True)
+    """By model, and by whether a subagent sent it. Empty if the record has only totals."""
     duration_s: float | None = None
     steps_missing: bool = False
     """The record leaves out what the agent did, so nothing may be scored from its steps."""

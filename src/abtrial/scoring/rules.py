@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -20,6 +20,7 @@ from abtrial.model.checks import Rule, choices, label_of, value_of
 from abtrial.model.experiment import Seed
 from abtrial.model.results import Score
 from abtrial.model.transcript import Step, Transcript
+from abtrial.scoring.unseen import WHY_UNSEEN, Subject, subjects_of
 from abtrial.transcript.shell import effects_of
 from abtrial.transcript.tools import is_write
 
@@ -118,12 +119,14 @@ class JqProcess:
 # A rule that could catch those errors gets its value from one more run, with `_note` silent.
 _HEAD = """
 .todo as $_todo
+| .calls_unseen as $_calls_unseen
 | .trial
 | [.steps[] | select(.kind == "call" or .skill != "") | . + {result: .text}] as $_acts
 | .calls = [$_acts[] | select(.kind == "call")]
 | .hooks = [.steps[] | select(.kind == "hook") | . + {event: .tool, output: .text}]
 | . as $_trial
-| def _rule($_index; $_noted):
+| def _seen: if $_calls_unseen then error("calls unseen") end;
+  def _rule($_index; $_noted):
     def _note($steps):
       if $_noted == null or $steps == [] or any($_noted[]; . == $steps) then .
       else error({_note: $steps}) end;
@@ -215,27 +218,45 @@ class RuleRunner:
         self._rules = list(rules)
         self._program = _program(definitions, rules)
         self._catches = [bool(_CATCHES.search(definitions + rule.jq)) for rule in rules]
+        self._subjects = [subjects_of(rule.jq, definitions) for rule in rules]
         self._cpu_s = cpu_s
         self._idle: SimpleQueue[JqProcess] = SimpleQueue()
 
-    def score(self, transcript: Transcript, seed: Seed, wanted: Mapping[str, str]) -> list[Score]:
-        """Score the rules in `wanted`, which gives their instrument hashes by name."""
-        todo = [i for i, rule in enumerate(self._rules) if rule.name in wanted]
-        trial = rule_input(transcript, seed) if todo else b""
-        outcomes: list[dict[str, Any]] = []
-        while left := todo[len(outcomes) :]:
+    def score(
+        self,
+        transcript: Transcript,
+        seed: Seed,
+        wanted: Mapping[str, str],
+        unseen: Collection[Subject] = (),
+    ) -> list[Score]:
+        """Score the rules in `wanted`, which gives their instrument hashes by name.
+
+        A rule that asks about something `unseen` gets no value.
+        """
+        chosen = [i for i, rule in enumerate(self._rules) if rule.name in wanted]
+        outcomes: dict[int, dict[str, Any]] = {}
+        for index in chosen:
+            if hidden := self._subjects[index].intersection(unseen):
+                outcomes[index] = {"unseen": min(hidden)}
+        trial = rule_input(transcript, seed) if len(outcomes) < len(chosen) else b""
+        blind = json.dumps("calls" in unseen).encode()
+        while left := [index for index in chosen if index not in outcomes]:
             try:
                 process = self._borrow()
-                asked = json.dumps([[index, self._catches[index]] for index in left])
-                process.send(b'{"todo":%b,"trial":%b}' % (asked.encode(), trial))
-                for _ in left:
-                    outcomes.append(process.receive())
+                asked = json.dumps([[index, self._catches[index]] for index in left]).encode()
+                process.send(b'{"todo":%b,"calls_unseen":%b,"trial":%b}' % (asked, blind, trial))
+                for index in left:
+                    outcomes[index] = process.receive()
                 self._idle.put(process)
             except JqFailed as failure:
-                outcomes.append({"error": str(failure)})
+                failed = next(index for index in left if index not in outcomes)
+                outcomes[failed] = {"error": str(failure)}
         known = {step.step for step in transcript.steps}
-        rules = [self._rules[i] for i in todo]
-        return [_score(r, wanted[r.name], o, known) for r, o in zip(rules, outcomes, strict=True)]
+        scores = []
+        for index in chosen:
+            rule = self._rules[index]
+            scores.append(_score(rule, wanted[rule.name], outcomes[index], known))
+        return scores
 
     def _borrow(self) -> JqProcess:
         try:
@@ -255,7 +276,11 @@ class RuleRunner:
 def _score(rule: Rule, instrument: str, outcome: dict[str, Any], known: set[int]) -> Score:
     said: dict[str, Any]
     given = outcome.get("value")
-    if "error" in outcome:
+    if outcome.get("error") == "calls unseen":
+        outcome = {"unseen": "calls"}
+    if "unseen" in outcome:
+        said = {"status": "error", "rationale": WHY_UNSEEN[outcome["unseen"]]}
+    elif "error" in outcome:
         said = {"status": "error", "rationale": f"The rule failed: {outcome['error']}."}
     elif given is None:
         said = {"status": "not_applicable", "rationale": "The rule gave null."}

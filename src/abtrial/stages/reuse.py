@@ -1,6 +1,7 @@
 """Keeping an earlier run's trials, where nothing that they depend on has changed."""
 
 import shutil
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,11 @@ from abtrial.errors import DamagedFile
 from abtrial.files.places import write_whole
 from abtrial.model.evidence import AttemptFolder, read_log
 from abtrial.model.identity import trial_hash
-from abtrial.model.run import Run, Trial, all_rounds
+from abtrial.model.results import ScoreRow
+from abtrial.model.run import Attempt, Run, Trial, all_rounds
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.store.folder import RunFolder
+from abtrial.store.lake import Lake
 from abtrial.store.witnesses import has_output
 
 
@@ -58,6 +61,37 @@ class Earlier:
         for copy in reversed(copies):  # the scored one first
             copy.path.rename(target / copy.path.name)
         scratch.rmdir()
+
+
+class EarlierReviews:
+    """The scores that reviewers gave a run's reused trials. Threads may share it."""
+
+    def __init__(self, data: Path, run: Run) -> None:
+        self._data = data
+        self._source = run.reuse
+        self._by_run: dict[str, dict[str, list[ScoreRow]]] = {}
+        self._reading = threading.Lock()
+
+    def of(self, trial: Trial, attempt: Attempt) -> list[ScoreRow]:
+        """Return those from the run that paid for it and the run it came from, oldest first."""
+        if not attempt.reused_from:
+            return []
+        rows = []
+        for run_id in dict.fromkeys([attempt.reused_from, self._source or attempt.reused_from]):
+            earlier = trial.model_copy(update={"run_id": run_id})
+            rows += self._read(run_id).get(earlier.id, [])
+        return sorted(rows, key=lambda row: row.reviewed_at or "")
+
+    def _read(self, run_id: str) -> dict[str, list[ScoreRow]]:
+        with self._reading:
+            if run_id not in self._by_run:
+                lake = Lake(self._data)
+                by_trial: dict[str, list[ScoreRow]] = {}
+                if lake.revision(run_id):
+                    for row in lake.rows(ScoreRow, run_id, source="human"):
+                        by_trial.setdefault(row.trial_id, []).append(row)
+                self._by_run[run_id] = by_trial
+            return self._by_run[run_id]
 
 
 def _copy_unjudged(attempt: AttemptFolder, into: Path) -> AttemptFolder:

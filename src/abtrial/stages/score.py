@@ -1,6 +1,7 @@
 """Stages 3 to 5: from a trial's saved evidence to its rows. Run, rescore and import share them."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Self
 
 from abtrial.agents.transcripts import read_attempt
@@ -11,17 +12,20 @@ from abtrial.model.checks import FIRST_TOKEN, CheckSource, Measured
 from abtrial.model.evidence import AttemptFolder, Evidence, Lost, Scored, read_log
 from abtrial.model.expect import Expect, Expected
 from abtrial.model.flags import flag, sentence
-from abtrial.model.results import Score, TrialResult, TrialRow
+from abtrial.model.results import Score, ScoreRow, TrialResult, TrialRow
 from abtrial.model.run import Attempt, Exchange, Role, Run, Trial
 from abtrial.providers.provider import provider_of
-from abtrial.scoring.blinding import blinded, fit
+from abtrial.scoring.blinding import Excerpt, blinded, fit
 from abtrial.scoring.expectations import expected_score, material, rule_on
 from abtrial.scoring.judge import Panel
 from abtrial.scoring.metrics import metric_scores, spend
 from abtrial.scoring.offered import named_tools, tool_flags
 from abtrial.scoring.reconcile import twin_findings, witness_findings
+from abtrial.scoring.reviews import with_reviews
 from abtrial.scoring.rules import RuleRunner
+from abtrial.scoring.unseen import NOTE_FOR_JUDGE, calls_are_unseen, unseen_in
 from abtrial.scoring.verify import unlisted_scores, verify_findings, verify_flags, verify_score
+from abtrial.stages.reuse import EarlierReviews
 from abtrial.store.folder import RunFolder
 from abtrial.store.witnesses import decompress
 
@@ -39,6 +43,7 @@ class Scorer:
         self.times_first_token = FIRST_TOKEN in built_in(experiment)
         self.named_tools = named_tools(experiment.definitions, experiment.rules)
         self.rules = RuleRunner(experiment.definitions, experiment.rules)
+        self.reviews = EarlierReviews(folder.data, run)
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +108,7 @@ def extract_metrics(
     expect = scorer.experiment.expectations.get(evidence.seed.id, Expect())
     scores += [expected_score(c, expect, evidence, {}) for c in rules if isinstance(c, Expected)]
     wanted = {check.name: check.instrument for check in rules}
-    scores = scorer.rules.score(transcript, evidence.seed, wanted) + scores
+    scores = scorer.rules.score(transcript, evidence.seed, wanted, unseen_in(evidence)) + scores
     if only is None:
         verify, absent = scorer.due(evidence, "verify")
         scores += absent + [verify_score(evidence, check) for check in verify]
@@ -112,7 +117,10 @@ def extract_metrics(
         scores += absent
         if evidence.scorable:
             taken = {score.check_name for score in scores if score.source != "rule"}
-            scores += [s for s in metric_scores(evidence, metrics) if s.check_name not in taken]
+            measured = metric_scores(
+                evidence, metrics, scorer.run.prices | scorer.experiment.prices
+            )
+            scores += [score for score in measured if score.check_name not in taken]
     flags = [
         *evidence.attempt.flags,
         *transcript.flags,
@@ -148,10 +156,11 @@ def judge(scorer: Scorer, measured: Scored) -> Scored:
         with model.client() as http:
             if rubric:
                 steps = blinded(experiment, evidence.attempt, evidence.transcript.steps)
-                excerpt = fit(steps, room)
+                excerpt = _with_caveat(fit(steps, room), evidence)
                 scores, shortened = panel.scores(rubric, excerpt, http), excerpt.shortened
             if expected and expect.judged:
                 excerpt, some_unseen = material(experiment, expect, evidence, room)
+                excerpt = _with_caveat(excerpt, evidence)
                 rulings = rule_on(expect, panel, excerpt, some_unseen, http)
                 shortened |= excerpt.shortened
     scores += [expected_score(check, expect, evidence, rulings) for check in expected]
@@ -201,9 +210,26 @@ def reconcile(scorer: Scorer, judged: Scored) -> TrialResult:
     findings = twin_findings(scorer.experiment.rubric, judged.scores)
     if evidence.scorable:
         findings += witness_findings(evidence) + verify_findings(evidence)
-    return TrialResult(
-        trial=row, steps=transcript.steps, scores=judged.scores, findings=tuple(findings)
-    )
+    scores = (*judged.scores, *_reviews_kept(scorer, judged))
+    return TrialResult(trial=row, steps=transcript.steps, scores=scores, findings=tuple(findings))
+
+
+def _reviews_kept(scorer: Scorer, judged: Scored) -> list[Score]:
+    """Return the scores that reviewers gave a reused trial, on dimensions that are unchanged."""
+    trial = judged.evidence.trial
+    earlier = scorer.reviews.of(trial, judged.evidence.attempt)
+    if not earlier:
+        return []
+    own = [ScoreRow(trial_id=trial.id, **vars(score)) for score in judged.scores]
+    rows = with_reviews(scorer.experiment, own, earlier)
+    return [Score(**row.model_dump(exclude={"trial_id"})) for row in rows if row.source == "human"]
+
+
+def _with_caveat(excerpt: Excerpt, evidence: Evidence) -> Excerpt:
+    """Tell the judge when it must not take a lack of calls for restraint."""
+    if not calls_are_unseen(evidence):
+        return excerpt
+    return replace(excerpt, text=f"{NOTE_FOR_JUDGE}\n{excerpt.text}")
 
 
 def _of_agent(folder: AttemptFolder) -> tuple[Exchange, ...]:

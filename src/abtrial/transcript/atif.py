@@ -5,6 +5,7 @@ from datetime import datetime
 
 from abtrial.model.transcript import Transcript, Usage, total
 from abtrial.transcript.draft import Draft, split_input
+from abtrial.transcript.opening import note_request
 from abtrial.transcript.source import (
     Event,
     Source,
@@ -158,6 +159,8 @@ class _Trajectories(Draft):
         scope.spends.append(_Spend.read(mapping(step.get("metrics")), ""))
         text, fields = content_text(step.get("message")), {"subagent": subagent}
         model = string(step.get("model_name")) or scope.model
+        if usage := scope.spends[-1].usage:
+            note_request(self, model, subagent, usage)
         if speaker == "agent" and model == "<synthetic>":
             self._from_harness(text, subagent)
         elif speaker == "agent":

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from abtrial.errors import InputError
 from abtrial.files.text import beside, missing, read_text
-from abtrial.files.trees import scan
 from abtrial.loading.schema import VerifyFile
 from abtrial.loading.sources import Sources
 from abtrial.model.checks import Verify, VerifySettings
@@ -41,7 +40,7 @@ def read_verify(
     trees: dict[str, Tree] = {}
     for target, source in written.files.items():
         place, path = _place(target, beside(file, source)), found(source)
-        texts = None if place.startswith("/") else _texts(place, path)
+        texts = None if place.startswith("/") else _texts(place, path, sources)
         if texts is None:
             trees[place] = sources.fixture(path)
         files |= texts or {}
@@ -68,9 +67,9 @@ def _place(target: str, source: Path | None = None) -> str:
     return source.name if path == "." and source and not source.is_dir() else path
 
 
-def _texts(place: str, path: Path) -> dict[str, str] | None:
+def _texts(place: str, path: Path, sources: Sources) -> dict[str, str] | None:
     """Text is kept in the seed itself. `None` if any file is binary or large."""
-    files = sorted(scan(path).files.items()) if path.is_dir() else [("", path)]
+    files = sorted(sources.folder(path).files.items()) if path.is_dir() else [("", path)]
     with suppress(InputError):
         return {
             posixpath.normpath(posixpath.join(place, name)): read_text(found, MAX_TEXT_MB)

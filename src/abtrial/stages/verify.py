@@ -4,7 +4,6 @@ import json
 import math
 import posixpath
 import re
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from abtrial.model.run import Verified
 from abtrial.model.tree import Tree
 from abtrial.sandbox.box import Box, Entry, OrderFailed, StewardKilled, entries_of
 from abtrial.sandbox.layout import folder_files
+from abtrial.sandbox.pauses import awake_time
 from abtrial.stages.collect import Change, Listing, list_workspace
 from abtrial.stages.touched import added_tests, replaced_by, touched_by, undoing
 
@@ -235,7 +235,7 @@ class Verifier:
         self, command: str, env: Mapping[str, str], timeout_s: float, output: "_Tail"
     ) -> int | None:
         """The exit code, or `None` if we had to stop it."""
-        box, due = self.box, time.monotonic() + timeout_s
+        box, due = self.box, awake_time() + timeout_s
         box.disk.renew()
         sink = self.redact.stream(output.write)
         code = box.run(
@@ -243,9 +243,9 @@ class Verifier:
             env=env,
             stdout=sink,
             stderr=sink,
-            stop=lambda: time.monotonic() > due or box.disk.full,
+            stop=lambda: awake_time() > due or box.disk.full,
         )
-        late = time.monotonic() > due
+        late = awake_time() > due
         sink(b"")
         box.sweep()
         if late:

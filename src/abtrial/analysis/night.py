@@ -12,6 +12,7 @@ from abtrial.analysis.gate import gate, night_gate
 from abtrial.analysis.model import Comparison
 from abtrial.analysis.stored import StoredRun
 from abtrial.errors import InputError
+from abtrial.loading.environments import behind_warnings
 from abtrial.model.experiment import Experiment
 from abtrial.model.results import GateRow, NightOutcome
 from abtrial.store.catalog import Entry, outcome_of
@@ -101,6 +102,8 @@ def gate_night(
         except InputError as error:
             said = f"Earlier nights cannot be read. {error}"
             rows.append(GateRow(kind="run", status="invalid", sentence=said))
+    for sentence in behind_warnings(stored.run.experiment):
+        rows.append(GateRow(kind="run", status="warning", sentence=sentence))
     whole = {
         "outcome": _OUTCOMES[night_gate(rows).status],
         "acknowledged": stored.run.night.acknowledged,

@@ -15,6 +15,7 @@ from abtrial.files.git import commit_of
 from abtrial.files.places import write_whole
 from abtrial.gateway.money import SpendLedger
 from abtrial.loading.experiment import load, select
+from abtrial.model.budget import Budget, given_budget
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Night
@@ -74,7 +75,7 @@ class Suite:
     load_keys: Callable[[Experiment, bool], None] = lambda experiment, rehearsal: None
     rehearse: bool = False
     new_baseline: bool = False
-    budget: float | None = None
+    budget: Budget | None = None
     concurrency: int | None = None
     webhook_env: str = WEBHOOK_ENV
     """For an experiment that names none, or cannot be read."""
@@ -166,13 +167,16 @@ class Suite:
             result = result_of(Lake(self.data), self.conduct(owned), blank)
         return replace(result, lines=(*result.lines, "This night was cut off, and then resumed."))
 
-    def _cap(self, experiment: Experiment, earlier: float) -> float | None:
+    def _cap(self, experiment: Experiment, earlier: float) -> Budget | None:
         if self.budget is None:
             return None
+        own = given_budget(experiment)
+        if self.budget == "none":
+            return own or "none"
         if self.spent >= self.budget:
             raise RunStopped(f"It did not run: the night's budget of ${self.budget:g} was spent.")
         left = earlier + self.budget - self.spent
-        return min(left, experiment.limits.budget_usd or left)
+        return min(left, own or left)
 
     @contextmanager
     def _counting(self, folder: RunFolder, earlier: float) -> Iterator[None]:

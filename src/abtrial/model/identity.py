@@ -1,16 +1,20 @@
 """Decide whether two tasks, set-ups or trials are the same.
 
 Files count by what they hold, never by the folder, repository or commit that they came from.
+Secrets count by their hashes, so a run from the lake equals the same run from its folder.
 These hashes are not stored: compute both sides when comparing. Stored ones are in `fingerprint`.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
 
 from abtrial.model.experiment import Experiment, Seed, Variant
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.flags import coded
+from abtrial.model.redaction import redact
 from abtrial.model.run import Run
 from abtrial.model.tree import Tree
 
@@ -34,7 +38,8 @@ def content_of(value: object) -> Any:
 
 def task_content(seed: Seed) -> dict[str, Any]:
     """Return what every agent is given on this seed. Its id, tags and checks are no part of it."""
-    return {"text": seed.text, "environment": content_of(seed.environment)}
+    environment = redact(seed.environment) if seed.environment else None
+    return {"text": seed.text, "environment": content_of(environment)}
 
 
 def task_hash(experiment: Experiment, seed: str) -> str:
@@ -42,9 +47,15 @@ def task_hash(experiment: Experiment, seed: str) -> str:
     return fingerprint(task_content(experiment.seeds[seed]))
 
 
+def seed_hash(seed: Seed) -> str:
+    """Return a hash of the task together with its tags and checks, which can change its scores."""
+    return fingerprint(content_of(redact(seed)))
+
+
 def setup_content(variant: Variant) -> dict[str, Any]:
     """Return the variant's settings by name, with its files as their digests."""
-    return {name: part for name, part in content_of(variant).items() if name not in _NOT_SETUP}
+    settings = content_of(redact(variant))
+    return {name: part for name, part in settings.items() if name not in _NOT_SETUP}
 
 
 def setup_hash(experiment: Experiment, variant: str) -> str:
@@ -85,7 +96,7 @@ def trial_hash(run: Run, variant: str, seed: str) -> str:
     setup = experiment.variants[variant]
     return fingerprint(
         setup_content(setup),
-        content_of(experiment.seeds[seed]),
+        seed_hash(experiment.seeds[seed]),
         content_of(experiment.expectations.get(seed)),
         experiment.rng,
         experiment.limits.of_one_trial,
@@ -94,3 +105,12 @@ def trial_hash(run: Run, variant: str, seed: str) -> str:
         run.sandbox,
         experiment.rehearsal if run.rehearsal else None,
     )
+
+
+def original_trial_id(trial_id: str, flags: Iterable[str]) -> str:
+    """Return the id that a trial had in the run that paid for it."""
+    for stored in flags:
+        code, _, run_id = coded(stored).partition(": ")
+        if code == "reused":
+            return f"{run_id}.{trial_id.rpartition('.')[2]}"
+    return trial_id

@@ -33,6 +33,7 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 env:
+  ABTRIAL_DATA: abtrial-data
   EXPERIMENT: experiments/skill-topology
   SOURCE: ${{ vars.ABTRIAL_SOURCE }}
   MIRROR: ${{ vars.ABTRIAL_MIRROR }}
@@ -91,13 +92,13 @@ jobs:
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
         run: abtrial pull "$MIRROR" --lake-only && abtrial push "$MIRROR"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: abtrial
           path: |
             gate.xml
-            data/runs/*/report
+            abtrial-data/runs/*/report
 
   nightly:
     if: ${{ github.event_name != 'pull_request' }}

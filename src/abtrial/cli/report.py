@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from abtrial.analysis.model import Bayes
-from abtrial.cli.common import experiment_option, write_file
+from abtrial.cli.common import experiment_option
 
 
 @click.command("report")
@@ -37,7 +37,7 @@ def report_command(
     from abtrial.analysis.runs import compare_run
     from abtrial.files.places import data_folder
     from abtrial.report.exports import comparison_csv
-    from abtrial.report.html import write_report
+    from abtrial.report.html import delivered_to, write_report
     from abtrial.report.markdown import markdown
     from abtrial.store.folder import RunFolder
     from abtrial.store.lake import Lake
@@ -53,6 +53,7 @@ def report_command(
     if out is None:
         click.echo(text, nl=False)
         return
-    file = out / ("report.csv" if format_ == "csv" else "report.md")
-    write_file(file, text)
-    click.echo(file)
+    name = "report.csv" if format_ == "csv" else "report.md"
+    with delivered_to(out) as scratch:
+        (scratch / name).write_text(text, encoding="utf-8")
+    click.echo(out / name)

@@ -8,6 +8,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from abtrial.errors import InputError
+from abtrial.files.data_folder import default_folder
 
 BUNDLED = Path(__file__).resolve().parents[1] / "bundled"
 CONTAINERS = BUNDLED / "containers"
@@ -25,7 +26,7 @@ def is_url(place: str) -> bool:
 
 
 def data_folder(given: str | os.PathLike[str] | None = None) -> Path:
-    place = os.fspath(given or os.environ.get("ABTRIAL_DATA") or "data")
+    place = os.fspath(given or os.environ.get("ABTRIAL_DATA") or default_folder())
     if is_url(place):
         raise InputError(
             f"The data folder must be on this machine, and `{place}` is an address. Name a local "
@@ -39,11 +40,16 @@ def shortest(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
-    """Write a file so that a reader, or a crash, finds all of it or none."""
+def write_whole(path: Path, content: str | bytes, private: bool = False) -> None:
+    """Write a file so that a reader, or a crash, finds all of it or none.
+
+    Only its owner can read a `private` file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
+        if private:
+            draft.touch(mode=0o600)
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
         draft.replace(path)
     finally:

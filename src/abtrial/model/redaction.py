@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from abtrial.model.endpoint import VARIABLE
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.run import Run
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -64,6 +65,13 @@ def redact(record: R) -> R:
         if value and name not in _KEPT_FIELDS:
             changes[name] = _redact_field(name, value)
     return record.model_copy(update=changes)
+
+
+def redact_definition(definition: str) -> str:
+    """Redact a stored `runs.definition`, in which earlier releases kept the values themselves."""
+    run = Run.model_validate_json(definition)
+    redacted = redact(run)
+    return definition if redacted == run else redacted.model_dump_json()
 
 
 def has_hidden_values(record: BaseModel) -> bool:

@@ -14,9 +14,11 @@ import pyarrow.parquet as pq
 import yaml
 
 from abtrial.errors import InputError
+from abtrial.model.redaction import redact_definition
 from abtrial.model.results import FORMAT_VERSION
+from abtrial.store.destination import deliver
 from abtrial.store.lake import Lake
-from abtrial.store.remote import Place, local
+from abtrial.store.remote import Place
 from abtrial.store.schema import (
     COMPARISONS,
     FINDINGS,
@@ -65,6 +67,8 @@ def _clean(column: Column) -> str:
         return f"try_cast({name} AS TIMESTAMPTZ) AS reviewed_at"
     if column.name == "chase":  # the first release had no chases, and no such column
         return f"coalesce({name}, false) AS chase"
+    if column.name == "definition":
+        return f"redact_definition({name}) AS definition"
     if column.kind is JSON:
         return f"CASE WHEN {name} <> '{{}}' THEN {name} END AS \"{column.name}\""
     return f"nullif({name}, '') AS \"{column.name}\"" if column.kind is TEXT else name
@@ -112,7 +116,7 @@ def _tables() -> Iterator[Exported]:
 
 
 def export(lake: Lake, out: Place) -> dict[str, Any]:
-    """Each file appears whole, and `manifest.json` last. Gives the manifest."""
+    """Write the tables, then `manifest.json`, and return the manifest."""
     if out.is_local and (
         Path(out.root) == lake.data or Path(out.root).is_relative_to(lake.data / "lake")
     ):
@@ -122,6 +126,7 @@ def export(lake: Lake, out: Place) -> dict[str, Any]:
         raise InputError(f"{lake.data} has no published run to export. Check ABTRIAL_DATA.")
     with tempfile.TemporaryDirectory() as scratch, snapshot.connect() as connection:
         folder = Path(scratch)
+        connection.create_function("redact_definition", redact_definition)
         tables = {table.name: _write(connection, table, folder) for table in _tables()}
         manifest = {
             "abtrial": version("abtrial"),
@@ -135,8 +140,8 @@ def export(lake: Lake, out: Place) -> dict[str, Any]:
         sources = yaml.safe_dump(_dbt_sources(tables, out), sort_keys=False, allow_unicode=True)
         (folder / "sources.yml").write_text(sources, encoding="utf-8")
         (folder / "manifest.json").write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        for name in (*(table["file"] for table in tables.values()), "sources.yml", "manifest.json"):
-            out.copy_from(local(folder), name)
+        names = [table["file"] for table in tables.values()]
+        deliver(folder, [*names, "sources.yml", "manifest.json"], out)
     return manifest
 
 

@@ -1,16 +1,23 @@
 """Mirroring lake and reports. A run's `runs` file goes last, so it is whole or absent."""
 
 import hashlib
+import io
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from abtrial.errors import DamagedFile, InputError
+from abtrial.files.data_folder import claim
+from abtrial.model.redaction import redact_definition
 from abtrial.operations.saved import owning
 from abtrial.report.home import write_home
 from abtrial.report.html import write_report
+from abtrial.store.destination import may_replace
 from abtrial.store.files import Layout, revision_of, run_of
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
@@ -49,11 +56,18 @@ class Mirror:
             folder = RunFolder(self._data, run_id)
             try:
                 with folder.owned():  # or its report could be that of another revision
-                    if not folder.index.exists():
+                    for name in names:
+                        self._here.check_table(f"{COMMITS}/{name}")
+                    commits = {name: self._here.read(f"{COMMITS}/{name}") for name in names}
+                    redacted = {name: _redacted(content) for name, content in commits.items()}
+                    # A release that stored credentials may also have put them in its report.
+                    if redacted != commits or not folder.index.exists():
                         write_report(Lake(self._data), run_id, folder.report)
                     for name in names:
                         self._claim(name)
                     _copy_run(self._here, self._there, run_id, names, reports=True)
+                    for name, content in redacted.items():
+                        self._there.write(f"{COMMITS}/{name}", content)
             except InputError as error:
                 self._done.faults.append(str(error))
             else:
@@ -64,7 +78,10 @@ class Mirror:
             )
         else:
             for name in filter(self._here.exists, ("lake/views.sql", "index.html")):
-                self._there.copy_from(self._here, name)
+                if not may_replace(self._there, name):
+                    self._done.notes.append(f"The mirror's {name} is not ours, so it was left.")
+                elif may_replace(self._here, name):  # else it is the user's, and stays here
+                    self._there.copy_from(self._here, name)
         return self._done
 
     def pull(self, reports: bool) -> Mirrored:
@@ -75,6 +92,7 @@ class Mirror:
                 )
             self._done.notes.append(f"{self._there.shown} holds no runs yet.")
             return self._done
+        claim(self._data)
         for run_id, names in self._lacking(self._theirs, self._ours):
             folder = RunFolder(self._data, run_id)
             try:
@@ -96,6 +114,9 @@ class Mirror:
             raise InputError(f"Run {folder.run_id} was published here just now. Pull again.")
         folder.index.unlink(missing_ok=True)  # it must never outlive its verdict
         _copy_run(self._there, self._here, folder.run_id, names, reports)
+        for name in names:
+            self._there.check_table(f"{COMMITS}/{name}")
+            self._here.copy_from(self._there, f"{COMMITS}/{name}")
 
     def _lacking(
         self, has: dict[str, int], lacks: dict[str, int]
@@ -109,11 +130,15 @@ class Mirror:
         yield from ((run_id, names) for run_id, names in wanted.items() if run_id not in parted)
 
     def _differs(self, name: str) -> bool:
-        if self._ours[name] != self._theirs[name]:
-            return True
-        if name.endswith(".0001.parquet") or self._claim_of(name) in self._claims:
+        same_size = self._ours[name] == self._theirs[name]
+        if same_size and (name.endswith(".0001.parquet") or self._claim_of(name) in self._claims):
             return False
-        return self._here.read(f"{COMMITS}/{name}") != self._there.read(f"{COMMITS}/{name}")
+        ours = self._here.read(f"{COMMITS}/{name}")
+        theirs = self._there.read(f"{COMMITS}/{name}")
+        try:
+            return ours != theirs and not _redacted_rows(ours).equals(_redacted_rows(theirs))
+        except (pa.ArrowInvalid, KeyError, ValueError):
+            return True
 
     def _claim_of(self, name: str) -> str:
         return f"{name}.{hashlib.sha256(self._here.read(f'{COMMITS}/{name}')).hexdigest()[:16]}"
@@ -142,6 +167,23 @@ class Mirror:
         )
 
 
+def _redacted_rows(commit: bytes) -> pa.Table:
+    """Read a `runs` file, with the credentials in its definition hidden."""
+    rows = pq.ParquetFile(pa.BufferReader(commit)).read()
+    definitions = [redact_definition(text) for text in rows["definition"].to_pylist()]
+    return rows.set_column(rows.column_names.index("definition"), "definition", [definitions])
+
+
+def _redacted(commit: bytes) -> bytes:
+    """Return a `runs` file as it may be shared, which is unchanged unless it holds credentials."""
+    rows = _redacted_rows(commit)
+    if rows.equals(pq.ParquetFile(pa.BufferReader(commit)).read()):
+        return commit
+    file = io.BytesIO()
+    pq.write_table(rows, file, compression="zstd")
+    return file.getvalue()
+
+
 def _commits(place: Place) -> dict[str, int]:
     found = place.files(COMMITS).items()
     return {
@@ -153,6 +195,7 @@ def _commits(place: Place) -> dict[str, int]:
 
 
 def _copy_run(source: Place, target: Place, run_id: str, names: list[str], reports: bool) -> None:
+    """Copy all of these revisions except their `runs` files, which commit them."""
     tables = [
         f"lake/{table.name}/{name}" for name in names for table in TABLES if table is not RUNS
     ]
@@ -170,8 +213,6 @@ def _copy_run(source: Place, target: Place, run_id: str, names: list[str], repor
         list(pool.map(copy, dict.fromkeys([*tables, *optional])))
     if reports:
         _copy_report(source, target, run_id)
-    for name in names:
-        copy(f"{COMMITS}/{name}")
 
 
 def _copy_report(source: Place, target: Place, run_id: str) -> None:
@@ -180,6 +221,6 @@ def _copy_report(source: Place, target: Place, run_id: str) -> None:
     names = source.files(folder, recursive=True)
     pages = [f"{folder}/{name}" for name in names if name != "index.html"]
     with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(lambda page: target.copy_from(source, page, whole=False), pages))
+        list(pool.map(lambda page: target.copy_from(source, page), pages))
     if "index.html" in names:
         target.copy_from(source, f"{folder}/index.html")

@@ -15,8 +15,10 @@ from abtrial.files.places import write_whole
 from abtrial.report.pages import asset, environment, script_hash
 from abtrial.report.svg import GLYPHS
 from abtrial.store.catalog import Entry, read_catalog
+from abtrial.store.destination import may_replace
 from abtrial.store.files import Layout
 from abtrial.store.lake import Lake
+from abtrial.store.remote import local
 from abtrial.text import printable
 
 TREND_RUNS = 30
@@ -97,7 +99,8 @@ def write_home(lake: Lake) -> Path:
     """Under a lock, so that of two runs that publish at once, the later writer sees both."""
     with FileLock(lake.data / "cache" / "home.lock"):
         entries = read_catalog(Layout(lake.data), skip_damaged=True)
-        write_whole(lake.data / "index.html", home_page(entries))
+        if may_replace(local(lake.data), "index.html"):
+            write_whole(lake.data / "index.html", home_page(entries))
     return lake.data / "index.html"
 
 

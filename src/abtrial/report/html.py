@@ -1,6 +1,9 @@
 """The static HTML report: an index that stands alone, a page per trial and a page per seed."""
 
+import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,8 +31,10 @@ from abtrial.report.pages import asset, environment, script_hash
 from abtrial.report.parting import Partings
 from abtrial.report.summary import feature_line, summarise
 from abtrial.report.trend import trend_of
+from abtrial.store.destination import deliver
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.store.remote import local
 from abtrial.store.snapshot import Snapshot
 
 MAX_TAGS, MAX_TAG_VALUES = 4, 12
@@ -37,6 +42,28 @@ MAX_TAGS, MAX_TAG_VALUES = 4, 12
 
 def write_report(lake: Lake, run_id: str, out: Path, comparison: Comparison | None = None) -> Path:
     """Write a run's report into the folder `out`, and return the path of its index."""
+    if out.resolve() == RunFolder(lake.data, run_id).report:
+        _write_pages(lake, run_id, RunFolder(lake.data, run_id).report, comparison)
+    else:
+        with delivered_to(out) as folder:
+            _write_pages(lake, run_id, folder, comparison)
+    return out / "index.html"
+
+
+@contextmanager
+def delivered_to(out: Path) -> Iterator[Path]:
+    """Give a folder to write in, whose files then go to `out` without replacing the user's."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        yield folder
+        names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
+        # The index goes last, so that it leads only to pages that are there.
+        names.sort(key=lambda name: name == "index.html")
+        _make_folders(out)
+        deliver(folder, names, local(out.resolve()))
+
+
+def _write_pages(lake: Lake, run_id: str, out: Path, comparison: Comparison | None) -> None:
     run = lake.run(run_id)
     tags = _slice_tags(run.experiment)
     if comparison is None:
@@ -72,7 +99,6 @@ def write_report(lake: Lake, run_id: str, out: Path, comparison: Comparison | No
         trend_charts=trend and charts.trends(trend, comparison.checks, table.variants),
     )
     write_whole(out / "index.html", index)
-    return out / "index.html"
 
 
 def _write_baselines(lake: Lake, comparison: Comparison, out: Path) -> list[str]:
@@ -80,14 +106,14 @@ def _write_baselines(lake: Lake, comparison: Comparison, out: Path) -> list[str]
     failing = [row for row in comparison.night if row.status != "passed"]
     pairs = against_baseline(lake, comparison.run_id or "", failing)
     for variant, pair in pairs.items():
-        write_comparison(pair, out / "against" / fingerprint(variant))
+        write_whole(out / "against" / fingerprint(variant) / "index.html", comparison_page(pair))
     return list(pairs)
 
 
 def write_comparison(comparison: Comparison, out: Path) -> Path:
     """Write the parts that need no transcripts, as one `index.html` in the folder `out`."""
-    _make_folders(out)
-    write_whole(out / "index.html", comparison_page(comparison))
+    with delivered_to(out) as folder:
+        (folder / "index.html").write_bytes(comparison_page(comparison))
     return out / "index.html"
 
 

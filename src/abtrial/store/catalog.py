@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from abtrial.errors import DamagedFile
 from abtrial.files.places import write_whole
+from abtrial.store.destination import may_replace
 from abtrial.store.files import Layout, read_columns
 from abtrial.store.folder import RunFolder
+from abtrial.store.remote import local
 from abtrial.store.schema import COMPARISONS, GATES, RUNS, Row, Table
 
 _OF_RUN = "experiment rehearsal control variants checks planned_trials finished_trials"
@@ -75,7 +77,8 @@ def read_catalog(layout: Layout, skip_damaged: bool = False) -> list[Entry]:
 def update_catalog(layout: Layout) -> list[Entry]:
     """A damaged run is left out: that is for its own readers to hear."""
     entries = read_catalog(layout, skip_damaged=True)
-    write_whole(_file(layout), json.dumps([Entry._fields, *entries]))
+    if may_replace(local(layout.data), "cache/catalog.json"):
+        write_whole(_file(layout), json.dumps([Entry._fields, *entries]))
     return entries
 
 

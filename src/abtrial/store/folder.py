@@ -1,5 +1,6 @@
 """A run, as it is kept on disk."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from abtrial.errors import InputError
+from abtrial.files.data_folder import claim
 from abtrial.files.places import write_whole
 from abtrial.model.evidence import AttemptFolder
 from abtrial.model.run import Run, Trial
@@ -52,7 +54,8 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
-        return (self.path / "run.json").exists()
+        """Whether the run's definition is here. Only its owner may read it."""
+        return os.access(self.path / "run.json", os.R_OK)
 
     @property
     def busy(self) -> bool:
@@ -65,7 +68,8 @@ class RunFolder:
         return Run.model_validate_json((self.path / "run.json").read_bytes())
 
     def write(self, run: Run) -> None:
-        write_whole(self.path / "run.json", run.model_dump_json(indent=1))
+        claim(self.data)
+        write_whole(self.path / "run.json", run.model_dump_json(indent=1), private=True)
 
     def attempts(self, trial: Trial) -> list[AttemptFolder]:
         """Oldest first. The last is the one that is scored."""

@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,10 +14,12 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from abtrial.errors import DamagedFile, InputError
-from abtrial.files.places import is_url
+from abtrial.files.places import is_url, write_whole
 from abtrial.store.files import known
 
 _SCHEMES = ("s3", "gs", "gcs", "file")
+GCS_RETRY_S = 15
+"""How long one request is retried. pyarrow's own limit is 15 minutes."""
 
 
 @dataclass(frozen=True)
@@ -31,46 +34,83 @@ class Place:
     def is_local(self) -> bool:
         return isinstance(self.system, fs.LocalFileSystem)
 
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
     def files(self, folder: str, recursive: bool = False) -> dict[str, int]:
         """Sizes, by name within the folder. Hidden names are drafts, or lead outside."""
-        base = f"{self.root}/{folder}"
+        base = self.path(folder)
         found = self.system.get_file_info(fs.FileSelector(base, True, recursive))
         sizes = {info.path[len(base) + 1 :]: info.size for info in found if info.is_file}
         return {name: size for name, size in sizes.items() if "/." not in f"/{name}"}
 
     def exists(self, name: str) -> bool:
-        return bool(self.system.get_file_info(f"{self.root}/{name}").is_file)
+        return bool(self.system.get_file_info(self.path(name)).is_file)
+
+    def is_taken(self, name: str) -> bool:
+        """Return whether anything has this name: a file, a folder or a link."""
+        return os.path.lexists(self.path(name)) if self.is_local else self.exists(name)
 
     def read(self, name: str) -> bytes:
-        with self.system.open_input_stream(f"{self.root}/{name}", None) as file:
+        with self.system.open_input_stream(self.path(name), None) as file:
             return bytes(file.read())
 
     def check_table(self, name: str) -> None:
         """So that neither a file that was cut short nor a newer format is passed on."""
         try:
-            with self.system.open_input_file(f"{self.root}/{name}") as file:
+            with self.system.open_input_file(self.path(name)) as file:
                 known(pq.ParquetFile(file).read(["format_version"], use_threads=False))
         except (pa.ArrowInvalid, KeyError):
             raise DamagedFile(Path(self.root, name)) from None
 
     def write(self, name: str, content: bytes) -> None:
-        with self._open(name) as file:
-            file.write(content)
+        if self.is_local:
+            write_whole(Path(self.path(name)), content)
+        else:
+            self._upload(name, content)
 
-    def copy_from(self, source: "Place", name: str, whole: bool = True) -> None:
-        """What must be `whole` is moved into place: a stream that is cut still leaves a file."""
-        draft = str(PurePosixPath(name).with_name(f".{uuid.uuid4().hex}.tmp")) if whole else name
-        with (
-            source.system.open_input_stream(f"{source.root}/{name}", None) as stream,
-            self._open(draft) as file,
-        ):
-            while chunk := stream.read(8 << 20):
-                file.write(chunk)
-        if whole:
-            self.system.move(f"{self.root}/{draft}", f"{self.root}/{name}")
+    def copy_from(self, source: "Place", name: str) -> None:
+        """Copy a file, so that it appears whole or not at all. One of the places is local."""
+        if not self.is_local:
+            with pa.memory_map(source.path(name)) as mapped:
+                self._upload(name, mapped.read_buffer())
+            return
+        draft = str(PurePosixPath(name).with_name(f".{uuid.uuid4().hex}.tmp"))
+        try:
+            with (
+                source.system.open_input_stream(source.path(name), None) as stream,
+                self._open(draft) as file,
+            ):
+                while chunk := stream.read(8 << 20):
+                    file.write(chunk)
+            self.system.move(self.path(draft), self.path(name))
+        finally:
+            Path(self.path(draft)).unlink(missing_ok=True)
 
     def delete(self, name: str) -> None:
-        self.system.delete_file(f"{self.root}/{name}")
+        try:
+            self.system.delete_file(self.path(name))
+        except OSError as error:
+            if self.is_local:
+                raise
+            raise InputError(
+                f"Cannot delete {name} in {self.shown}: {error}\nThis needs the permission "
+                "s3:DeleteObject, or storage.objects.delete on GCS."
+            ) from None
+
+    def _upload(self, name: str, content: bytes | pa.Buffer) -> None:
+        """Write an object under its own name, since a move needs the permission to delete.
+
+        pyarrow commits whatever a stream holds when it closes, so the upload runs in a thread,
+        where Ctrl-C cannot cut it short.
+        """
+
+        def upload() -> None:
+            with self._open(name) as file:
+                file.write(content)
+
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(upload).result()
 
     def _open(self, name: str) -> pa.NativeFile:
         if self.is_local:
@@ -78,7 +118,7 @@ class Place:
         kinds = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
         kind = kinds.get(PurePosixPath(name).suffix, "application/octet-stream")
         return self.system.open_output_stream(
-            f"{self.root}/{name}", None, metadata={"Content-Type": kind}
+            self.path(name), None, metadata={"Content-Type": kind}
         )
 
 
@@ -139,6 +179,8 @@ def _place(address: str) -> Place:
         asked = address
         if parts.scheme == "s3" and region and "region=" not in parts.query:
             asked += f"{'&' if parts.query else '?'}region={region}"
+        if parts.scheme in ("gs", "gcs") and "retry_limit_seconds=" not in parts.query:
+            asked += f"{'&' if parts.query else '?'}retry_limit_seconds={GCS_RETRY_S}"
         system, root = fs.FileSystem.from_uri(asked)
     except (OSError, ValueError) as error:
         raise InputError(f"{address} cannot be used: {error}. Check the address.") from None

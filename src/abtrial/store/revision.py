@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from filelock import FileLock
 
 from abtrial.errors import InputError
+from abtrial.files.data_folder import claim
 from abtrial.files.places import write_whole
 from abtrial.model.experiment import variant_hash
 from abtrial.model.fingerprint import fingerprint
@@ -24,6 +25,7 @@ from abtrial.model.results import ComparisonRow, GateRow, RunRow
 from abtrial.model.run import Run
 from abtrial.model.transcript import FINISHED_ENDINGS
 from abtrial.store.catalog import update_catalog
+from abtrial.store.destination import may_replace
 from abtrial.store.files import (
     Layout,
     Writer,
@@ -33,6 +35,7 @@ from abtrial.store.files import (
     read_staged,
     staged_trial,
 )
+from abtrial.store.remote import local
 from abtrial.store.schema import (
     COMPARISONS,
     GATES,
@@ -182,12 +185,18 @@ def _move_into_place(layout: Layout, run_id: str, revision: int) -> None:
 def regenerate(layout: Layout) -> None:
     """Rewrite the catalog, `views.sql` and the flat copy of `results`.
 
-    Under a lock, so that of two runs that publish at once, the later writer sees both.
+    Under a lock, so that of two runs that publish at once, the later writer sees both. All are
+    only copies, so a file of the user's that has one of their names stays.
     """
+    claim(layout.data)
+    here = local(layout.data)
     with FileLock(layout.lake / ".drafts" / "views.lock"):
         snapshot = replace(Snapshot.published(layout, layout.revisions()), flat=layout.flat)
         checks = {check for entry in update_catalog(layout) for check in entry.checks}
-        write_whole(layout.lake / "views.sql", views_sql(layout.lake, checks))
+        if may_replace(here, "lake/views.sql"):
+            write_whole(layout.lake / "views.sql", views_sql(layout.lake, checks))
+        if not may_replace(here, layout.flat.name):
+            return
         columns = ", ".join([*FROM_TRIALS, *FROM_RUNS, *check_columns(checks).values()])
         draft = layout.flat.with_name(".results.tmp")
         try:

@@ -74,7 +74,7 @@ def from_git(
             outcome: Outcome
             if isinstance(fix, Skipped):
                 outcome = fix
-            elif earlier := next(out.glob(f"*-{fix.commit.short}.md"), None):
+            elif earlier := next(out.glob(f"[!.]*-{fix.commit.short}.md"), None):
                 outcome = Drafted(fix.commit.title, earlier, new=False)
             else:
                 progress(fix.commit.title)
@@ -136,6 +136,7 @@ def _draft(
         raise Skip("name taken", f"{folder} exists")
     try:
         draft.write_text(seed_text(front, messages.prompt_of(fix)), encoding="utf-8")
+        shutil.rmtree(folder, ignore_errors=True)  # what an interrupted call left
         _write_files(repository, fix, folder)
         _require_valid(repository, fix, draft, options.sandbox or DEFAULT_SANDBOX)
         publish(draft, out / f"{name}.md")

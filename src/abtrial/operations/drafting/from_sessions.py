@@ -114,7 +114,7 @@ def _draft(file: Path, out: Path, known: dict[Path, set[str]], earlier: set[Path
         review.append(f"It was given to the command {command}, which is left out.")
     if outside := _OUTSIDE.search(request):
         review.append(f"It points to something that a trial may not have: {outside[0]}")
-    draft = out / ".draft"
+    draft = out / f".{target.name}.draft"
     write_whole(draft, seed_text({"session": file.stem, "review": review}, request))
     try:
         publish(draft, target)

@@ -113,7 +113,7 @@ def test_a_count_of_tokens_mends_no_failure(session, model):
 def test_a_403_blames_the_key_only_if_it_never_worked(connect, model):
     model.fault = lambda number, body: None if number == 2 else 403
     refused, working = connect(), connect()
-    assert refused.post().status_code == 402 and "Mend the key" in refused.gateway.stopped
+    assert refused.post().status_code == 402 and "refused the key" in refused.gateway.stopped
     assert [working.post().status_code for _ in range(2)] == [200, 403]
     assert not working.gateway.stopped
 

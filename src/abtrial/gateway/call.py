@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import httpx2
 
 from abtrial.gateway.secrets import Redactor
+from abtrial.providers.openai import omits_usage
 from abtrial.providers.provider import GATEWAY_URL, Meter, Provider
 
 MAX_REPLY_MB = 256
@@ -19,6 +20,8 @@ MAX_REPLY_S = 3600
 CONNECT_S = 15
 USUAL_OUTPUT_TOKENS = 4096
 """Assumed for a request that sets no limit."""
+MOST_OUTPUT_TOKENS = 128_000
+"""The longest reply that current models can give."""
 
 HOOK_TOOL = "StructuredOutput"
 """Claude Code offers it only to the agent of a `type: agent` hook, whose requests bear no mark."""
@@ -41,6 +44,10 @@ class Admitted:
     model: str
     streamed: bool
     max_tokens: int
+    most_tokens: int
+    """All the output that it allows, over all the answers that it asks for."""
+    omits_usage: bool = False
+    """Its sender expects no token counts in the stream."""
     subagent: bool = False
     """It comes from a subagent or a hook's agent, and not from the main one."""
 
@@ -60,12 +67,20 @@ def admit(request: httpx2.Request, provider: Provider, web: bool) -> Admitted:
         hook = any(tool.get("name") == HOOK_TOOL for tool in body.get("tools") or [])
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise ValueError("the request is not a JSON object of the model API") from None
-    if not web and (body.get("mcp_servers") or any(map(_REACHES_OUT.match, kinds))):
+    reaches_out = body.get("mcp_servers") or body.get("web_search_options") is not None
+    if not web and (reaches_out or any(map(_REACHES_OUT.match, kinds))):
         raise ValueError("tools that reach the web from the API's side need `network: open`")
     limits = [n for key in _OUTPUT_LIMITS if isinstance(n := body.get(key), int) and 0 < n < 2**20]
-    model, max_tokens = str(body.get("model") or "")[:200], min(limits, default=USUAL_OUTPUT_TOKENS)
-    subagent = hook or any(header in request.headers for header in _SUBAGENT_HEADERS)
-    return Admitted(request, model, bool(body.get("stream")), max_tokens, subagent)
+    answers = body["n"] if isinstance(body.get("n"), int) and 0 < body["n"] < 2**20 else 1
+    return Admitted(
+        request=request,
+        model=str(body.get("model") or "")[:200],
+        streamed=bool(body.get("stream")),
+        max_tokens=min(limits, default=USUAL_OUTPUT_TOKENS),
+        most_tokens=answers * max(limits, default=MOST_OUTPUT_TOKENS),
+        omits_usage=omits_usage(request.url.path, body),
+        subagent=hook or any(header in request.headers for header in _SUBAGENT_HEADERS),
+    )
 
 
 @dataclass(eq=False)

@@ -16,6 +16,7 @@ from abtrial.agents.agent import AGENTS
 from abtrial.errors import InputError
 from abtrial.gateway.money import SpendLedger, price_of
 from abtrial.gateway.secrets import MIN_KEY_LENGTH, Redactor, is_ordinary
+from abtrial.model.budget import cap_of, given_budget
 from abtrial.model.endpoint import Endpoint
 from abtrial.model.experiment import Experiment, Price
 from abtrial.model.run import Role, Run
@@ -24,6 +25,10 @@ from abtrial.providers.provider import Provider, provider_of
 from abtrial.store.folder import RunFolder
 
 GRACE_S = 5
+_UNMETERED = (
+    "Replies without token counts were counted at the most that they could have cost, which a "
+    "lower `max_tokens` or an entry under `prices` can bring down. "
+)
 
 ROLES: tuple[Role, ...] = ("agent", "judge", "driver")
 
@@ -95,6 +100,9 @@ def unpriced_models(experiment: Experiment) -> list[str]:
 class Gateway:
     def __init__(self, folder: RunFolder, run: Run, roles: Collection[Role] = ROLES) -> None:
         self.run, self.ledger = run, SpendLedger(folder)
+        self.budget = cap_of(run.experiment)
+        self.unmetered = False
+        """Whether some reply was counted at the most that it could have cost."""
         self.providers = connect(run.experiment, run.rehearsal, roles)
         names = [name for variant in run.experiment.variants.values() for name in variant.secrets]
         self.redact = Redactor(os.environ.get(name, "") for name in names)
@@ -108,6 +116,8 @@ class Gateway:
         self.resume_at = 0.0
         self.answering: dict[str, set[str]] = defaultdict(set)
         """The models that have given a whole reply, by the endpoint's address."""
+        self.denied: dict[str, object] = {}
+        """By the endpoint's address, the session that was last refused, until one is answered."""
         self.in_flight: set[object] = set()
         """The agents' requests."""
         self._lock = threading.Lock()
@@ -151,18 +161,19 @@ class Gateway:
 
     def must_stop(self) -> str | None:
         """Checked before each request, so a cap is passed by the requests in flight at most."""
-        budget = self.run.experiment.limits.budget_usd
-        if budget is not None and (spent := self.ledger.total()) >= budget:
+        if self.budget is not None and (spent := self.ledger.total()) >= self.budget:
+            default = "" if given_budget(self.run.experiment) else "default "
+            caveat = _UNMETERED if self.unmetered else ""
             self.stop(
-                f"The budget of ${budget:g} is used up (${spent:.2f} spent). "
-                "Raise it with --budget."
+                f"The {default}budget of ${self.budget:g} is used up (${spent:.2f} spent). {caveat}"
+                "Raise it with --budget USD, or lift it with --budget none."
             )
         return self.stopped
 
     def reserve(self, request: object, usd: float) -> bool:
         """False if it may not go. Under a set load, those in flight count against the cap."""
         others, experiment = self.ledger.reserve(request, usd), self.run.experiment
-        budget = experiment.limits.budget_usd
+        budget = self.budget
         if (
             not (budget and experiment.sets_load)
             or (spent := self.ledger.total()) + others < budget

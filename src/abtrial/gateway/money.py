@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock
 
 from abtrial.files.places import write_whole
+from abtrial.model.endpoint import first_party_id
 from abtrial.model.experiment import LongPromptPrice, Price, Rates
 from abtrial.model.transcript import Usage
 from abtrial.store.folder import RunFolder
@@ -31,7 +32,7 @@ def price_of(model: str, overrides: Mapping[str, Price]) -> Price | None:
     given = overrides.get(model) or overrides.get(undated) or UNLISTED.get(undated)
     if found := given or (_listed(model) or _listed(undated) if model else None):
         return found
-    first_party = re.sub(r"^([\w-]+\.)?anthropic\.|-v\d+:\d+$|@\d{8}$", "", model)  # a cloud's id
+    first_party = first_party_id(model)
     return price_of(first_party, overrides) if first_party != model else None
 
 

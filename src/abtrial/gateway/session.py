@@ -3,21 +3,24 @@
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 import httpx2
 
+from abtrial.errors import remedy_for
 from abtrial.gateway import log
 from abtrial.gateway.bill import bill, estimate
 from abtrial.gateway.call import Admitted, Call, admit, is_stream
 from abtrial.gateway.clock import Clock, Wait
 from abtrial.gateway.gateway import Gateway, endpoints
+from abtrial.gateway.hidden_usage import without_usage
 from abtrial.gateway.likeness import likeness
 from abtrial.gateway.recorder import Recorder
 from abtrial.gateway.scripted import ScriptedModel
+from abtrial.model.endpoint import first_party_id
 from abtrial.model.evidence import AttemptFolder
-from abtrial.model.failures import Failure, classify
+from abtrial.model.failures import Failure, classify, is_denial
 from abtrial.model.run import OWN_FAILURES, FailureKind, Role, Trial
 from abtrial.model.transcript import Ending
 
@@ -198,7 +201,9 @@ class ModelSession:
             reply = call.send(self._send)
             headers = {"content-type": reply.headers.get("content-type", "")}
             if is_stream(reply) and self._role == "agent":
-                return httpx2.Response(200, headers=headers, content=self._stream(call, reply))
+                stream = self._stream(call, reply)
+                chunks = without_usage(stream, meter) if call.asked.omits_usage else stream
+                return httpx2.Response(200, headers=headers, content=chunks)
             content = b"".join(call.receive(reply, gateway.redact_keys))
         except httpx2.HTTPError as error:
             silent = call.left and isinstance(error, httpx2.TimeoutException)
@@ -218,10 +223,13 @@ class ModelSession:
             body = meter.error or "the reply is malformed"
         else:
             body = content.decode(errors="replace")
-        kind = self._blame(call, classify(call.status, body, reply.headers))
+        kind = self._blame(call, classify(call.status, body, reply.headers), body)
         failure = self._fail(call, kind, f"HTTP {call.status} {body}")
         if kind in _RETRIED:
             return failure
+        if kind == "unavailable" and call.status == 403 and self._is_main_request(call):
+            self._gateway.denied[self.provider.url] = self
+            self._give_up(call.asked, failure)  # Claude Code would send it again for minutes
         status = 400 if call.status == 200 else call.status
         headers["x-should-retry"] = "false"
         return httpx2.Response(status, headers=headers, content=content)
@@ -234,7 +242,7 @@ class ModelSession:
         finally:
             self._gateway.keep_secret(self.provider)
 
-    def _stream(self, call: Call, reply: httpx2.Response) -> Iterator[bytes]:
+    def _stream(self, call: Call, reply: httpx2.Response) -> Generator[bytes]:
         """The agent has seen part of a stream that breaks, so only it can try again."""
         broke, meter = "", call.meter
         try:
@@ -260,7 +268,7 @@ class ModelSession:
     def _break(self, call: Call, error: str) -> None:
         if call not in self._calls:
             return
-        kind = self._blame(call, classify(200, error, {}))
+        kind = self._blame(call, classify(200, error, {}), error)
         said = f"the reply broke off: {error}"
         if kind in (*OWN_FAILURES, "key", "unavailable"):
             self._fail(call, kind, said)
@@ -282,23 +290,39 @@ class ModelSession:
         elif self._settle(call, ABANDONED) and begun:
             self.answered, self.failure = True, None
 
-    def _blame(self, call: Call, kind: FailureKind) -> FailureKind:
-        """What the run knows of the endpoint tells apart the causes of a 403 or a 404."""
-        answering, model = self._gateway.answering[self.provider.url], call.asked.model
-        if call.asked.counting and kind == "key":
-            return "unavailable"
-        if kind != "unavailable" or call.asked.counting:
+    def _blame(self, call: Call, kind: FailureKind, body: str) -> FailureKind:
+        """Tell apart the causes of a 403 or a 404 by what the run knows of the endpoint."""
+        if call.asked.counting:
+            return "unavailable" if kind == "key" else kind
+        if kind != "unavailable":
             return kind
-        declared = (self._endpoint.model or model).removesuffix("[1m]")
-        if model != declared and model not in answering:
-            return "rejected"  # the agent chose a model of its own
-        return "key" if call.status == 403 and not answering else kind
+        answering = self._gateway.answering[self.provider.url]
+        denied = call.status == 403 or is_denial(body)
+        if not self._is_expected_model(call):  # the agent chose one of its own
+            return "unavailable" if denied and not answering else "rejected"
+        if not denied:
+            return kind
+        # A firewall refuses some content. It does not also refuse the next attempt's first request.
+        before = self._gateway.denied.get(self.provider.url, self)
+        again = before is not self and not self.answered
+        return "key" if is_denial(body) or not answering or again else kind
+
+    def _is_expected_model(self, call: Call) -> bool:
+        """Return whether the request is for the experiment's model, or one that has answered."""
+        asked = call.asked.model
+        if asked in self._gateway.answering[self.provider.url]:
+            return True
+        return first_party_id(asked) == first_party_id(self._endpoint.model or asked)
+
+    def _is_main_request(self, call: Call) -> bool:
+        return self._role == "agent" and not call.asked.counting and self._is_expected_model(call)
 
     def _succeed(self, call: Call) -> None:
         with self._lock:
             self._record(call)
             if self._settle(call) and not call.asked.counting:
                 self._gateway.answering[self.provider.url].add(call.asked.model)
+                self._gateway.denied.pop(self.provider.url, None)
                 self.answered, self.failure, self._cuts = True, None, 0
 
     def _record(self, call: Call) -> None:
@@ -336,6 +360,7 @@ class ModelSession:
                 return False
             self._gateway.in_flight.discard(call)
             charged = bill(call, self._gateway.prices, self._gateway.run.experiment.prices)
+            self._gateway.unmetered |= charged.worst_case
             if kind is None or kind in OWN_FAILURES:  # the API's faults never end it as `budget`
                 self._spent += charged.toward_caps
             try:
@@ -348,8 +373,9 @@ class ModelSession:
             return True
 
     def _cannot_write(self, error: OSError) -> None:
-        self.faults["interrupted"] = f"The data folder cannot be written: {error}. Free some space."
-        self._gateway.stop(self.faults["interrupted"])
+        reason = f"The data folder cannot be written: {error}. {remedy_for(error)}"
+        self.faults["interrupted"] = reason
+        self._gateway.stop(reason)
 
 
 def _error(status: int, message: str, stop: bool = False) -> httpx2.Response:

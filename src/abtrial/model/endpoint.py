@@ -25,6 +25,14 @@ def _full_id(model: str) -> str:
     return model.strip()
 
 
+def first_party_id(model: str) -> str:
+    """Return a model's id without its date, its context size and what a cloud adds to it."""
+    name = re.sub(r"^([\w-]+\.)?anthropic\.", "", model.removesuffix("[1m]"))
+    if name.startswith("claude-"):
+        name = re.sub(r"-v\d+(:\d+)?$", "", name)
+    return re.sub(r"[-@]\d{8}$|-\d{4}-\d\d-\d\d$", "", name)
+
+
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         # The text may be a key that was pasted in place of its name, so it is not repeated.

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import httpx2
 
@@ -24,13 +24,23 @@ from abtrial.providers.provider import (
     Provider,
     Question,
     answer_of,
+    body_of,
     count,
-    documents,
     refused,
 )
 
+if TYPE_CHECKING:
+    from anthropic.lib.streaming import MessageStream
+
 SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
 MESSAGES_ROUTE, COUNT_ROUTE = "/v1/messages", "/v1/messages/count_tokens"
+API_VERSION = "2023-06-01"
+"""The one that agents use. The SDK's newer default refuses `temperature`, and older models on
+Bedrock refuse that default."""
+SCHEMA_FAILED = "schema_enforcement_failed"
+"""The stop reason on which the request is to be sent again."""
+_MOST_FOR_FAST_MODE = 6
+"""Its price differs by model, and `genai-prices` does not list it."""
 _STOPS: dict[str, Stop] = {
     "end_turn": "complete",
     "refusal": "refused",
@@ -40,6 +50,13 @@ _STOPS: dict[str, Stop] = {
 
 
 class MessagesMeter(Meter):
+    _provisional = False
+    """Whether the only count of output is the one that a stream opened with."""
+
+    @property
+    def counts_output(self) -> bool:
+        return super().counts_output and not self._provisional
+
     def take(self, event: Json) -> None:
         kind = event.get("type")
         blocks = [event.get("content_block") or {}, *(event.get("content") or [])]
@@ -48,6 +65,13 @@ class MessagesMeter(Meter):
         self.stop = _STOPS.get(_stop_reason(event), self.stop)
         self.searches = count(self.counts, "server_tool_use", "web_search_requests")
         self.surcharge = 1.1 if self.counts.get("inference_geo") == "us" else 1
+        if self.counts.get("speed") == "fast":
+            self.surcharge *= _MOST_FOR_FAST_MODE
+            self.surcharge_known = False
+        if kind == "message_start":
+            self._provisional = True
+        elif count(event, "usage", "output_tokens"):
+            self._provisional = False
         whole = kind == "message" and isinstance(event.get("content"), list)
         counted = "input_tokens" in event and self.route != MESSAGES_ROUTE
         self.complete |= whole or counted or kind == "message_stop"
@@ -104,51 +128,68 @@ class Anthropic(Provider):
 
     @classmethod
     def client_headers(cls) -> dict[str, str]:
-        return {"x-api-key": DUMMY_KEY, "anthropic-version": "2023-06-01"}
+        return {"x-api-key": DUMMY_KEY, "anthropic-version": API_VERSION}
 
     @classmethod
     def request(cls, question: Question, http: httpx2.Client) -> Answer:
         import anthropic
 
         client = anthropic.Anthropic(
-            api_key=DUMMY_KEY, base_url=GATEWAY_URL, http_client=http, max_retries=0
+            api_key=DUMMY_KEY,
+            base_url=GATEWAY_URL,
+            default_headers={"anthropic-version": API_VERSION},
+            http_client=http,
+            max_retries=0,
+            timeout=ANSWER_TIMEOUT_S,
         )
-        messages: Any = question.messages
-        output: Any = {}
-        more = question.settings | ({"stream": True} if question.stream else {})
-        system = question.system
-        if question.by_tool:  # not forced, since a model that thinks refuses that
-            tool = {"name": ANSWER_TOOL, "description": ANSWER_TOOL_USE}
-            more["tools"] = [{**tool, "input_schema": question.schema}]
-            system += f"\n\nGive your answer by calling {ANSWER_TOOL}."
-        elif question.schema:
-            output["format"] = {"type": "json_schema", "schema": question.schema}
-        if question.effort:
-            output["effort"] = question.effort
+        parameters = _parameters(question)
         try:
-            # The SDK's own readers would hide the stop reason of a refused or truncated answer.
-            reply = client.messages.with_raw_response.create(
-                model=question.model,
-                max_tokens=question.max_tokens or 4096,
-                system=system,
-                messages=messages,
-                output_config=output or anthropic.omit,
-                extra_body=more,
-                timeout=ANSWER_TIMEOUT_S,
-            )
+            if question.stream:
+                with client.messages.stream(**parameters) as stream:
+                    message = _final_message(stream)
+            else:
+                message = client.messages.create(**parameters).to_dict(warnings=False)
         except anthropic.APIStatusError as error:
             raise refused(error.response) from None
         except anthropic.APIError as error:
             raise NoAnswer(f"no reply ({error.__cause__ or error})") from None
-        events = documents(reply.http_response)
-        stop = next(filter(None, map(_stop_reason, reversed(events))), "")
-        return answer_of(messages_reply(events), _STOPS.get(stop, stop), question)
+        stop = _stop_reason(message)
+        return answer_of(messages_reply([message]), _STOPS.get(stop, stop), question)
 
     @classmethod
     def scripted(cls, route: str, head: Json, move: Move, usage: Usage) -> tuple[Json, list[Json]]:
         if route.endswith("count_tokens"):
             return {"input_tokens": usage.input_tokens}, []
         return _message(head, move, usage.model_dump(include={"input_tokens", "output_tokens"}))
+
+
+def _parameters(question: Question) -> Json:
+    parameters: Json = {
+        "model": question.model,
+        "max_tokens": question.max_tokens or 4096,
+        "system": question.system,
+        "messages": question.messages,
+        "extra_body": question.settings,
+    }
+    output: Json = {}
+    if question.by_tool:  # not forced, since a model that thinks refuses that
+        parameters["tools"] = [
+            {"name": ANSWER_TOOL, "description": ANSWER_TOOL_USE, "input_schema": question.schema}
+        ]
+        parameters["system"] += f"\n\nGive your answer by calling {ANSWER_TOOL}."
+    elif question.schema:
+        output["format"] = {"type": "json_schema", "schema": question.schema}
+    if question.effort:
+        output["effort"] = question.effort
+    if output:
+        parameters["output_config"] = output
+    return parameters
+
+
+def _final_message(stream: "MessageStream[Any]") -> Json:
+    if "event-stream" in stream.response.headers.get("content-type", ""):
+        return stream.get_final_message().to_dict(warnings=False)
+    return body_of(stream.response.read())  # some proxies answer a stream in one piece
 
 
 def _message(head: Json, move: Move, usage: Json) -> tuple[Json, list[Json]]:

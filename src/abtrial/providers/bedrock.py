@@ -16,14 +16,15 @@ import httpx2
 
 from abtrial.errors import InputError
 from abtrial.model.endpoint import Endpoint
+from abtrial.model.failures import classify
 from abtrial.providers import eventstream
 from abtrial.providers.anthropic import COUNT_ROUTE, MESSAGES_ROUTE, Anthropic
+from abtrial.providers.bedrock_ids import profiles_for
 from abtrial.providers.credentials import FRESH_S, Issued, Renewable
-from abtrial.providers.provider import Provider, Send, body_of, with_body
+from abtrial.providers.provider import Json, Provider, Send, body_of, with_body
 
 _STREAMING, _COUNTING = "invoke-with-response-stream", "count-tokens"
 _ROUTE = re.compile(f"/model/(.+)/(invoke|{_STREAMING}|{_COUNTING})")
-_AREAS = {"us-gov": "us-gov", "us-": "us", "eu-": "eu", "ap-": "apac", "": "global"}
 
 
 def _region() -> str:
@@ -123,13 +124,25 @@ class Mantle(Anthropic):
         }
 
 
+@dataclass(frozen=True)
 class Bedrock(Mantle):
-    service, mode = "bedrock", "BEDROCK"
+    declared_model: str | None = None
+    absent_profiles: set[str] = field(default_factory=set, compare=False)
+    """Those that Bedrock has said it does not know."""
+
+    service = "bedrock"
+    mode = "BEDROCK"
     url_variable = "ANTHROPIC_BEDROCK_BASE_URL"
 
     @classmethod
     def usual_url(cls) -> str:
         return f"https://bedrock-runtime.{_region()}.amazonaws.com"
+
+    @classmethod
+    def connect(
+        cls, endpoint: Endpoint, subscription: bool = False, folder: Path | None = None
+    ) -> Self:
+        return replace(super().connect(endpoint, folder=folder), declared_model=endpoint.model)
 
     @classmethod
     def accept(cls, request: httpx2.Request) -> httpx2.Request:
@@ -155,23 +168,41 @@ class Bedrock(Mantle):
 
     def forward(self, request: httpx2.Request, send: Send) -> httpx2.Response:
         body = {"anthropic_version": "bedrock-2023-05-31"} | body_of(request.content)
-        model = quote(self._profile(str(body.pop("model", ""))), safe=":")
+        *nearer, last = profiles_for(str(body.pop("model", "")), self.region, self.declared_model)
         verb = _STREAMING if body.pop("stream", False) else "invoke"
-        if betas := request.headers.get("anthropic-beta"):
-            body.setdefault("anthropic_beta", [beta.strip() for beta in betas.split(",")])
+        if betas := self._betas(request, body):
+            body["anthropic_beta"] = betas
         if request.url.path == COUNT_ROUTE:
             inner = base64.b64encode(json.dumps({"max_tokens": 1} | body).encode()).decode()
-            verb, body = _COUNTING, {"input": {"invokeModel": {"body": inner}}}
-        address = f"{self.url}/model/{model}/{verb}"
-        return _as_messages(send(self.outgoing(with_body(request, "/", body), address)), verb)
+            verb = _COUNTING
+            body = {"input": {"invokeModel": {"body": inner}}}
 
-    def _profile(self, model: str) -> str:
-        """A first-party id becomes that of the region's inference profile."""
-        if not model.startswith("claude-"):
-            return model
-        area = next(name for start, name in _AREAS.items() if self.region.startswith(start))
-        version = "-v1:0" if re.search(r"-\d{8}$", model) else ""
-        return f"{area}.anthropic.{model}{version}"
+        def invoke(profile: str) -> httpx2.Response:
+            address = f"{self.url}/model/{quote(profile, safe=':')}/{verb}"
+            return _as_messages(send(self.outgoing(with_body(request, "/", body), address)), verb)
+
+        for profile in nearer:
+            if profile not in self.absent_profiles:
+                reply = invoke(profile)
+                if verb == _COUNTING or not _is_unknown_profile(reply):
+                    return reply
+                self.absent_profiles.add(profile)
+        return invoke(last)
+
+    def _betas(self, request: httpx2.Request, body: Json) -> list[str]:
+        """Return the client's betas and the experiment's. InvokeModel reads them from the body."""
+        # A client that fills in the body has chosen among those in its header.
+        given = body.get("anthropic_beta", request.headers.get("anthropic-beta", ""))
+        lists = [str(beta) for beta in given] if isinstance(given, list) else [str(given)]
+        lists += [value for name, value in self.headers if name == "anthropic-beta"]
+        betas = [beta.strip() for beta in ",".join(lists).split(",")]
+        return list(dict.fromkeys(filter(None, betas)))
+
+
+def _is_unknown_profile(reply: httpx2.Response) -> bool:
+    if reply.status_code not in (400, 404):
+        return False
+    return classify(reply.status_code, reply.read().decode(errors="replace"), {}) == "unavailable"
 
 
 def _as_messages(reply: httpx2.Response, verb: str) -> httpx2.Response:

@@ -10,12 +10,9 @@ import httpx2
 
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
 _ERROR_TYPES = {
-    "expiredtokenexception": "authentication_error",
-    "incompletesignatureexception": "authentication_error",
-    "invalidsignatureexception": "authentication_error",
-    "unrecognizedclientexception": "authentication_error",
     "accessdeniedexception": "permission_error",
     "resourcenotfoundexception": "not_found_error",
+    "servicequotaexceededexception": "rate_limit_error",
     "throttlingexception": "rate_limit_error",
     "validationexception": "invalid_request_error",
 }

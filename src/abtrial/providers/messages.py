@@ -52,6 +52,8 @@ def reply_blocks(route: str, events: Sequence[Event]) -> list[Block]:
 
 def has_text(route: str, event: Event) -> bool:
     """Whether one event holds words for the user: thinking, calls and blanks are none."""
+    if event.get("type") == "response.output_text.delta":
+        return bool(string(event.get("delta")).strip())
     return any(b.kind == "assistant" and b.text.strip() for b in reply_blocks(route, [event]))
 
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
+from abtrial.model.endpoint import first_party_id
 from abtrial.model.run import Stop
 from abtrial.model.script import Move
 from abtrial.model.transcript import Usage
@@ -23,21 +24,47 @@ from abtrial.providers.provider import (
     Part,
     Provider,
     Question,
+    Send,
     answer_of,
+    body_of,
     count,
     documents,
     refused,
+    with_body,
 )
+from abtrial.transcript.source import mapping
 
+CHAT_ROUTE = "/v1/chat/completions"
 _STOPS: dict[str, Stop] = {
     "stop": "complete",
     "content_filter": "filtered",
     "length": "cut_short",
     "max_output_tokens": "cut_short",
 }
+_TIER_FACTORS = {"flex": 0.5, "priority": 2, "fast": 2, "ultrafast": 6}
+"""Multiples of the standard price."""
+_PRIORITY_FACTORS = {"gpt-5.5": 2.5, "gpt-5-mini": 1.8, "gpt-4.1": 1.75}
+"""For the models whose priority price is not double."""
+
+
+def _tier_factor(tier: str, model: str) -> float:
+    usual = _TIER_FACTORS.get(tier, 1)
+    if tier in ("priority", "fast"):
+        return _PRIORITY_FACTORS.get(first_party_id(model), usual)
+    return usual
+
+
+def omits_usage(route: str, body: Json) -> bool:
+    """Return whether the request is for a stream that will report no token counts."""
+    options = mapping(body.get("stream_options"))
+    return route == CHAT_ROUTE and bool(body.get("stream")) and not options.get("include_usage")
 
 
 class OpenAIMeter(Meter):
+    def __init__(self, route: str = "") -> None:
+        super().__init__(route)
+        self._search_ids: set[str] = set()
+
     def take(self, event: Json) -> None:
         kind, reply = event.get("type"), event.get("response") or event
         calls = [item["call_id"] for item in reply.get("output") or [] if "call_id" in item]
@@ -55,10 +82,23 @@ class OpenAIMeter(Meter):
         self._stopped((reply.get("incomplete_details") or {}).get("reason"), refusal)
         self.note(reply, calls)
         self.note({"usage": (event.get("x_groq") or {}).get("usage")}, ())  # in Groq's streams
+        self._note_charges(
+            reply, event.get("item") if kind == "response.output_item.done" else None
+        )
         if kind == "response.failed":
             self.error = self.error or "the reply broke off"
         self.complete |= kind in ("response.completed", "response.incomplete")
         self.complete |= "output" in event and not self.route.endswith("completions")
+
+    def _note_charges(self, reply: Json, done: Json | None) -> None:
+        """Read the service tier and the web searches. Opening a page is free."""
+        if tier := reply.get("service_tier"):
+            self.surcharge = _tier_factor(str(tier), self.model)
+        for item in [done] if done else reply.get("output") or []:
+            action = (item.get("action") or {}) if item.get("type") == "web_search_call" else None
+            if action is not None and action.get("type", "search") == "search":
+                self._search_ids.add(str(item.get("id") or len(self._search_ids)))
+        self.searches = len(self._search_ids)
 
     def _stopped(self, reason: object, refusal: bool) -> None:
         if refusal or self.stop == "refused":
@@ -90,7 +130,7 @@ class OpenAIMeter(Meter):
 
 class OpenAI(Provider):
     api = "openai"
-    routes = ("/v1/responses", "/v1/responses/compact", "/v1/chat/completions")
+    routes = ("/v1/responses", "/v1/responses/compact", CHAT_ROUTE)
     meter = OpenAIMeter
     default_url = "https://api.openai.com"
     url_variable = "OPENAI_BASE_URL"
@@ -99,6 +139,17 @@ class OpenAI(Provider):
     def address(self, route: str) -> str:
         """By convention, a base URL that has a path holds the version."""
         return self.url + (route.removeprefix("/v1") if urlsplit(self.url).path else route)
+
+    def forward(self, request: httpx2.Request, send: Send) -> httpx2.Response:
+        """Ask for a stream's token counts, unless the server will not take the request then."""
+        body = body_of(request.content)
+        if omits_usage(request.url.path, body):
+            body["stream_options"] = mapping(body.get("stream_options")) | {"include_usage": True}
+            reply = super().forward(with_body(request, CHAT_ROUTE, body), send)
+            if reply.status_code not in (400, 422):
+                return reply
+            reply.close()
+        return super().forward(request, send)
 
     @classmethod
     def client_env(cls, gateway_url: str, model: str | None) -> dict[str, str]:
@@ -127,7 +178,7 @@ class OpenAI(Provider):
         if question.stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         response = http.post(
-            f"{GATEWAY_URL}/v1/chat/completions",
+            GATEWAY_URL + CHAT_ROUTE,
             json=body | question.settings,
             headers=cls.client_headers(),
             timeout=ANSWER_TIMEOUT_S,

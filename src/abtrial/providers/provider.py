@@ -90,6 +90,8 @@ class Meter:
         self.searches = 0
         """On the API's side."""
         self.surcharge = 1.0
+        self.surcharge_known = True
+        """If it is false, `surcharge` is the most that it may be."""
         self.events = self.output_bytes = 0
         """What has come so far, apart from keep-alives."""
         self.spoke = False
@@ -135,6 +137,21 @@ class Meter:
     @property
     def usage(self) -> Usage:
         return total(part.usage for part in self.parts())
+
+    @property
+    def counts_output(self) -> bool:
+        """Whether the reply has said how many tokens it generated."""
+        return self.usage.output_tokens > 0
+
+    @property
+    def lacks_counts(self) -> bool:
+        """Whether the reply left out tokens that it must have used. Some say 0 for none given."""
+        usage = self.usage
+        if self.spoke or self.call_ids:
+            prompt = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
+            return not (prompt and self.counts_output)
+        unbilled = bool(self.counts) and self.stop == "refused"
+        return usage == Usage() and not unbilled
 
     def note(self, reply: Json, call_ids: Sequence[object]) -> None:
         """Keep what the APIs write alike."""
@@ -303,7 +320,7 @@ class Provider:
         """Why the run stops when the endpoint refuses the key, and what to do."""
         key = self.renewable.source if self.renewable else self.key_env
         key = key or "none; name its variable with `key_env`"
-        remedy = "Mend the key."
+        remedy = "Check that the key is valid, and that its account may use this model."
         if "anthropic-workspace-id" in error.lower():
             remedy = (
                 "Use a key of one workspace, or add `headers: {anthropic-workspace-id: ID}` "
@@ -339,7 +356,7 @@ class Provider:
             return cls.ask(replace(question, by_tool=True), http)
         except httpx2.HTTPError as error:
             raise NoAnswer(f"no reply ({error})") from None
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except (AssertionError, AttributeError, LookupError, TypeError, ValueError):
             raise NoAnswer(f"the endpoint's reply is not of the {cls.api} protocol") from None
 
     @classmethod

@@ -17,6 +17,7 @@ from abtrial.model.checks import Dimension, choices, label_of, levels_of, spell,
 from abtrial.model.experiment import Judge
 from abtrial.model.fingerprint import fingerprint, hashed
 from abtrial.model.results import Score
+from abtrial.providers.anthropic import SCHEMA_FAILED
 from abtrial.providers.provider import Answer, NoAnswer, Question, provider_of
 from abtrial.scoring.blinding import Excerpt
 from abtrial.text import storable
@@ -33,6 +34,7 @@ _STOPS = {
     "filtered": "a content filter blocked its answer",
     "cut_short": "its answer was cut short; raise `judge.max_tokens`",
     "too_long": "the transcript is too long for it; lower `judge.max_chars`",
+    SCHEMA_FAILED: "its answers did not follow the schema; `abtrial rescore` tries again",
 }
 _SYSTEM = """\
 You score one session of an AI agent against a rubric.
@@ -212,9 +214,12 @@ class Panel:
             if stop == "cut_short" and room == self.judge.max_tokens < MAX_ROOM:
                 room = min(4 * room, MAX_ROOM)
                 continue
+            tries += 1
+            if stop == SCHEMA_FAILED and tries < TRIES:
+                continue
             if stop != "complete":
                 raise NoAnswer(_STOPS.get(stop, f"it stopped for the reason {stop}"))
-            text, tries = storable(text), tries + 1
+            text = storable(text)
             try:
                 read_answer(text, rubric, excerpt.steps)
                 return text

@@ -7,6 +7,7 @@ The argument is a folder that holds `setup.json`, and the history between turns.
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,11 @@ from pathlib import Path
 from typing import Any
 
 MAX_RESULT_BYTES = 100_000
+NESTED_IN_RESPONSES = {
+    "reasoning_effort": ("reasoning", "effort"),
+    "response_format": ("text", "format"),
+    "verbosity": ("text", "verbosity"),
+}
 
 
 class Refused(Exception):
@@ -39,13 +45,24 @@ class Model:
     def __init__(self, setup: dict[str, Any], history: list[dict[str, Any]]) -> None:
         self.setup, self.history = setup, history
 
-    def post(self, body: dict[str, Any]) -> Any:
+    def fields(self) -> dict[str, Any]:
+        """Return the next request, less the variant's settings."""
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        return dict(self.setup["settings"])
+
+    def body(self) -> dict[str, Any]:
+        """Return the next request."""
+        fields = {key: value for key, value in self.fields().items() if value}
+        fixed = {"model": self.setup["model"], "stream": self.setup["stream"]}
+        return {**fields, **self.settings(), **fixed}
+
+    def post(self) -> Any:
         setup = self.setup
-        body = {key: value for key, value in body.items() if value}
-        body = {**body, **setup["settings"], "model": setup["model"], "stream": setup["stream"]}
         headers = {"content-type": "application/json", **setup["headers"]}
         gateway = HTTPConnection(setup["gateway"])
-        gateway.request("POST", self.route, json.dumps(body), headers)
+        gateway.request("POST", self.route, json.dumps(self.body()), headers)
         response = gateway.getresponse()
         if response.status == 200 and "event-stream" in response.getheader("content-type", ""):
             return self.join(events_of(response))
@@ -65,6 +82,10 @@ class Model:
     def tell(self, results: list[tuple[str, str, bool]]) -> None:
         """Add each call's id, result and success."""
         raise NotImplementedError
+
+    def cut_last_reply(self, heard: str) -> None:
+        """Leave of the last reply only what the user heard before interrupting."""
+        self.history[-1]["content"] = heard
 
 
 class Anthropic(Model):
@@ -94,15 +115,16 @@ class Anthropic(Model):
                 return {**reply, "content": list(blocks.values())}
         raise BrokeOff
 
-    def ask(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         tools = [
             {"name": name, "description": tool["description"], "input_schema": tool["parameters"]}
             for name, tool in self.setup["tools"].items()
         ]
         system = self.setup["system_prompt"]
-        reply = self.post(
-            {"system": system, "messages": self.history, "tools": tools, "max_tokens": 4096}
-        )
+        return {"system": system, "messages": self.history, "tools": tools, "max_tokens": 4096}
+
+    def ask(self) -> dict[str, Any]:
+        reply = self.post()
         blocks = reply["content"]
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         calls = [(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
@@ -144,7 +166,7 @@ class OpenAI(Model):
         message = {"content": "".join(texts), "tool_calls": asked}
         return {**reply, "choices": [{"message": message, "finish_reason": finish}]}
 
-    def ask(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         tools = [
             {"name": name, "description": tool["description"], "parameters": tool["parameters"]}
             for name, tool in self.setup["tools"].items()
@@ -153,8 +175,10 @@ class OpenAI(Model):
         opening = [{"role": "system", "content": system}] if system else []
         offered = [{"type": "function", "function": tool} for tool in tools]
         counted = {"include_usage": True} if self.setup["stream"] else None
-        body = {"messages": opening + self.history, "tools": offered, "stream_options": counted}
-        reply = self.post(body)
+        return {"messages": opening + self.history, "tools": offered, "stream_options": counted}
+
+    def ask(self) -> dict[str, Any]:
+        reply = self.post()
         choice = reply["choices"][0]
         message = choice["message"]
         text = message.get("content") or message.get("refusal") or ""
@@ -172,6 +196,87 @@ class OpenAI(Model):
     def tell(self, results: list[tuple[str, str, bool]]) -> None:
         for call, text, _ in results:
             self.history.append({"role": "tool", "tool_call_id": call, "content": text})
+
+
+class Responses(Model):
+    """For OpenAI's reasoning models, which take no tools in Chat Completions."""
+
+    route = "/v1/responses"
+
+    def join(self, events: Iterator[Any]) -> Any:
+        for event in events:
+            if event.get("type") == "response.output_text.delta":
+                emit("text", text=event["delta"])
+            elif event.get("type") in ("response.completed", "response.incomplete"):
+                return event["response"]
+        raise BrokeOff
+
+    def fields(self) -> dict[str, Any]:
+        tools = []
+        for name, tool in self.setup["tools"].items():
+            described = {"description": tool["description"], "parameters": tool["parameters"]}
+            tools.append({"type": "function", "name": name, "strict": False, **described})
+        return {
+            "instructions": self.setup["system_prompt"],
+            "input": self.history,
+            "tools": tools,
+            "include": ["reasoning.encrypted_content"],
+        }
+
+    def settings(self) -> dict[str, Any]:
+        """Return the settings, with those of Chat Completions renamed for this API."""
+        settings: dict[str, Any] = {"store": False, **super().settings()}
+        for key in ("max_tokens", "max_completion_tokens"):
+            if key in settings:
+                settings["max_output_tokens"] = settings.pop(key)
+        if isinstance(settings.get("tool_choice"), dict):
+            settings["tool_choice"] = flattened(settings["tool_choice"], "function")
+        if "response_format" in settings:
+            settings["response_format"] = flattened(settings["response_format"], "json_schema")
+        for key, (group, name) in NESTED_IN_RESPONSES.items():
+            if key in settings:
+                settings[group] = {**settings.get(group, {}), name: settings.pop(key)}
+        return settings
+
+    def ask(self) -> dict[str, Any]:
+        reply = self.post()
+        text = ""
+        calls = []
+        for item in reply["output"]:
+            if item["type"] == "function_call":
+                calls.append((item["call_id"], item["name"], item.get("arguments")))
+            elif item["type"] == "message":
+                text += "".join(p.get("text") or p.get("refusal") or "" for p in item["content"])
+        if text or calls:  # the API takes no reasoning back without what followed it
+            self.history += reply["output"]
+        cut = (reply.get("incomplete_details") or {}).get("reason") == "max_output_tokens"
+        return {**reply, "text": text, "calls": calls, "cut": cut}
+
+    def tell(self, results: list[tuple[str, str, bool]]) -> None:
+        for call, text, _ in results:
+            self.history.append({"type": "function_call_output", "call_id": call, "output": text})
+
+    def cut_last_reply(self, heard: str) -> None:
+        self.history[-1]["content"] = [{"type": "output_text", "text": heard, "annotations": []}]
+
+
+def flattened(setting: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the setting with the fields under `key` moved up a level."""
+    rest = {name: value for name, value in setting.items() if name != key}
+    return {**rest, **setting.get(key, {})}
+
+
+def model_for(setup: dict[str, Any], history: list[dict[str, Any]]) -> Model:
+    """Return the conversation in the protocol that the set-up's model takes its tools in."""
+    if setup["api"] == "anthropic":
+        return Anthropic(setup, history)
+    found = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", setup["model"])
+    if not (found and setup["tools"]) or "-chat" in setup["model"]:
+        return OpenAI(setup, history)
+    version = (int(found[1]), int(found[2] or 0))
+    usual_effort = "medium" if version > (5, 4) else "none"
+    reasons = setup["settings"].get("reasoning_effort", usual_effort) != "none"
+    return (Responses if version >= (5, 4) and reasons else OpenAI)(setup, history)
 
 
 def events_of(lines: Iterable[bytes]) -> Iterator[Any]:
@@ -260,10 +365,11 @@ def main() -> None:
     setup, saved = json.loads((folder / "setup.json").read_bytes()), folder / "history.json"
     history = json.loads(saved.read_bytes()) if saved.exists() else []
     emit("started", session_id=setup["session_id"], tools=list(setup["tools"]))
-    if turn["heard"] is not None and history[-1]["role"] == "assistant":
-        history[-1]["content"] = turn["heard"] or "..."  # the APIs take no empty message
+    model = model_for(setup, history)
+    if turn["heard"] is not None and history[-1].get("role") == "assistant":
+        model.cut_last_reply(turn["heard"] or "...")  # the APIs take no empty message
     history.append({"role": "user", "content": turn["say"]})
-    ending, reason = answer((Anthropic if setup["api"] == "anthropic" else OpenAI)(setup, history))
+    ending, reason = answer(model)
     saved.write_text(json.dumps(history))
     emit("ended", ending=ending, reason=reason)
 

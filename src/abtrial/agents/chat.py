@@ -1,7 +1,9 @@
 """A model with a system prompt and tools, or a team's own HTTP endpoint."""
 
 import json
+import runpy
 from collections.abc import Sequence
+from typing import Any
 
 from abtrial.agents.agent import Agent, Fault
 from abtrial.files.places import CONTAINERS
@@ -88,6 +90,23 @@ MAX_TURNS = 20
 """Replies to one user turn, unless `max_turns` says otherwise."""
 
 
+def _request_setup(variant: Variant) -> dict[str, Any]:
+    return {
+        **variant.model_dump(mode="json", include={"api", "system_prompt", "settings", "stream"}),
+        "model": variant.model or "",
+        "tools": {name: tool.model_dump() for name, tool in variant.defined_tools.items()},
+        "max_turns": variant.max_turns or MAX_TURNS,
+    }
+
+
+def first_request(variant: Variant, prompt: str) -> tuple[str, dict[str, Any]]:
+    """Return the route and body with which a trial of this variant would open."""
+    model_for = runpy.run_path(str(CONTAINERS / "chat.py"))["model_for"]
+    setup = _request_setup(variant) | {"stream": False}
+    model = model_for(setup, [{"role": "user", "content": prompt}])
+    return model.route, model.body()
+
+
 class Chat(Agent):
     options = frozenset({"system_prompt", "settings", "tools", "max_turns", "http", "stream"})
     formats = {"chat": Format(is_chat, read_chat)}
@@ -132,12 +151,7 @@ class Chat(Agent):
     def files(self) -> dict[str, str]:
         variant = self.variant
         setup = {
-            **variant.model_dump(
-                mode="json", include={"api", "system_prompt", "settings", "stream"}
-            ),
-            "model": variant.model or "",
-            "tools": {name: tool.model_dump() for name, tool in variant.defined_tools.items()},
-            "max_turns": variant.max_turns or MAX_TURNS,
+            **_request_setup(variant),
             "gateway": self.gateway_url.removeprefix("http://"),
             "session_id": self.session_id,
             "headers": provider_of(variant).client_headers() | {"session-id": self.session_id},

@@ -1,5 +1,6 @@
 """One small real request to each model of an experiment, through the gateway that trials use."""
 
+import json
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -10,19 +11,23 @@ from typing import Literal, NamedTuple
 import httpx2
 
 from abtrial.agents.agent import AGENTS
+from abtrial.agents.chat import Chat, first_request
 from abtrial.errors import RunStopped
 from abtrial.gateway.gateway import Gateway, endpoints
 from abtrial.gateway.session import ModelSession
+from abtrial.model.budget import given_budget, with_budget
 from abtrial.model.endpoint import Endpoint
 from abtrial.model.evidence import read_log
 from abtrial.model.expect import questions
 from abtrial.model.experiment import Experiment, Judge, Variant
 from abtrial.model.run import Exchange, Role, Run, Trial
-from abtrial.providers.provider import GATEWAY_URL, NoAnswer, Question, provider_of, refused
+from abtrial.providers.provider import GATEWAY_URL, Json, NoAnswer, Question, provider_of, refused
 from abtrial.scoring.blinding import Excerpt
 from abtrial.scoring.judge import Panel
 from abtrial.store.folder import RunFolder
 
+BUDGET_USD = 1
+"""For each probe, with its retries."""
 PATIENCE_S = 120
 """For a rate limit to lift."""
 _PROMPT, _ROOM = "Answer with one word.", 16
@@ -36,25 +41,34 @@ class Probe(NamedTuple):
 
 
 def probe_models(experiment: Experiment) -> Iterator[Probe]:
-    """Variants that share an endpoint and a model share a request."""
+    """Try each endpoint. Variants that would send it the same request share one."""
     users: dict[tuple[Role, str, str], list[str]] = {}
     for (role, name), endpoint in endpoints(experiment).items():
         if endpoint.model or (isinstance(endpoint, Variant) and endpoint.http):
             shared = endpoint.model_dump_json(include={*Endpoint.model_fields, "http"})
-            users.setdefault((role, _route(endpoint), shared), []).append(name)
+            request = json.dumps(_agents_request(endpoint))
+            users.setdefault((role, request, shared), []).append(name)
     for (role, _, _), names in users.items():
         who = role if role == "judge" else f"{role} of {', '.join(names)}"
         yield _probe(experiment, role, names[0], who)
 
 
-def _route(endpoint: Endpoint) -> str:
-    return AGENTS.find(endpoint.agent).route if isinstance(endpoint, Variant) else ""
+def _agents_request(endpoint: Endpoint) -> tuple[str, Json] | None:
+    """Return a route and a body like the agent's own, where a plain question would differ."""
+    if not isinstance(endpoint, Variant) or endpoint.http:
+        return None
+    agent = AGENTS.find(endpoint.agent)
+    if issubclass(agent, Chat):
+        return first_request(endpoint, f"Hello. {_PROMPT}")
+    if agent.route:
+        return agent.route, {"model": endpoint.model, "input": _PROMPT, "max_output_tokens": _ROOM}
+    return None
 
 
 def _probe(experiment: Experiment, role: Role, variant: str, who: str) -> Probe:
     run = Run(
         run_id="probe",
-        experiment=experiment,
+        experiment=with_budget(experiment, min(BUDGET_USD, given_budget(experiment) or BUDGET_USD)),
         started_at=datetime.now(UTC),
         rehearsal=False,
         sandbox=experiment.sandbox,
@@ -88,8 +102,8 @@ def _ask(experiment: Experiment, endpoint: Endpoint, http: httpx2.Client) -> Non
         score = panel.scores(experiment.rubric or questions(judged), _TRANSCRIPT, http)[0]
         if score.value is None:
             raise NoAnswer(score.rationale)
-    elif route := _route(endpoint):
-        body = {"model": model, "input": _PROMPT, "max_output_tokens": _ROOM}
+    elif request := _agents_request(endpoint):
+        route, body = request
         reply = http.post(GATEWAY_URL + route, json=body, headers=provider.client_headers())
         if reply.status_code != 200:
             raise refused(reply)

@@ -17,6 +17,7 @@ from abtrial.flows.deployed import Count, Dollars
 from abtrial.flows.executor import Executor, Threads
 from abtrial.flows.server import await_records
 from abtrial.loading.experiment import load, select
+from abtrial.model.budget import budget_notice
 from abtrial.model.run import Trial
 from abtrial.operations.alert import NightResult
 from abtrial.operations.dispatch import Dispatcher, Progress
@@ -93,6 +94,8 @@ def conduct(owning: AbstractContextManager[RunFolder]) -> RunResult:
     """For a deployed flow: own the run, take its name, and carry it out in this process."""
     with owning as folder, discarded_if_unused(folder):
         artifacts.name_flow_run(folder.run_id)
+        if notice := budget_notice(folder.read().experiment):
+            artifacts.say(notice)
         with Worker.of(folder) as worker:
             worker.prepare()
             return run_to_verdict(folder, Threads(worker), lambda _: None)
@@ -141,7 +144,7 @@ def run_experiment(
         rehearse: Use the scripted model: free, and never evidence.
         seeds: Only these seeds: ids, globs or TAG=VALUE, with commas between; or how many.
         repeats: Trials per seed and variant. 0 keeps the experiment's.
-        budget: Cap on the run's whole spend, in US dollars. 0 keeps the experiment's.
+        budget: Cap on the run's whole spend: US dollars, or none. 0 keeps the experiment's.
         data: The absolute path of the data folder. Empty means the worker's ABTRIAL_DATA.
         until_decided: Go on in rounds until there is an answer, or a cap is spent.
         max_trials: Cap on the run's trials. 0 keeps the experiment's.
@@ -149,8 +152,15 @@ def run_experiment(
     if begun := deployed.retried_run(deployed.data_path(data)):
         return _resume(begun, reopen(begun, None, None, artifacts.say))
     loaded = load(deployed.absolute(experiment, "experiment"))
-    caps = (budget or None, until_decided, max_trials or None)
-    chosen = select(loaded, [seeds] if seeds.strip() else [], repeats or None, *caps)
+    # Prefect's form sends 0 or "" for a field that was left empty.
+    chosen = select(
+        loaded,
+        seeds=[seeds] if seeds.strip() else [],
+        repeats=repeats or None,
+        budget=budget or None,
+        until_decided=until_decided,
+        max_trials=max_trials or None,
+    )
     deployed.load_keys(chosen, rehearse)
     return final_state(conduct(begin(chosen, deployed.data_path(data), rehearse, artifacts.say)))
 
@@ -170,7 +180,7 @@ def resume_run(
     Args:
         run: The run's id, which is its flow run's name; a unique prefix; or latest.
         repeats: Extend the run to this many repeats, which makes it post hoc. 0 keeps its own.
-        budget: A new cap on the run's whole spend, in US dollars. 0 keeps its own.
+        budget: A new cap on the run's whole spend: US dollars, or none. 0 keeps its own.
         data: The absolute path of the data folder. Empty means the worker's ABTRIAL_DATA.
         until_decided: Settle the doubts that an inconclusive run has left.
         max_trials: A new cap on the run's trials. 0 keeps its own.

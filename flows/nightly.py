@@ -35,7 +35,7 @@ def nightly(
         webhook_env: The variable with the webhook's address, if the experiment cannot be read.
         data: The absolute path of the data folder. Empty means the worker's ABTRIAL_DATA.
         more: Further experiments, which run after it and share its budget and its alert.
-        budget: Cap on the whole night's spend, in US dollars. 0 leaves each experiment its own.
+        budget: Cap on the night's spend: US dollars, or none. 0 leaves each experiment its own.
         concurrency: The most trials at once. 0 leaves each experiment its own.
     """
     # The flow itself alerts, since a busy server can lose the event that an automation awaits.

@@ -25,7 +25,7 @@ def rescore_run(
         run: The run's id, which is its flow run's name; a unique prefix; or latest.
         rules: The absolute path of a rules file. With no file here or below, the experiment's own.
         rubric: The absolute path of a rubric file.
-        budget: A new cap on the run's whole spend, in US dollars. 0 keeps its own.
+        budget: A new cap on the run's whole spend: US dollars, or none. 0 keeps its own.
         data: The absolute path of the data folder. Empty means the worker's ABTRIAL_DATA.
     """
     folder = deployed.find_run(data, run)
@@ -38,7 +38,9 @@ def rescore_run(
         deployed.absolute(rubric, "rubric") if rubric.strip() else None,
     )
     deployed.load_keys(changed, before.rehearsal)
-    result = rescore(lake, folder.run_id, experiment=changed, budget=budget or None)
+    result = rescore(
+        lake, folder.run_id, experiment=changed, budget=budget or None, notify=artifacts.say
+    )
     for note in (*notes, *result.failures.values(), *result.notes):
         artifacts.say(note)
     if not result.comparison:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -14,6 +15,7 @@ from abtrial.analysis.sources import compare_sources
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
 from abtrial.loading import experiment as loading
+from abtrial.model.budget import Budget, budget_notice
 from abtrial.model.experiment import Experiment
 from abtrial.report.notebook import ShownComparison
 
@@ -34,12 +36,16 @@ def run(
     rehearse: bool = False,
     seeds: Sequence[str] = (),
     repeats: int | None = None,
-    budget: float | None = None,
+    budget: Budget | None = None,
     until_decided: bool = False,
     max_trials: int | None = None,
     data: str | os.PathLike[str] | None = None,
 ) -> "RunResult":
-    """Do what `abtrial run` does. An unfinished run is returned too, with `stopped` set."""
+    """Do what `abtrial run` does. An unfinished run is returned too, with `stopped` set.
+
+    `budget` is in US dollars. With none given or in the experiment, a default cap is set and
+    printed; `budget="none"` lifts it.
+    """
     from abtrial.flows.launch import launch
     from abtrial.operations.run import begin
 
@@ -53,6 +59,8 @@ def run(
         max_trials,
     )
     with _apart_from_caller(), begin(chosen, data_folder(data), rehearse, warnings.warn) as folder:
+        if notice := budget_notice(folder.read().experiment):
+            print(notice, file=sys.stderr)
         return launch(folder)
 
 

@@ -8,20 +8,19 @@ from pydantic import Field
 
 from abtrial.analysis.choices import margins, roles
 from abtrial.analysis.contrast import differences
+from abtrial.analysis.cost import estimate_run, newest_real_run
 from abtrial.analysis.dataset import clusters, scale_of
 from abtrial.analysis.notices import shared_server
 from abtrial.analysis.sequence import check_design, route_of, rules_of
 from abtrial.analysis.stored import read_run
 from abtrial.analysis.words import amount, chance
 from abtrial.errors import InputError
-from abtrial.gateway.money import cost, price_of
 from abtrial.loading.environments import environment_warnings
 from abtrial.loading.expectations import expectation_warnings
 from abtrial.model.catalog import applies, checks_of
 from abtrial.model.checks import Measured
-from abtrial.model.experiment import Experiment, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.record import Record
-from abtrial.model.transcript import Usage
 from abtrial.stats import power
 from abtrial.stats.frequentist import ALPHA
 from abtrial.stats.power import Design
@@ -289,20 +288,6 @@ PRESETS = {
     "nightly": Preset(3, "8-15", "catches regressions on the suite"),
     "launch": Preset(5, "15 or more", "supports a claim about tasks like these"),
 }
-_SESSION = Usage(
-    input_tokens=2_000, output_tokens=8_000, cache_read_tokens=400_000, cache_write_tokens=40_000
-)
-_CHAT = Usage(input_tokens=4_000, output_tokens=1_000)
-_JUDGEMENT = Usage(input_tokens=20_000, output_tokens=2_000)
-_GUESS = (
-    "a guess: list prices for 450,000 tokens a coding session (mostly cached), 5,000 a chat and "
-    "22,000 a judgement"
-)
-_SPEND = """
-    SELECT variant, avg(agent_spend_usd
-        + coalesce(judge_spend_usd, 0) + coalesce(driver_spend_usd, 0)) AS usd
-    FROM trials GROUP BY variant
-"""
 
 
 class Plan(Record):
@@ -333,14 +318,13 @@ def plan(
     """Base rate and cost come from the newest real run, where it measured the same things."""
     if experiment.analysis.until_decided:
         check_design(experiment)
-    real = [run for run in lake.runs(experiment.name) if not run.rehearsal and run.finished]
-    earlier = real[-1].run_id if real else None
+    earlier = newest_real_run(experiment, lake)
     check, basis = planned_check(experiment), "given"
     if check and baseline is None:
         baseline = _earlier_mean(lake, earlier, experiment, check) if earlier else None
         basis = "assumed" if baseline is None else f"from run {earlier}"
     found = power_analysis(experiment, check, baseline, effect) if check else None
-    usd, cost_basis = _cost(experiment, lake, earlier)
+    _, usd, cost_basis = estimate_run(experiment, lake, earlier)
     control = experiment.variants[experiment.control]
     changes = {
         name: tuple(differences(control, variant))
@@ -378,38 +362,6 @@ def _earlier_mean(lake: Lake, run_id: str, experiment: Experiment, check: Measur
     if (before.type, before.levels) != (check.type, check.levels):
         return None
     return data.cells(experiment.control, check.name).mean
-
-
-def _cost(experiment: Experiment, lake: Lake, earlier: str | None) -> tuple[float | None, str]:
-    spent: dict[str, float | None] = {}
-    if earlier:
-        models = {name: v.model for name, v in lake.run(earlier).experiment.variants.items()}
-        spent = {
-            row["variant"]: row["usd"]
-            for row in lake.query(_SPEND, run_id=earlier).to_pylist()
-            if (now := experiment.variants.get(row["variant"])) and now.model == models[now.name]
-        }
-    total, bases = 0.0, set()
-    for name, variant in experiment.variants.items():
-        known = spent.get(name)
-        each = _guess(experiment, variant) if known is None else known
-        if each is None:
-            return None, f"{name} or the judge has no model with a known price; see `prices`"
-        total += each * len(experiment.seeds) * experiment.repeats
-        bases.add(_GUESS if known is None else f"from run {earlier}")
-    return total, ", and in part ".join(sorted(bases, reverse=True))
-
-
-def _guess(experiment: Experiment, variant: Variant) -> float | None:
-    uses = [(variant.model, _CHAT if variant.conversational else _SESSION)]
-    if experiment.judge and experiment.needs_judge:
-        uses += [(experiment.judge.model, _JUDGEMENT)] * experiment.judge.votes
-    total = 0.0
-    for model, usage in uses:
-        if not (price := price_of(model or "", experiment.prices)):
-            return None
-        total += cost(price, usage)
-    return total
 
 
 def _warnings(

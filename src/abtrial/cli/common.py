@@ -19,8 +19,17 @@ experiment_option = click.option(
 
 
 def budget_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    dollars = click.FloatRange(min=0, min_open=True)
-    return click.option("--budget", type=dollars, metavar="USD", help=help)
+    return click.option(
+        "--budget", metavar="USD", callback=_parsed_budget, help=f"{help} `none` lifts the cap."
+    )
+
+
+def _parsed_budget(context: click.Context, option: click.Parameter, given: str | None) -> object:
+    if given is None:
+        return None
+    from abtrial.model.budget import parse_budget
+
+    return parse_budget(given)
 
 
 class _Console(Console):

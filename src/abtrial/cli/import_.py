@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from abtrial.cli.common import console, json_option, print_json
+from abtrial.cli.common import budget_option, console, json_option, notify, print_json
 from abtrial.cli.compare import goal_options
 from abtrial.cli.show import format_option
 from abtrial.text import printable
@@ -22,7 +22,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--rubric", metavar="FILE", type=_PATH, help="A rubric, or a ready dimension's name.")
 @click.option("--judge", metavar="MODEL", help="The model that scores the rubric.")
 @click.option("--hypothesis", default="", metavar="TEXT", help="For the judge and the report.")
-@click.option("--budget", type=float, metavar="USD", help="Cap on the judge's spend.")
+@budget_option("Cap on the judge's spend.")
 @goal_options
 @click.option(
     "--rehearse", is_flag=True, help="Use the scripted judge, and mark the run as no evidence."
@@ -41,6 +41,7 @@ def import_command(
     """
     from abtrial.analysis.choices import Choices
     from abtrial.files.places import data_folder
+    from abtrial.model.budget import budget_notice
     from abtrial.operations.importing.build import ImportOptions, experiment_of, import_run
     from abtrial.operations.importing.survey import survey
     from abtrial.report.terminal import print_summary
@@ -50,6 +51,8 @@ def import_command(
     with console(stderr=True).status("Reading transcripts") as status:
         found = survey(paths, format)
         experiment = experiment_of(found, paths[0], ImportOptions(**options), choices)
+        if notice := budget_notice(experiment):
+            notify(notice)
         total = len(found.trials)
         run, comparison = import_run(
             data_folder(),

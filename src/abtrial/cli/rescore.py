@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from abtrial.cli.common import console, experiment_option, json_option, print_json
+from abtrial.cli.common import (
+    budget_option,
+    console,
+    experiment_option,
+    json_option,
+    notify,
+    print_json,
+)
 
 if TYPE_CHECKING:
     from abtrial.model.results import Score
@@ -23,12 +30,7 @@ _MOVES_SHOWN = 20
 @click.option(
     "--trials", type=click.IntRange(min=1), metavar="N", help="How many a dry run tries [6]."
 )
-@click.option(
-    "--budget",
-    type=click.FloatRange(0, 1e9, min_open=True),
-    metavar="USD",
-    help="Cap on the run's whole spend, for this command.",
-)
+@budget_option("Cap on the run's whole spend, for this command.")
 @experiment_option
 @json_option
 def rescore_command(
@@ -53,6 +55,7 @@ def rescore_command(
             run_id,
             dry_run=(trials or 6) if dry_run else 0,
             progress=lambda done, due: status.update(f"Re-scored {done} of {due} trials"),
+            notify=notify,
             **given,
         )
     if as_json:

@@ -17,11 +17,12 @@ from abtrial.cli.common import (
     notify,
     print_json,
 )
-from abtrial.errors import RunStopped
+from abtrial.errors import RunStopped, remedy_for
 from abtrial.flows.server import head_start
 from abtrial.text import count
 
 if TYPE_CHECKING:
+    from abtrial.model.budget import Budget
     from abtrial.operations.run import RunResult
     from abtrial.store.folder import RunFolder
 
@@ -89,7 +90,7 @@ def run_command(
     failed_in: str | None,
     seeds: Sequence[str],
     repeats: int | None,
-    budget: float | None,
+    budget: "Budget | None",
     until_decided: bool,
     max_trials: int | None,
     sandbox: str | None,
@@ -140,7 +141,7 @@ def demo_command(context: click.Context, /, **options: object) -> None:
 def resume_command(
     run: str,
     repeats: int | None,
-    budget: float | None,
+    budget: "Budget | None",
     until_decided: bool,
     max_trials: int | None,
     experiment: str | None,
@@ -189,6 +190,7 @@ def carry_out(
     """With progress on screen. If it is `resumable`, an interrupt becomes the advice to resume."""
     from abtrial.cli.progress import showing_progress
     from abtrial.flows.launch import launch
+    from abtrial.model.budget import budget_notice
 
     with owning as folder:
         run = folder.read()
@@ -201,6 +203,8 @@ def carry_out(
             f"{'Rehearsal' if run.rehearsal else 'Run'} {run.run_id} of {run.experiment.name}: "
             f"{design}, {run.sandbox} sandbox"
         )
+        if notice := budget_notice(run.experiment):
+            notify(notice)
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with showing_progress(console(stderr=True), folder) as watch:
@@ -210,7 +214,7 @@ def carry_out(
                 raise
             raise _unfinished(run.run_id, dask, "The run was interrupted.") from None
         except OSError as error:
-            raise _unfinished(run.run_id, dask, f"{error}. Is the disk full?") from None
+            raise _unfinished(run.run_id, dask, f"{error}. {remedy_for(error)}") from None
         except RunStopped as error:
             raise _unfinished(run.run_id, dask, str(error)) from None
         finally:

@@ -14,9 +14,11 @@ from abtrial.analysis.choices import roles
 from abtrial.analysis.model import Bayes, Comparison
 from abtrial.errors import InputError
 from abtrial.gateway.gateway import Gateway
+from abtrial.gateway.money import SpendLedger
 from abtrial.loading.consistency import analysis_faults, check_faults
 from abtrial.loading.expectations import revised_expectations
 from abtrial.loading.experiment import load, load_instruments
+from abtrial.model.budget import Budget, budget_notice, parse_budget
 from abtrial.model.catalog import checks_of
 from abtrial.model.evidence import Evidence
 from abtrial.model.experiment import UNJUDGED, Experiment
@@ -24,6 +26,7 @@ from abtrial.model.flags import code_of
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
 from abtrial.model.run import Run
 from abtrial.model.transcript import SCORED_ENDINGS, Offered
+from abtrial.operations.budget import with_judging_cap
 from abtrial.operations.saved import (
     INSTRUMENTS,
     Spool,
@@ -131,10 +134,11 @@ def rescore(
     rules: Path | None = None,
     rubric: Path | None = None,
     experiment: Experiment | None = None,
-    budget: float | None = None,
+    budget: Budget | None = None,
     dry_run: int = 0,
     bayes: Bayes = "auto",
     progress: Callable[[int, int], None] = lambda done, due: None,
+    notify: Callable[[str], object] = lambda message: None,
 ) -> Rescored:
     """Redo the scores whose instrument changed, retry the judge's errors, and add a revision.
 
@@ -142,6 +146,7 @@ def rescore(
     experiment file. `dry_run` is a number of trials to try them on, saving no scores.
     """
     folder = RunFolder(lake.data, run_id)
+    budget = None if budget is None else parse_budget(budget)
     with ExitStack() as stack:
         if not dry_run:
             stack.enter_context(owning(folder))
@@ -159,6 +164,8 @@ def rescore(
         gateway = scorer.gateway = _gateway(scorer, old, due, budget, result.notes)
         if gateway:  # it closes before the pool, so that waiting work stops at once
             stack.enter_context(gateway)
+            if notice := budget_notice(gateway.run.experiment):
+                notify(notice)
         if dry_run:
             due = {trial_id: due[trial_id] for trial_id in _spread(trials, due, dry_run)}
         elif not due and run == old == lake.run(run_id):
@@ -203,15 +210,18 @@ def _stale(
 
 
 def _gateway(
-    scorer: Scorer, old: Run, due: dict[str, frozenset[str]], budget: float | None, notes: list[str]
+    scorer: Scorer,
+    old: Run,
+    due: dict[str, frozenset[str]],
+    budget: Budget | None,
+    notes: list[str],
 ) -> Gateway | None:
     """Only if the judge has work. Without its key, mere retries are taken out of `due`."""
     experiment = scorer.experiment
     judged = {name for name, check in scorer.checks.items() if check.source == "judge"}
     if not experiment.judge or all(judged.isdisjoint(names) for names in due.values()):
         return None
-    limits = experiment.limits.model_copy(update={"budget_usd": budget} if budget else {})
-    capped = experiment.model_copy(update={"limits": limits})
+    capped = with_judging_cap(experiment, budget, len(due), SpendLedger(scorer.folder).total())
     try:
         run = scorer.run.model_copy(update={"experiment": capped})
         return Gateway(scorer.folder, run, roles=["judge"])

@@ -22,10 +22,12 @@ from abtrial.loading.expectations import expectation_warnings
 from abtrial.loading.experiment import load, select
 from abtrial.loading.sources import freeze
 from abtrial.loading.starter import starter_path
+from abtrial.model.budget import Budget
 from abtrial.model.experiment import UNJUDGED, Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Night, Run, all_rounds
 from abtrial.operations.blocks import takes_turns
+from abtrial.operations.budget import with_resumed_cap, with_run_cap
 from abtrial.operations.dispatch import scored_trials
 from abtrial.operations.retry import check_reusable, on_failed_seeds, with_reuse
 from abtrial.operations.saved import current_run, owning
@@ -60,6 +62,7 @@ def begin(
     _check_size(experiment, notify)
     if not remote:
         connect(experiment, rehearse)
+    experiment = with_run_cap(experiment, Lake(data), experiment.analysis.until_decided)
     for model in () if rehearse else unpriced_models(experiment):
         notify(
             f"The price of {model} is unknown, so its cost will be too. Toward caps it counts as "
@@ -138,7 +141,7 @@ def _with_first_round(run: Run) -> Run:
 def reopen(
     folder: RunFolder,
     repeats: int | None,
-    budget: float | None,
+    budget: Budget | None,
     notify: Notify,
     remote: bool = False,
     until_decided: bool = False,
@@ -158,7 +161,7 @@ def reopen(
         if not remote:
             connect(run.experiment, run.rehearsal)
         experiment = select(run.experiment, (), repeats, budget, max_trials=max_trials)
-        changes: dict[str, object] = {"experiment": experiment}
+        changes: dict[str, object] = {}
         if run.sequential or until_decided:
             if repeats is not None:
                 raise InputError("Running until decided sets its own repeats. Drop --repeats.")
@@ -176,6 +179,7 @@ def reopen(
             notify(f"{path} is damaged, so its trial is scored again.")
         for path in _set_damaged_records_aside(folder, run, scored_trials(lake, run.run_id)):
             notify(f"{path} is damaged, so its trial runs again.")
+        changes["experiment"] = with_resumed_cap(experiment, run, folder, until_decided)
         folder.write(run.model_copy(update=changes))
         yield folder
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from abtrial.errors import InputError
 from abtrial.files.yamlfile import YamlFile
 from abtrial.loading.experiment import default_name, find_file, load
+from abtrial.model.budget import Budget
 from abtrial.model.schedule import Schedule
 
 _PATTERNS = ("experiment.y*ml", "experiments/*/experiment.y*ml")
@@ -31,7 +32,7 @@ class Served:
     rehearse: bool = False
     suite: bool = False
     """Experiments with the same schedule are one night."""
-    budget: float | None = None
+    budget: Budget | None = None
     concurrency: int | None = None
     _read: dict[Path, tuple[int | None, Offer]] = field(default_factory=dict)
 

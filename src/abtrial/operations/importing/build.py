@@ -16,12 +16,14 @@ from abtrial.analysis.model import Comparison
 from abtrial.errors import InputError, RunStopped
 from abtrial.files.places import write_whole
 from abtrial.gateway.gateway import Gateway
-from abtrial.loading.experiment import load_instruments, select
+from abtrial.loading.experiment import load_instruments
+from abtrial.model.budget import Budget
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Analysis, Measured
 from abtrial.model.evidence import AttemptFolder
 from abtrial.model.experiment import Experiment, Judge
 from abtrial.model.run import Role, Run, Trial
+from abtrial.operations.budget import with_judging_cap
 from abtrial.operations.importing.survey import Recorded, Survey
 from abtrial.stages.analyze import analyze
 from abtrial.stages.score import Scorer, extract_metrics, judge, reconcile
@@ -39,7 +41,7 @@ class ImportOptions:
     rules: Path | None = None
     rubric: Path | None = None
     judge: str | None = None
-    budget: float | None = None
+    budget: Budget | None = None
 
 
 def experiment_of(
@@ -61,8 +63,8 @@ def experiment_of(
     experiment = load_instruments(experiment, options.rules, options.rubric)
     if options.judge:
         experiment = experiment.model_copy(update={"judge": Judge(model=options.judge)})
-    if options.budget is not None:
-        experiment = select(experiment, budget=options.budget)
+    if options.judge or options.budget is not None:
+        experiment = with_judging_cap(experiment, options.budget, len(found.trials))
     return _planned(experiment, choices)
 
 

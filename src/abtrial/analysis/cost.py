@@ -1,0 +1,91 @@
+"""What an experiment is likely to cost, for `plan` and for the default cap."""
+
+from typing import NamedTuple
+
+from abtrial.gateway.money import DEAREST, cost, price_of
+from abtrial.model.experiment import Experiment, Variant
+from abtrial.model.transcript import Usage
+from abtrial.store.lake import Lake
+
+_SESSION = Usage(
+    input_tokens=2_000, output_tokens=8_000, cache_read_tokens=400_000, cache_write_tokens=40_000
+)
+_CHAT = Usage(input_tokens=4_000, output_tokens=1_000)
+_JUDGEMENT = Usage(input_tokens=20_000, output_tokens=2_000)
+_GUESS = (
+    "a guess: list prices for 450,000 tokens a coding session (mostly cached), 5,000 a chat and "
+    "22,000 a judgement"
+)
+_SPEND = """
+    SELECT variant, avg(agent_spend_usd
+        + coalesce(judge_spend_usd, 0) + coalesce(driver_spend_usd, 0)) AS usd
+    FROM trials GROUP BY variant
+"""
+
+
+class Estimate(NamedTuple):
+    toward_caps: float
+    """A model with no price counts here as it does toward a cap."""
+    usd: float | None
+    """Absent if some model has no price."""
+    basis: str
+
+
+def newest_real_run(experiment: Experiment, lake: Lake) -> str | None:
+    real = [run for run in lake.runs(experiment.name) if not run.rehearsal and run.finished]
+    return real[-1].run_id if real else None
+
+
+def estimate_run(experiment: Experiment, lake: Lake, earlier: str | None) -> Estimate:
+    """Estimate the fixed design, from the `earlier` run where a variant has kept its model."""
+    spent = _spend_per_trial(experiment, lake, earlier) if earlier else {}
+    trials = len(experiment.seeds) * experiment.repeats
+    total = 0.0
+    bases = set()
+    unpriced = []
+    for name, variant in experiment.variants.items():
+        if (each := spent.get(name)) is not None:
+            bases.add(f"from run {earlier}")
+        else:
+            each = _guess(experiment, variant)
+            bases.add(_GUESS)
+            if not _is_priced(experiment, variant):
+                unpriced.append(name)
+        total += each * trials
+    if unpriced:
+        why = f"{unpriced[0]} or the judge has no model with a known price; see `prices`"
+        return Estimate(total, None, why)
+    return Estimate(total, total, ", and in part ".join(sorted(bases, reverse=True)))
+
+
+def estimate_judging(experiment: Experiment, trials: int = 1) -> float:
+    """Estimate what judging so many trials counts toward a cap."""
+    if not (experiment.judge and experiment.needs_judge):
+        return 0
+    return trials * experiment.judge.votes * _cost(experiment, experiment.judge.model, _JUDGEMENT)
+
+
+def _spend_per_trial(experiment: Experiment, lake: Lake, run_id: str) -> dict[str, float | None]:
+    before = lake.run(run_id).experiment.variants
+    spent = {}
+    for row in lake.query(_SPEND, run_id=run_id).to_pylist():
+        variant = experiment.variants.get(row["variant"])
+        if variant and variant.model == before[variant.name].model:
+            spent[variant.name] = row["usd"]
+    return spent
+
+
+def _guess(experiment: Experiment, variant: Variant) -> float:
+    usage = _CHAT if variant.conversational else _SESSION
+    return _cost(experiment, variant.model, usage) + estimate_judging(experiment)
+
+
+def _cost(experiment: Experiment, model: str | None, usage: Usage) -> float:
+    return cost(price_of(model, experiment.prices) or DEAREST, usage) if model else 0
+
+
+def _is_priced(experiment: Experiment, variant: Variant) -> bool:
+    models = [variant.model or ""]
+    if experiment.judge and experiment.needs_judge:
+        models.append(experiment.judge.model)
+    return all(price_of(model, experiment.prices) for model in models)

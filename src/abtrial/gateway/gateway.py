@@ -19,6 +19,7 @@ from abtrial.gateway.secrets import MIN_KEY_LENGTH, Redactor, is_ordinary
 from abtrial.model.budget import cap_of, given_budget
 from abtrial.model.endpoint import Endpoint
 from abtrial.model.experiment import Experiment, Price
+from abtrial.model.redaction import has_hidden_values
 from abtrial.model.run import Role, Run
 from abtrial.providers.credentials import Renewable
 from abtrial.providers.provider import Provider, provider_of
@@ -56,6 +57,12 @@ def connect(
         if rehearsal:
             found[role, name] = kind("http://scripted")
         elif role in roles:
+            if role == "judge" and has_hidden_values(endpoint):
+                raise InputError(
+                    "The judge's `headers` or `base_url` are hidden in the lake, and this run's "
+                    "folder does not have them. Run `abtrial rescore RUN` with no --rules or "
+                    "--rubric, which reads them from the experiment's file."
+                )
             subscription = role == "agent" and AGENTS.find(variant.agent).takes_subscription
             provider = kind.connect(endpoint, subscription, Path(experiment.file).parent)
             if own := provider.renewable:  # endpoints that have one source fetch from it once

@@ -13,6 +13,7 @@ from abtrial.agents.transcripts import read_attempt
 from abtrial.analysis.choices import roles
 from abtrial.analysis.model import Bayes, Comparison
 from abtrial.errors import InputError
+from abtrial.files.places import shortest
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.money import SpendLedger
 from abtrial.loading.consistency import analysis_faults, check_faults
@@ -23,6 +24,7 @@ from abtrial.model.catalog import checks_of
 from abtrial.model.evidence import Evidence
 from abtrial.model.experiment import UNJUDGED, Experiment
 from abtrial.model.flags import code_of
+from abtrial.model.redaction import has_hidden_values, redact
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
 from abtrial.model.run import Run
 from abtrial.model.transcript import SCORED_ENDINGS, Offered
@@ -31,6 +33,7 @@ from abtrial.operations.saved import (
     INSTRUMENTS,
     Spool,
     current_run,
+    is_published,
     owning,
     saved_evidence,
     steps_by_trial,
@@ -66,7 +69,8 @@ def read_changes(
         *analysis_faults(changed.analysis, checks_of(changed)),
     ):
         raise InputError(f"{frozen.file} does not fit the seeds of this run: {fault}")
-    same = all(fresh.seeds.get(name, seed) == seed for name, seed in frozen.seeds.items())
+    seeds = redact(fresh).seeds
+    same = all(seeds.get(name, seed) == seed for name, seed in redact(frozen).seeds.items())
     note = "Seeds have changed since the run. Rules read them as they were, front matter included."
     return changed, [] if same else [note]
 
@@ -80,7 +84,7 @@ def revised(run: Run, changed: Experiment) -> Run:
     if old.analysis.until_decided:
         chosen |= {"early_stop": False, "futility": False}
     new = old.model_copy(update=update | {"analysis": changed.analysis.model_copy(update=chosen)})
-    before, after = _gated(old), _gated(new)
+    before, after = _gated(redact(old)), _gated(redact(new))
     reasons = [
         f"the gated check {name} was changed"
         for name in before | after
@@ -154,12 +158,15 @@ def rescore(
         changed, notes = (
             (experiment, []) if experiment else read_changes(old.experiment, rules, rubric)
         )
+        file = Path(old.experiment.file)
+        if not (experiment or rules or rubric or file.is_relative_to(lake.data.parent)):
+            notes.append(f"The rules and rubric are those of {shortest(file)}.")
         result = Rescored(run := revised(old, changed), notes=notes)
         snapshot = lake.snapshot(run_id)
         scorer = stack.enter_context(Scorer(folder, run, None))
         trials = stack.enter_context(Spool(snapshot.rows(TrialRow)))
         scores = stack.enter_context(Spool(snapshot.rows(ScoreRow)))
-        due = _stale(scorer, trials, scores)
+        due = _stale(scorer, old, trials, scores)
         pool = stack.enter_context(ThreadPoolExecutor(run.experiment.limits.concurrency))
         gateway = scorer.gateway = _gateway(scorer, old, due, budget, result.notes)
         if gateway:  # it closes before the pool, so that waiting work stops at once
@@ -168,7 +175,7 @@ def rescore(
                 notify(notice)
         if dry_run:
             due = {trial_id: due[trial_id] for trial_id in _spread(trials, due, dry_run)}
-        elif not due and run == old == lake.run(run_id):
+        elif not due and redact(run) == redact(old) and is_published(lake, old):
             if not folder.index.exists():  # its writing was cut off
                 write_report(lake, run_id, folder.report)
             return result
@@ -187,10 +194,14 @@ def rescore(
 
 
 def _stale(
-    scorer: Scorer, trials: Iterable[TrialRow], scores: Spool[ScoreRow]
+    scorer: Scorer, old: Run, trials: Iterable[TrialRow], scores: Spool[ScoreRow]
 ) -> dict[str, frozenset[str]]:
     """By trial, the checks whose stored score is not from today's instrument."""
     checks = {n: c for n, c in scorer.checks.items() if c.source in ("rule", "judge")}
+    if scorer.experiment.judge and has_hidden_values(scorer.experiment.judge):
+        # Its true hash is unknown in a pulled run, so compare the definitions instead.
+        before = checks_of(old.experiment)
+        checks = {n: c for n, c in checks.items() if c.source == "rule" or c != before.get(n)}
     due: dict[str, frozenset[str]] = {}
     shared: dict[frozenset[str], frozenset[str]] = {}
     for row in trials:
@@ -347,7 +358,8 @@ def _save(
             findings=findings,
             bayes=bayes,
         )
-    scorer.folder.write(result.run)
+    if scorer.folder.exists:  # a pulled run has no credentials, so it must not look resumable
+        scorer.folder.write(result.run)
     result.notes += [
         f"{name} has changed, so its human scores ({count}) are left in the earlier revision."
         for name, count in dropped.items()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,11 +17,18 @@ from typing import Any
 
 PROTOCOL_VERSION = 1
 MAX_TURNS_EXIT = 98
+AUTH_REQUIRED = -32000
+AUTH_TIMEOUT_S = 20
+"""For one way to authenticate. A way that waits for a person never answers."""
 FINISHED = ("end_turn", "max_tokens", "refusal")
 
 
 class Failed(Exception):
     """Why the turn has no proper end."""
+
+
+class NeedsAuthentication(Failed):
+    """The agent will not go on until the client has called `authenticate`."""
 
 
 def start(folder: Path, command: list[str], reading: int) -> None:
@@ -80,8 +88,82 @@ class Connection:
                 self.send(id=message["id"], **answer(message))
             elif "method" not in message and message.get("id") == self.state["id"]:
                 if message.get("error"):
-                    raise Failed(f"{method} failed: {json.dumps(message['error'])[:300]}")
+                    raise failure(method, message["error"])
                 return dict(message.get("result") or {})
+
+    def ask_authenticated(self, method: str, **params: Any) -> dict[str, Any]:
+        """Ask, and try the agent's ways to authenticate for as long as it demands that."""
+        while True:
+            try:
+                return self.ask(method, **params)
+            except NeedsAuthentication as error:
+                if not self.authenticate():
+                    raise Failed(
+                        f"{error}. The agent offers no way to authenticate that works without a "
+                        "person. Have its `command` give it the gateway's key."
+                    ) from None
+
+    def authenticate(self) -> bool:
+        """Try the ways that are left until the agent accepts one, and return whether it did."""
+        signal.signal(signal.SIGALRM, give_up)
+        while self.state["auth_methods"]:
+            signal.alarm(AUTH_TIMEOUT_S)
+            try:
+                self.ask("authenticate", methodId=self.state["auth_methods"].pop(0))
+                return True
+            except Failed:
+                continue
+            finally:
+                signal.alarm(0)
+        return False
+
+
+def give_up(number: int, frame: object) -> None:
+    raise Failed("the agent did not answer")
+
+
+def failure(method: str, error: Any) -> Failed:
+    reason = f"{method} failed: {json.dumps(error)[:300]}"
+    if not isinstance(error, dict) or error.get("code") != AUTH_REQUIRED:
+        return Failed(reason)
+    # Agents also use this code for other errors, and a prompt must not be worked on twice.
+    if method == "session/prompt" and "auth" not in str(error.get("message")).lower():
+        return Failed(reason)
+    return NeedsAuthentication(reason)
+
+
+def auth_methods(initialized: dict[str, Any]) -> list[str]:
+    """Return the ids of the agent's ways to authenticate, with those that take a key first."""
+    with_key = []
+    others = []
+    for method in initialized.get("authMethods") or []:
+        if method.get("type") == "terminal":  # the client would have to run it for a person
+            continue
+        if (
+            method.get("type") == "env_var"
+            or "key" in f"{method['id']} {method.get('name')}".lower()
+        ):
+            with_key.append(method["id"])
+        else:
+            others.append(method["id"])
+    return with_key + others
+
+
+def check_support(initialized: dict[str, Any], servers: list[dict[str, Any]]) -> None:
+    """Fail unless the agent speaks our version, and takes each server. It would drop one unsaid."""
+    version = initialized.get("protocolVersion")
+    if version != PROTOCOL_VERSION:
+        raise Failed(
+            f"the agent speaks version {version!r} of the protocol, and abtrial speaks version "
+            f"{PROTOCOL_VERSION}. Use a release of the agent that does too."
+        )
+    transports = (initialized.get("agentCapabilities") or {}).get("mcpCapabilities") or {}
+    for server in servers:
+        if "type" in server and not transports.get(server["type"]):
+            raise Failed(
+                f"the agent takes no MCP server of the type {server['type']}, so it would not have "
+                f"`{server['name']}`. Give that server a `command` in `mcp`, or use another agent."
+            )
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -100,11 +182,17 @@ def turn(folder: Path, prompt: str) -> None:
     setup = json.loads((folder / "setup.json").read_text(encoding="utf-8"))
     agent = Connection(folder, setup["command"])
     if "session" not in agent.state:
-        agent.ask("initialize", protocolVersion=PROTOCOL_VERSION, clientCapabilities={})
-        opened = agent.ask("session/new", cwd=str(Path.cwd()), mcpServers=setup["mcp"])
+        initialized = agent.ask(
+            "initialize", protocolVersion=PROTOCOL_VERSION, clientCapabilities={}
+        )
+        check_support(initialized, setup["mcp"])
+        agent.state["auth_methods"] = auth_methods(initialized)
+        opened = agent.ask_authenticated(
+            "session/new", cwd=str(Path.cwd()), mcpServers=setup["mcp"]
+        )
         agent.state["session"] = opened["sessionId"]
     said = [{"type": "text", "text": prompt}]
-    ended = agent.ask("session/prompt", sessionId=agent.state["session"], prompt=said)
+    ended = agent.ask_authenticated("session/prompt", sessionId=agent.state["session"], prompt=said)
     agent.save()
     if ended.get("stopReason") == "max_turn_requests":
         sys.exit(MAX_TURNS_EXIT)

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from abtrial.model.results import StepRow
@@ -11,9 +13,10 @@ OVERLAY = {
 }
 
 
-def run_acp(tmp_path, quirk="", rehearse=False, **keys):
+def run_acp(tmp_path, quirk="", rehearse=False, hello=None, mcp=None, **keys):
     setup = {"agent": "acp", "model": "claude-sonnet-5-6", "overlay": "overlay"}
-    setup |= {"command": ["python3", "-Ic", ACP_AGENT], "env": {"QUIRK": quirk}}
+    setup |= {"command": ["python3", "-Ic", ACP_AGENT], "mcp": mcp or {}}
+    setup["env"] = {"QUIRK": quirk, "HELLO": json.dumps(hello or {})}
     return run_one(
         tmp_path, setup, rehearse=rehearse, files=OVERLAY | keys.pop("files", {}), **keys
     )
@@ -58,3 +61,33 @@ def test_an_agent_that_breaks_off_never_completes(quirk, said, tmp_path, model):
 
 def test_the_agents_own_limit_of_turns_is_its_ending(tmp_path, model):
     assert run_acp(tmp_path, "tired").trial.ending == "max_turns"
+
+
+@pytest.mark.parametrize(
+    ("kind", "ending"), [("sse", "variant_error"), ("streamable-http", "completed")]
+)
+def test_a_server_must_be_of_a_type_that_the_agent_takes(kind, ending, tmp_path, model):
+    hello = {"agentCapabilities": {"mcpCapabilities": {"http": True}}}
+    done = run_acp(tmp_path, hello=hello, mcp={"docs": {"type": kind, "url": model.url}})
+    assert done.trial.ending == ending
+    assert ("takes no MCP server of the type sse" in done.trial.reason) == (kind == "sse")
+
+
+def test_another_version_of_the_protocol_stops_the_run(tmp_path, model):
+    done = run_acp(tmp_path, hello={"protocolVersion": 2})
+    assert done.trial.ending == "variant_error" and "speaks version 2" in done.stopped
+
+
+@pytest.mark.parametrize("quirk", ["unconfigured", "locked"])
+def test_it_authenticates_when_asked_and_tries_keys_first(quirk, tmp_path, model):
+    methods = [
+        {"id": "tui", "name": "Log in", "type": "terminal"},
+        {"id": "works", "name": "Another way"},
+        {"id": "never", "name": "A browser"},
+        {"id": "wrong", "name": "An API key"},
+    ]
+    done = run_acp(tmp_path, quirk, hello={"authMethods": methods})
+    printed = done.attempts[-1].output.read_text().splitlines()
+    tried = [line for line in printed if line.startswith("authenticate")]
+    assert tried == ["authenticate wrong", "authenticate works"]
+    assert done.trial.ending == "completed"

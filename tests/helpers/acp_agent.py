@@ -1,6 +1,7 @@
 """A small agent that speaks the Agent Client Protocol, with one shell tool.
 
-`QUIRK` makes it misbehave: `untrusting`, `secretive`, `dying`, `tired` or `unconfigured`.
+`QUIRK` makes it misbehave: `untrusting`, `secretive`, `dying`, `tired`, `unconfigured` or
+`locked`. `HELLO` is JSON to add to its answer to `initialize`.
 """
 
 ACP_AGENT = """
@@ -35,7 +36,16 @@ def run(call):
 print("Starting up.", flush=True)
 for line in sys.stdin:
     asked = json.loads(line)
-    if asked["method"] == "session/new" and quirk == "unconfigured":
+    if asked["method"] == "initialize":
+        send(id=asked["id"], result={"protocolVersion": 1, **json.loads(os.environ.get("HELLO", "{}"))})
+        continue
+    if asked["method"] == "authenticate":
+        print("authenticate", asked["params"]["methodId"], flush=True)
+        if asked["params"]["methodId"] != "works":
+            send(id=asked["id"], error={"code": -32603, "message": "Not that way"})
+            continue
+        quirk = ""
+    if (asked["method"], quirk) in [("session/new", "unconfigured"), ("session/prompt", "locked")]:
         send(id=asked["id"], error={"code": -32000, "message": "Authentication required"})
         continue
     if asked["method"] == "session/prompt":
@@ -43,5 +53,5 @@ for line in sys.stdin:
         while calls := ask():
             history.append({"role": "user", "content": [run(call) for call in calls]})
     stop = "max_turn_requests" if quirk == "tired" else "end_turn"
-    send(id=asked["id"], result={"protocolVersion": 1, "sessionId": "s", "stopReason": stop})
+    send(id=asked["id"], result={"sessionId": "s", "stopReason": stop})
 """  # noqa: E501

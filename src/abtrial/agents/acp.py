@@ -108,6 +108,8 @@ def _server(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
 
     if url := settings.get("url"):
         kind = settings.get("type", "http")
+        if kind == "streamable-http":
+            kind = "http"
         return {"name": name, "type": kind, "url": url, "headers": listed("headers")}
     arguments = settings.get("args", [])
     return {"name": name, "command": settings["command"], "args": arguments, "env": listed("env")}

@@ -1,16 +1,18 @@
 """What a trial can reach, and what can come out of it."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
 from abtrial.errors import InputError
+from abtrial.files.places import CONTAINERS
 from abtrial.model.script import Move
 from abtrial.sandbox.docker import engine
 from abtrial.sandbox.docker.bases import default_image
 from helpers.experiments import write_files
-from helpers.model_server import KEY
+from helpers.model_server import KEY, ModelServer
 from helpers.running import SANDBOXES, files_holding, run_one, shell
 
 FETCH = """
@@ -63,6 +65,34 @@ def test_only_listed_hosts_are_reached_and_each_connection_is_logged(
     logged = [(exchange.target, exchange.status) for exchange in done.exchanges]
     assert logged == [(ours, status)] * 2 + [(other_name, 403)] * 2
     assert [request["path"] for request in model.requests] == ["/package"] * 2 * listed
+
+
+@pytest.mark.docker
+def test_a_listed_port_of_this_machine_is_reached_with_no_proxy(tmp_path, model, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")  # a company's, which must be bypassed
+    monkeypatch.setenv("no_proxy", "")
+    with ModelServer() as unlisted:
+        port = model.server_port
+        script = (
+            f"curl -s 127.0.0.1:{port}/a; echo; curl -s --noproxy '*' localhost:{port}/b; echo; "
+            f"curl -s 127.0.0.1:{unlisted.server_port}/c; echo $?"
+        )
+        done = run_one(tmp_path, shell(script, network=[f"127.0.0.1:{port}"]), "docker")
+    assert done.stdout == "a package\na package\n7\n"
+    assert [(e.target, e.status) for e in done.exchanges] == [(f"127.0.0.1:{port}", 200)] * 2
+
+
+@pytest.mark.docker
+@pytest.mark.full
+def test_the_default_image_has_python_and_venv(tmp_path):
+    done = run_one(tmp_path, shell("python -m venv env && env/bin/pip --version"), "docker")
+    assert done.stdout.startswith("pip ")
+
+
+@pytest.mark.parametrize("recipe", ["Dockerfile", "base-image.sh"])
+def test_both_recipes_of_the_default_image_install_python_and_venv(recipe):
+    packages = set(re.findall(r"[\w-]+", (CONTAINERS / recipe).read_text()))
+    assert {"python-is-python3", "python3-venv"} <= packages
 
 
 @pytest.mark.parametrize("sandbox", SANDBOXES)

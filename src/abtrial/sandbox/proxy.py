@@ -2,8 +2,10 @@
 
 import base64
 import http.client
+import ipaddress
 import os
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
@@ -45,8 +47,7 @@ def build_env() -> dict[str, str]:
     found = {
         f"{scheme}_proxy": named[scheme]
         for scheme in ("http", "https")
-        if scheme in named
-        and _split(named[scheme]).hostname not in ("localhost", "127.0.0.1", "::1")
+        if scheme in named and not is_loopback(_split(named[scheme]).hostname or "")
     }
     if found and "no" in named:
         found["no_proxy"] = named["no"]
@@ -62,7 +63,34 @@ def without_password(log: str) -> str:
 
 def proxy_for(scheme: str, host: str) -> SplitResult | None:
     url = getproxies_environment().get(scheme)
-    return _split(url) if url and not proxy_bypass(host) else None
+    if not url or is_loopback(host) or proxy_bypass(host):
+        return None
+    return _split(url)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def host_and_ports(entry: str) -> tuple[str, tuple[int, ...]]:
+    """Return the host that an entry of `network` names, and the ports that it admits."""
+    host, _, port = entry.lower().partition(":")
+    return host, (int(port),) if port else (80, 443)
+
+
+def loopback_targets(network: str | Sequence[str]) -> list[tuple[str, int]]:
+    """Return the addresses in `network` that are on this machine's loopback."""
+    if isinstance(network, str):
+        return []
+    targets = []
+    for entry in network:
+        host, ports = host_and_ports(entry)
+        if is_loopback(host):
+            targets += [(host, port) for port in ports if 0 < port < 1 << 16]
+    return targets
 
 
 def credentials(proxy: SplitResult) -> dict[str, str]:

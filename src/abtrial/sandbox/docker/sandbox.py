@@ -1,5 +1,6 @@
 """Each trial in a Docker container of its own."""
 
+import itertools
 import shutil
 import socket
 import struct
@@ -25,6 +26,7 @@ from abtrial.sandbox.docker.engine import ENGINE_ERRORS, OWNER_LABEL, RUN_LABEL
 from abtrial.sandbox.docker.images import Image, Images
 from abtrial.sandbox.docker.scripts import LENT, ORIGINAL_HOME, OURS, PYTHON, RELAY_UID
 from abtrial.sandbox.layout import Recipe, plugin_roots
+from abtrial.sandbox.proxy import loopback_targets
 from abtrial.sandbox.tether import Pipe, SandboxLost, Tether
 
 GATEWAY_PORT = 17317
@@ -126,7 +128,13 @@ class DockerSandbox(Sandbox):
     def _create(self, recipe: Recipe, image: str, mounts: list[str], second_steward: bool) -> str:
         api, limits = self._client.api, self._limits
         largest_file = (limits.disk_mb + 1) << 20
+        forwarded = loopback_targets(recipe.variant.network)
+        ports = {port for _, port in forwarded}
+        gateway_port = next(port for port in itertools.count(GATEWAY_PORT) if port not in ports)
+        # The relay is not root, and some engines keep the low ports from it.
+        low_ports = any(port < 1024 for port in ports)
         host = api.create_host_config(
+            sysctls={"net.ipv4.ip_unprivileged_port_start": "0"} if low_ports else None,
             auto_remove=True,
             init=True,
             binds=mounts,
@@ -143,7 +151,7 @@ class DockerSandbox(Sandbox):
         )
         made = api.create_container(
             image,
-            [f"{OURS}/relay.py", str(GATEWAY_PORT)],
+            [f"{OURS}/relay.py", str(gateway_port), *(f"{h}:{p}" for h, p in forwarded)],
             entrypoint=[PYTHON, "-ISB"],
             user=f"{RELAY_UID}:{RELAY_UID}",
             # The engine may still be removing the container of an earlier attempt.

@@ -15,6 +15,7 @@ from abtrial.conversation.line import Line, Listened
 from abtrial.conversation.session import AgentSession
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.session import ModelSession
+from abtrial.gateway.token import RandomToken
 from abtrial.model.flags import flag
 from abtrial.model.run import Trial, Turn
 
@@ -25,7 +26,9 @@ INTERRUPTION = '(The user interrupted you, having heard only: "{heard}")\n\n'
 class Conversation:
     """Without a driver, it is the seed and one answer. Failures go into `model.faults`."""
 
-    def __init__(self, session: AgentSession, gateway: Gateway, trial: Trial, token: str) -> None:
+    def __init__(
+        self, session: AgentSession, gateway: Gateway, trial: Trial, token: RandomToken
+    ) -> None:
         self._session, self._gateway, self._trial, self._token = session, gateway, trial, token
         self._experiment = gateway.run.experiment
         self._seed, self._variant = self._experiment.seeds[trial.seed], session.variant
@@ -124,7 +127,7 @@ class Conversation:
         if turn.heard is not None and not session.agent.rewinds:
             prompt = INTERRUPTION.format(heard=turn.heard) + prompt
         if not session.turns and self._variant.random_token:  # last, so that nothing alters it
-            prompt += f"\n\n[ref {self._token}]"
+            prompt = self._token.add_to_prompt(prompt, calls_model=not self._variant.http)
         if not session.say(turn.model_copy(update={"prompt": prompt})):
             return None
         if not (self._driver or self._speaks):

@@ -6,20 +6,21 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler
-from typing import cast
 from urllib.parse import SplitResult, urlsplit
 
 import httpx2
 
 from abtrial.gateway.session import ModelSession
+from abtrial.gateway.token import RandomToken
 from abtrial.sandbox import proxy
 
 MAX_REQUEST_MB = 64
+_FRAMING = ("content-length", "transfer-encoding")
 
 
-def serve(session: ModelSession, connection: socket.socket) -> None:
+def serve(session: ModelSession, token: RandomToken, connection: socket.socket) -> None:
     with connection, suppress(OSError, ValueError, httpx2.InvalidURL):
-        _Handler(connection, ("", 0), session)  # type: ignore[arg-type]
+        _Handler(connection, session, token)
 
 
 def permitted_address(allowed: Sequence[str], host: str, port: int) -> str | None:
@@ -28,8 +29,8 @@ def permitted_address(allowed: Sequence[str], host: str, port: int) -> str | Non
     A wildcard admits public addresses only, since anyone's DNS can point inward.
     """
     for entry in allowed:
-        name, _, named_port = entry.lower().partition(":")
-        if port not in ((int(named_port),) if named_port else (80, 443)):
+        name, ports = proxy.host_and_ports(entry)
+        if port not in ports:
             continue
         if host == name:
             return host
@@ -43,9 +44,12 @@ def permitted_address(allowed: Sequence[str], host: str, port: int) -> str | Non
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    @property
-    def session(self) -> ModelSession:
-        return cast(ModelSession, self.server)
+    def __init__(
+        self, connection: socket.socket, session: ModelSession, token: RandomToken
+    ) -> None:
+        self.session = session
+        self._token = token
+        super().__init__(connection, ("", 0), None)  # type: ignore[arg-type]
 
     def log_message(self, format: str, *args: object) -> None:
         """The session keeps the log."""
@@ -58,7 +62,9 @@ class _Handler(BaseHTTPRequestHandler):
         if body is None:
             self.send_error(413, f"The gateway takes requests of up to {MAX_REQUEST_MB} MB")
             return
-        url, headers = f"http://gateway{self.path}", list(self.headers.items())
+        body = self._token.add_to_request(body)
+        url = f"http://gateway{self.path}"
+        headers = [header for header in self.headers.items() if header[0].lower() not in _FRAMING]
         reply = self.session.handle(
             httpx2.Request(self.command, url, headers=headers, content=body)
         )
@@ -133,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
                 raise ValueError("the request is too large")
             place = f"{url.hostname}:{url.port or 80}"
             path, body = f"http://{place}{path}", whole
-            dropped |= {"transfer-encoding", "content-length"}
+            dropped.update(_FRAMING)
             ours |= {"Host": place, "Content-Length": str(len(body)), **proxy.credentials(via)}
         theirs = [(k, v) for k, v in self.headers.items() if k.lower() not in dropped]
         head = [

@@ -15,6 +15,7 @@ from abtrial.files.places import write_whole
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.server import serve
 from abtrial.gateway.session import ModelSession
+from abtrial.gateway.token import RandomToken
 from abtrial.model.experiment import Variant
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Trial, plan_rounds
@@ -116,6 +117,7 @@ class Provisioned:
 
     trial: Trial
     session: AgentSession
+    token: RandomToken
     started_at: datetime
     files_before: Listing
     since: int
@@ -133,9 +135,10 @@ def provision(worker: Worker, trial: Trial) -> Provisioned:
             raise
         raise SandboxLost(str(error)) from None  # the other seeds go on
     started_at, recipe = datetime.now(UTC), replace(recipe, trial=trial.id)
+    token = RandomToken()
     with ExitStack() as stack:
         model = stack.enter_context(closing(ModelSession(worker.gateway, trial, folder)))
-        box = stack.enter_context(worker.sandbox.open(recipe, partial(serve, model)))
+        box = stack.enter_context(worker.sandbox.open(recipe, partial(serve, model, token)))
         try:
             late = recipe.late(worker.folder.inputs, box.place.workspace, box.place.plugins)
             box.put(entries_of(late))
@@ -144,7 +147,7 @@ def provision(worker: Worker, trial: Trial) -> Provisioned:
         except OrderFailed as error:
             raise SandboxLost(f"the sandbox of {recipe.owner} is unusable: {error}") from None
         session = AgentSession(box, model, worker.gateway, folder)
-        return Provisioned(trial, session, started_at, before, since, stack.pop_all())
+        return Provisioned(trial, session, token, started_at, before, since, stack.pop_all())
 
 
 def is_proven(folder: RunFolder, variant: str) -> bool:

@@ -1,6 +1,5 @@
 """Stage 2: the agent's session, how it ended, and what it left behind."""
 
-import secrets
 from contextlib import suppress
 from typing import TypeVar
 
@@ -23,8 +22,9 @@ Kept = TypeVar("Kept", bound=Record)
 
 
 def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
-    trial, session, token = ready.trial, ready.session, secrets.token_hex(6)
-    conversation = Conversation(session, worker.gateway, trial, token)
+    trial = ready.trial
+    session = ready.session
+    conversation = Conversation(session, worker.gateway, trial, ready.token)
     checks = worker.run.experiment.seeds[trial.seed].verify
     frozen = worker.frozen_files(session.variant)
     tests = save_tests(session.box, checks, ready.files_before, frozen)
@@ -35,7 +35,7 @@ def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
         ending="completed",
         format=session.agent.format,
         turns=tuple(session.turns),
-        token=token,
+        token=ready.token.value,
         session_id=session.agent.session_id if session.agent.record_folder else None,
         started_at=ready.started_at,
         duration_s=session.seconds,

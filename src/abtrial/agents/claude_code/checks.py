@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from abtrial.agents.claude_code.hooks import could_not_start, hook_error
 from abtrial.agents.transcripts import read_transcript
 from abtrial.errors import InputError
 from abtrial.model.evidence import Evidence
@@ -12,7 +13,6 @@ from abtrial.model.results import Checked, Finding
 from abtrial.model.transcript import Step, Transcript, Usage
 
 _AT_START = ("SessionStart", "UserPromptSubmit")
-_NOT_FOUND = re.compile(r"(?m)^\S+: (line )?\d+: \S+: (command )?not found$|: command not found$")
 _SESSION = "session record"
 
 
@@ -42,6 +42,8 @@ def server_checks(variant: Variant, transcript: Transcript) -> Iterator[Checked]
             f"{where}: the MCP server {name} did not start "
             f"({status}). Give the image what its command needs, or its host a place in `network`."
         )
+        if status == "not offered" and variant.mcp:  # Claude Code drops one that `mcp` repeats
+            fault += f" If an entry of `mcp` is meant to replace it, name that entry {name}."
         yield Checked(finding, "" if agree else fault)
 
 
@@ -84,11 +86,8 @@ def _matches(matcher: str, name: str) -> bool:
 
 
 def _counted(event: str, files: str, due: int, fired: Sequence[Step]) -> Checked:
-    # Status 2 is how a hook blocks, which is its job. It is also what `sh` gives for no script.
-    failed = [step for step in fired if step.ok is False]
-    missing = [step for step in failed if _is_missing(step)]
-    broken = missing or [step for step in failed if step.input.get("exit_code") != 2]
-    broken = broken or [step for step in fired if _NOT_FOUND.search(step.text)]
+    missing = [step for step in fired if could_not_start(step)]
+    broken = missing or [step for step in fired if hook_error(step)]
     logged = f"fired {len(fired)}"
     if broken:
         logged += f"; failed at step {broken[0].step}: {broken[0].text.strip()[:200]}"
@@ -100,13 +99,6 @@ def _counted(event: str, files: str, due: int, fired: Sequence[Step]) -> Checked
         how = f"fired only {len(fired)} of {due} times" if fired else "never fired"
         return Checked(finding, f"{files}: the {event} hook {how}. Check that the file is valid.")
     return Checked(finding)
-
-
-def _is_missing(hook: Step) -> bool:
-    code = hook.input.get("exit_code")
-    if code == 2:
-        return bool(re.match(r"\S*(sh: \d+|python[\d.]*): can(no|')t open", hook.text, re.I))
-    return code in (126, 127)
 
 
 def session_findings(evidence: Evidence) -> Iterator[Finding]:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from abtrial.agents.claude_code.hooks import hook_error
+from abtrial.model.flags import flag
 from abtrial.model.transcript import Transcript, Usage, total
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.source import (
@@ -56,6 +58,18 @@ def _imitator(event: Event) -> str:
     return ""
 
 
+def _flag_failed_hook(transcript: Transcript) -> Transcript:
+    """Return the transcript with a flag for its first hook that failed, if one did."""
+    last_reply = max((reply.step for reply in transcript.replies), default=0)
+    for step in transcript.steps:
+        if transcript.ending == "interrupted" and step.step > last_reply and not step.text:
+            continue  # it was stopped with the agent
+        if step.kind == "hook" and (error := hook_error(step)):
+            failed = flag("hook_failed", f"{step.tool}: {error}")
+            return transcript.model_copy(update={"flags": (*transcript.flags, failed)})
+    return transcript
+
+
 class Messages(Draft):
     """A draft that takes messages in the shape of Anthropic's API."""
 
@@ -83,7 +97,7 @@ class Messages(Draft):
         if self._imitator and not self._genuine:
             self.lacks_steps("look_alike", self._imitator)
             self.tokens_unread = True
-        return super().finish(format)
+        return _flag_failed_hook(super().finish(format))
 
     def usage_of(self, reported: object) -> Usage:
         """Read the API's `usage`, or one model's entry in `modelUsage`."""

@@ -8,6 +8,7 @@ from itertools import chain
 from abtrial.model.experiment import Experiment
 from abtrial.model.run import Attempt
 from abtrial.model.transcript import Step
+from abtrial.sandbox.layout import plugin_folder_name
 from abtrial.transcript.render import render_step
 
 _LEAST_STEP = 300
@@ -34,6 +35,7 @@ class Blinder:
                 (rf"(?<![\w.]){_any_of(roots)}(?![\w-])", "/plugin"),
                 (rf"(?<![\w.]){_any_of({attempt.workspace})}(?![\w-])", "/workspace"),
                 (rf"(?<![\w.-]){name}(?=:[^\W\d]|@inline)|(?<=mcp__plugin_){name}(?=_)", "plugin"),
+                (_label(_telling_folders(experiment)), "plugin"),
                 (_label(models), "MODEL"),
                 (_label({attempt.token}), "TOKEN"),
                 (_label({attempt.session_id or ""}), "SESSION"),
@@ -45,6 +47,20 @@ class Blinder:
         for pattern, replacement in self._changes:
             text = pattern.sub(replacement, text)
         return text
+
+
+def _telling_folders(experiment: Experiment) -> set[str]:
+    """Return the names of plugins' folders that could label an arm, such as `style-v2`.
+
+    Plain words are left out, and so are the names of plugins and skills.
+    """
+    folders = set()
+    names = set()
+    for variant in experiment.variants.values():
+        for plugin in variant.plugins:
+            folders.add(plugin_folder_name(plugin))
+            names.update((plugin.name, *plugin.skills))
+    return {folder for folder in folders - names if not folder.isalpha()}
 
 
 def _any_of(texts: set[str]) -> str:

@@ -17,7 +17,7 @@ from abtrial.errors import InputError
 from abtrial.files.text import read_text, split_front_matter
 from abtrial.files.trees import Listing
 from abtrial.files.yamlfile import YamlFile
-from abtrial.model.experiment import DeclaredHook, Plugin
+from abtrial.model.experiment import DeclaredHook, Plugin, Variant
 from abtrial.model.record import listed
 from abtrial.model.tree import Tree
 
@@ -96,6 +96,15 @@ def plugin_servers(files: Files) -> dict[str, str]:
             if isinstance(settings, dict):
                 found[f"{manifest['name']}:{server}"] = files.label(name)
     return found
+
+
+def replaced_servers(variant: Variant, name: str) -> list[str]:
+    """Return the plugins' servers that the entry `name` of `mcp` replaces, as `PLUGIN:SERVER`."""
+    return [
+        full_name
+        for full_name in variant.plugin_servers
+        if name in (full_name, full_name.partition(":")[2], f"plugin:{full_name}")
+    ]
 
 
 def _json_paths(files: Files, manifest: dict[str, Any]) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from abtrial.agents.agent import AGENTS
+from abtrial.agents.plugins import replaced_servers
 from abtrial.model.checks import Rule
 from abtrial.model.experiment import Variant
 from abtrial.model.flags import code_of, coded, flag
@@ -71,6 +72,8 @@ def _offers(variant: Variant, offered: Offered) -> Iterator[Checked]:
         fault = _unoffered(f"{trees}/.claude/skills", skill)
         yield _listed(f"skill {skill}", skill in offered.skills, fault)
     for server in variant.mcp:
+        if server not in offered.mcp and replaced_servers(variant, server):
+            continue  # it is checked under the plugin's name for it
         status = offered.mcp.get(server, "not offered")
         fault = f"{where}: the MCP server {server} did not start ({status}). Check its `command`."
         yield _offer(f"mcp {server}", status, status in ("connected", "pending"), fault)

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from abtrial.agents.agent import Agent, Fault
 from abtrial.agents.claude_code import checks
 from abtrial.agents.claude_code.session import is_session, read_session
 from abtrial.agents.claude_code.stream import is_stream, read_stream
-from abtrial.agents.plugins import Files, project_skills, settings_hooks
+from abtrial.agents.plugins import Files, project_skills, replaced_servers, settings_hooks
 from abtrial.model.endpoint import DEFAULT_MODEL
 from abtrial.model.evidence import Evidence
 from abtrial.model.experiment import DeclaredHook, Plugin, Setup, Variant
@@ -18,10 +19,15 @@ from abtrial.providers.anthropic import SUBSCRIPTION
 from abtrial.providers.provider import DUMMY_KEY, provider_of
 from abtrial.sandbox.layout import Program
 from abtrial.transcript.format import Finish, Format
-from abtrial.transcript.source import Event
+from abtrial.transcript.source import Event, mapping
 
 _SETTINGS = ".claude/settings.json"
 _NEED_THE_VENDOR = ("fastMode", "advisorModel")
+_BUNDLED_SKILL_PLUGINS = ("cc-plugin-plugin-authoring@builtin",)
+"""Their skills stay on under CLAUDE_CODE_DISABLE_BUNDLED_SKILLS."""
+_SCHEDULING_TOOLS = ("ScheduleWakeup", "CronCreate", "CronDelete", "CronList")
+"""They promise a later turn, but headless Claude Code exits first. It does wait for `Monitor`,
+workflows, and commands and subagents in the background."""
 
 
 class _Finish(Finish):
@@ -62,6 +68,12 @@ class ClaudeCode(Agent):
     def fault(cls, setup: Setup, plugins: Sequence[Plugin]) -> Fault | None:
         if setup.defined_tools:
             return "tools", "agent `claude-code` takes `tools` as names. Change them."
+        for tool in _SCHEDULING_TOOLS:
+            if tool in (setup.tools or ()):
+                return "tools", (
+                    f"`{tool}` cannot work in a trial, because Claude Code exits before anything "
+                    "that it schedules is due. Remove it from `tools`."
+                )
         for key in filter(setup.settings.get, _NEED_THE_VENDOR):
             return "settings", (
                 f"Claude Code ignores `{key}` when it cannot ask its vendor about the account, as "
@@ -97,17 +109,48 @@ class ClaudeCode(Agent):
         return found[1] if found else None
 
     def _options(self) -> dict[str, str]:
-        """Options whose values go in files, where they meet no limit of length."""
+        """Return the options whose values go in files, where they meet no limit of length."""
+        options = {"settings": json.dumps(self._settings())}
+        if self.variant.mcp:
+            options["mcp-config"] = json.dumps({"mcpServers": self._servers()})
+        if self.variant.system_prompt:
+            options["append-system-prompt-file"] = self.variant.system_prompt
+        return options
+
+    def _settings(self) -> dict[str, Any]:
+        settings = dict(self.variant.settings)
+        enabled = mapping(settings.get("enabledPlugins"))
+        settings["enabledPlugins"] = dict.fromkeys(_BUNDLED_SKILL_PLUGINS, False) | enabled
+        if not isinstance(self.variant.network, str):
+            # WebFetch would first ask the vendor about the host, which the list does not permit.
+            settings.setdefault("skipWebFetchPreflight", True)
+        return settings
+
+    def _servers(self) -> dict[str, Any]:
+        """Return `mcp`. A server that replaces a plugin's takes its name, and so its tools'."""
         variant = self.variant
-        # WebFetch would first ask the vendor about the host, which an allow-list does not permit.
-        ours = {} if isinstance(variant.network, str) else {"skipWebFetchPreflight": True}
-        settings = ours | variant.settings
-        values = {
-            "settings": settings and json.dumps(settings),
-            "mcp-config": variant.mcp and json.dumps({"mcpServers": variant.mcp}),
-            "append-system-prompt-file": variant.system_prompt,
-        }
-        return {option: text for option, text in values.items() if text}
+        roots = dict(zip((p.name for p in variant.plugins), self.place.plugins, strict=True))
+        servers = {}
+        for name, settings in variant.mcp.items():
+            replaced = replaced_servers(variant, name)
+            if not replaced:
+                servers[name] = settings
+            for full_name in replaced:
+                root = next(roots[plugin] for plugin in roots if full_name.startswith(f"{plugin}:"))
+                text = json.dumps(settings).replace("${CLAUDE_PLUGIN_ROOT}", json.dumps(root)[1:-1])
+                servers[f"plugin:{full_name}"] = json.loads(text)
+        return servers
+
+    def _withheld_tools(self) -> list[str]:
+        """Return the tools that cannot work in this trial."""
+        variant = self.variant
+        withheld = list(_SCHEDULING_TOOLS)
+        if variant.network != "open":
+            withheld.append("WebSearch")  # it runs on the API's side
+        # A variant that names it may be testing a hook that intercepts its calls.
+        if variant.network == "none" and "WebFetch" not in (variant.tools or ()):
+            withheld.append("WebFetch")
+        return withheld
 
     def files(self) -> dict[str, str]:
         return {f"{self.place.home}/.config/agent/{k}": v for k, v in self._options().items()}
@@ -124,8 +167,7 @@ class ClaudeCode(Agent):
             argv += ["--tools", ",".join(variant.tools)]
         if variant.max_turns:
             argv.append(f"--max-turns={variant.max_turns}")
-        if variant.network != "open":
-            argv.append("--disallowedTools=WebSearch")  # it runs on the API's side
+        argv.append(f"--disallowedTools={','.join(self._withheld_tools())}")
         return argv
 
     def env(self) -> dict[str, str]:
@@ -134,6 +176,7 @@ class ClaudeCode(Agent):
             SUBSCRIPTION if self.subscription else "ANTHROPIC_API_KEY": DUMMY_KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_DISABLE_BUNDLED_SKILLS": "1",
+            "DISABLE_DOCTOR_COMMAND": "1",  # a bundled skill that the switch above leaves on
             # The gateway may hold a request through a rate limit, and keeps the time itself.
             "API_TIMEOUT_MS": "3600000",
             "API_FORCE_IDLE_TIMEOUT": "0",

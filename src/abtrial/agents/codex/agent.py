@@ -66,6 +66,7 @@ class Codex(Agent):
             **({"developer_instructions": variant.system_prompt} if variant.system_prompt else {}),
             **variant.settings,
             "features": {"plugins": False, **variant.settings.get("features", {})},
+            "skills": {"bundled": {"enabled": False}, **variant.settings.get("skills", {})},
             "model": variant.model,
             "model_provider": "gateway",
             "model_providers": {"gateway": {**gateway, "stream_idle_timeout_ms": 3_600_000}},

@@ -7,6 +7,7 @@ from abtrial.agents.claude_code.hooks import hook_error
 from abtrial.model.flags import flag
 from abtrial.model.transcript import Transcript, Usage, total
 from abtrial.transcript.draft import Draft
+from abtrial.transcript.opening import note_request
 from abtrial.transcript.source import (
     Event,
     Source,
@@ -152,6 +153,9 @@ class Messages(Draft):
         if isinstance(message.get("usage"), dict):
             usage = self.usage_of(message["usage"])
             self._count(message_id or str(len(self.usage_by_message)), usage)
+            cached = mapping(message["usage"].get("cache_creation"))
+            hour_writes = count(cached.get("ephemeral_1h_input_tokens"))
+            note_request(self, model, subagent, usage, hour_writes)
         for block in blocks:
             kind = string(block.get("type"))
             if kind in ("text", "thinking"):

@@ -20,6 +20,7 @@ from abtrial.files.sheet import read_sheet
 from abtrial.model.checks import Dimension, choices, label_of, spell, value_of
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import code_of
+from abtrial.model.identity import original_trial_id
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.operations.saved import current_run, saved_evidence
@@ -88,7 +89,9 @@ class Review:
             for row in snapshot.rows(TrialRow)
             if row.ending in SCORED_ENDINGS and "no_steps" not in row.flags
         ]
-        self._trials = drawing_order(row.trial_id for row in rows)
+        # A reused trial keeps its place in the draw, as it keeps its labels.
+        ids = {original_trial_id(row.trial_id, row.flags): row.trial_id for row in rows}
+        self._trials = [ids[original] for original in drawing_order(ids)]
         self._arms = {row.trial_id: row.variant for row in rows if not row.chase}
         self._status = {
             (row.trial_id, row.check_name): row.status

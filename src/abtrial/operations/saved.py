@@ -26,6 +26,8 @@ from abtrial.store.snapshot import Snapshot
 
 INSTRUMENTS = ("definitions", "rules", "rubric", "expectations", "judge", "analysis", "prices")
 """The parts of an experiment that `rescore` replaces."""
+_HIDE_STEPS = (*HIDE_SKILLS, "no_tools_offered")
+"""The flags that tell scoring what a transcript cannot show."""
 
 
 def current_run(lake: Lake, run_id: str) -> Run:
@@ -119,7 +121,7 @@ def saved_evidence(folder: RunFolder, run: Run, row: TrialRow, steps: Iterable[S
             format=attempt.format,
             steps=tuple(sorted(steps, key=lambda step: step.step)),
             steps_missing="no_steps" in row.flags,
-            flags=tuple(flag for flag in row.flags if code_of(flag) in HIDE_SKILLS),
+            flags=tuple(flag for flag in row.flags if code_of(flag) in _HIDE_STEPS),
         ),
     )
 

@@ -17,6 +17,7 @@ from prefect.task_runners import TaskRunner
 from prefect_dask import DaskTaskRunner
 
 from abtrial.errors import AbtrialError, InputError, RunStopped
+from abtrial.flows.server import generated_login
 from abtrial.model.run import Trial
 from abtrial.operations import lease as leases
 from abtrial.stages.trial import Outcome
@@ -54,14 +55,14 @@ class Cluster:
         self._client, self._address, self._lease = client, address, lease
         self._running: set[PrefectFuture[Outcome]] = set()
         self._staffed_at = time.monotonic()
-        self._api_url = str(get_current_settings().api.url)
+        self._api = _api_for_workers()
         # With no spare trials out, no count of running ones has to be shared between workers.
         self.window = lease.folder.read().experiment.limits.concurrency
 
     def prepare(self) -> None:
         while not self._staffed():
             time.sleep(0.2)
-        answers = self._client.run(_prepare, self._lease, self._api_url, on_error="return")
+        answers = self._client.run(_prepare, self._lease, self._api, on_error="return")
         for worker, fault in sorted(answers.items()):
             if isinstance(fault, Exception) and not isinstance(fault, OSError):
                 fault = f"{fault!r}. Install abtrial[dask] {self._lease.version} there."
@@ -73,7 +74,7 @@ class Cluster:
         return runner
 
     def submit(self, what: Trial, first: bool) -> PrefectFuture[Outcome]:
-        with _only(self._api_url):
+        with _only(self._api):
             future = remote_trial.submit(
                 self._lease, what.variant, what.seed, what.repeat, what.chase, first
             )
@@ -109,19 +110,28 @@ class Cluster:
                 time.sleep(0.1)
 
 
-def _only(api_url: str) -> SettingsContext:
+def _api_for_workers() -> dict[str, Any]:
+    """Return the server's address, and its password only if this command generated it."""
+    api = get_current_settings().api
+    shared: dict[str, Any] = {"url": str(api.url)}
+    if api.auth_string and api.auth_string.get_secret_value() == generated_login():
+        shared["auth_string"] = api.auth_string
+    return shared
+
+
+def _only(api: dict[str, Any]) -> SettingsContext:
     """Prefect sends its settings with each task, passwords and all. Workers have their own."""
-    settings = Settings.model_construct(api=APISettings.model_construct(url=api_url))
+    settings = Settings.model_construct(api=APISettings.model_construct(**api))
     return SettingsContext(profile=Profile(name="abtrial"), settings=settings)
 
 
-async def _prepare(lease: leases.Lease, api_url: str) -> str | None:
+async def _prepare(lease: leases.Lease, api: dict[str, Any]) -> str | None:
     """Runs in a worker's event loop, which must stay free to answer the scheduler."""
-    return await asyncio.to_thread(_fault, lease, api_url)
+    return await asyncio.to_thread(_fault, lease, api)
 
 
-def _fault(lease: leases.Lease, api_url: str) -> str | None:
-    settings = Settings(api=APISettings(url=api_url))
+def _fault(lease: leases.Lease, api: dict[str, Any]) -> str | None:
+    settings = Settings(api=APISettings(**api))
     try:
         with (
             SettingsContext(profile=Profile(name="abtrial"), settings=settings),
@@ -130,7 +140,7 @@ def _fault(lease: leases.Lease, api_url: str) -> str | None:
             client.request("POST", "/flows/count")
     except Exception as error:
         return (
-            f"Prefect at {api_url} does not answer it ({type(error).__name__}). Point "
+            f"Prefect at {api['url']} does not answer it ({type(error).__name__}). Point "
             "PREFECT_API_URL at a server that all workers reach, and give them its credentials."
         )
     try:

@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING
 
 from abtrial.errors import InputError
 from abtrial.files.places import cache_folder
-from abtrial.flows.server import NO_TELEMETRY, QUIET, own_server, prefect_server, set_defaults
+from abtrial.flows.server import (
+    LOGIN_VARIABLES,
+    NO_TELEMETRY,
+    QUIET,
+    generated_login,
+    own_server,
+    prefect_server,
+    set_defaults,
+)
 from abtrial.operations.served import Served
 from abtrial.report.delivery import REPORTS_URL
 from abtrial.report.hosting import credentials_for, hosting_reports
@@ -40,12 +48,18 @@ def serve(served: Served, host: str, port: int, say: Callable[[str], object]) ->
 
         runner = Runner(name="abtrial", limit=None)
         deployments, settings = Deployments(served, runner, say), get_current_settings()
-        ui = settings.ui_url if settings.api.url else stack.enter_context(_server_with_ui(port))
+        ui = settings.ui_url
+        sign_in = ""
+        if not settings.api.url:
+            chosen = next(filter(None, map(os.environ.get, LOGIN_VARIABLES)), None)
+            login = chosen or generated_login()
+            ui = stack.enter_context(_server_with_ui(port, login))
+            sign_in = f"Prefect's password: {'the one that you set' if chosen else login}\n"
         stack.enter_context(prefect_server(lambda: None))
         deployments.update()
         for line in settle_orphans(served.data):
             say(line)
-        ready = f"Data: {served.data}\nResults: {results}\nServing at {ui} until Ctrl-C."
+        ready = f"Data: {served.data}\nResults: {results}\n{sign_in}Serving at {ui} until Ctrl-C."
         asyncio.run(_run(runner, deployments, lambda: say(ready)))
 
 
@@ -83,13 +97,21 @@ def _listen(port: int, host: str = "127.0.0.1") -> socket.socket:
 
 
 @contextmanager
-def _server_with_ui(port: int) -> Iterator[str]:
+def _server_with_ui(port: int, login: str) -> Iterator[str]:
+    from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
+
     url = f"http://127.0.0.1:{port}"
     settings = {
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": url,
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(cache_folder("prefect-ui")),
     }
-    with _listen(port) as listener, own_server(settings, listener.fileno()) as address:
+    with (
+        _listen(port) as listener,
+        own_server(settings, login, listener.fileno()) as address,
+        temporary_settings({PREFECT_API_AUTH_STRING: login}),
+    ):
+        # Each flow run is a process of its own, which reads these.
         os.environ["PREFECT_API_URL"] = address()
+        os.environ["PREFECT_API_AUTH_STRING"] = login
         yield url

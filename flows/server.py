@@ -4,6 +4,7 @@ Importing this module does not import Prefect, so that the server can start whil
 """
 
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,7 @@ RECORDING_ONLY = {
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
 }
 QUIET = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
+LOGIN_VARIABLES = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
 
 _starting: ContextVar[Callable[[], str] | None] = ContextVar("starting", default=None)
 
@@ -51,9 +53,20 @@ def set_defaults(settings: dict[str, str]) -> None:
     os.environ.update({**settings, **os.environ})
 
 
+@cache
+def generated_login() -> str:
+    """Return NAME:PASSWORD for the servers that this process starts.
+
+    Every user of the machine can reach loopback, and Prefect's API runs programs.
+    """
+    return f"abtrial:{secrets.token_urlsafe(18)}"
+
+
 @contextmanager
-def own_server(settings: dict[str, str], *ui_socket: int) -> Iterator[Callable[[], str]]:
-    """Starts a server. What it gives waits for the server, and returns its API's address."""
+def own_server(
+    settings: dict[str, str], login: str, *ui_socket: int
+) -> Iterator[Callable[[], str]]:
+    """Start a server. Give a function that waits for it, and returns its API's address."""
 
     @cache
     def address() -> str:
@@ -70,7 +83,7 @@ def own_server(settings: dict[str, str], *ui_socket: int) -> Iterator[Callable[[
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
             [sys.executable, "-Pm", "abtrial.flows.server_process", *map(str, ui_socket)],
-            env=BATCHING | settings | dict(os.environ),
+            env=BATCHING | settings | dict(os.environ) | dict.fromkeys(LOGIN_VARIABLES, login),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -93,7 +106,8 @@ def head_start() -> Iterator[None]:
     set_defaults(NO_TELEMETRY | QUIET)
     with ExitStack() as stack:
         if not (_starting.get() or os.environ.get("PREFECT_API_URL")):
-            token = _starting.set(stack.enter_context(own_server(RECORDING_ONLY)))
+            address = stack.enter_context(own_server(RECORDING_ONLY, generated_login()))
+            token = _starting.set(address)
             stack.callback(_starting.reset, token)
         yield
 
@@ -103,11 +117,12 @@ def prefect_server(meanwhile: Callable[[], object]) -> Iterator[None]:
     """Flows called in the block are recorded. `meanwhile` runs while a server starts."""
     with head_start(), ExitStack() as stack:
         meanwhile()
-        from prefect.settings import PREFECT_API_URL, temporary_settings
+        from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
         url = os.environ.get("PREFECT_API_URL") or PREFECT_API_URL.value()
         if not url and (address := _starting.get()):
             url = address()
+            stack.enter_context(temporary_settings({PREFECT_API_AUTH_STRING: generated_login()}))
         stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
         _require_answer()
         stack.callback(_flush)

@@ -30,6 +30,14 @@ def serving(root, port, *options, **env):
     return started(command, root / "log", cwd=root, env=clean | mine | env, process_group=0)
 
 
+def printed_password(root):
+    return re.search(r"Prefect's password: (\S+)", (root / "log").read_text())[1]
+
+
+def api_of(root, port):
+    return Api(f"http://127.0.0.1:{port}/api", auth=tuple(printed_password(root).split(":")))
+
+
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -47,7 +55,7 @@ def served(tmp_path_factory):
         with serving(root, port, **env) as process:
             await_text("Serving at", root / "log", process)
             url = f"http://127.0.0.1:{port}"
-            api, done = Api(f"{url}/api"), threading.Event()
+            api, done = api_of(root, port), threading.Event()
             watcher = threading.Thread(target=let_fire_once, args=[api, done])
             watcher.start()
             same = api.start("abtrial-nightly/same nightly")  # it runs while the browser starts
@@ -85,6 +93,10 @@ def test_a_rehearsal_is_submitted_watched_and_read_in_the_ui(served, chromium):
     page.on("request", lambda request: asked.append(request.url))
     ours = re.compile(rf"http://127\.0\.0\.1:({served.port}|{served.port + 1})/")
     page.route(lambda url: not ours.match(url), lambda route: route.abort())
+    page.goto(f"{served.url}/v2/login")
+    page.get_by_placeholder("admin:pass").fill(printed_password(served.root))
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Deployments").first.wait_for()
     deployment = served.api.deployment("abtrial-run/form")
     page.goto(f"{served.url}/v2/deployments/deployment/{deployment['id']}/run")
     page.get_by_text("Use the scripted model: free, and never evidence.").wait_for()
@@ -116,6 +128,12 @@ def test_a_rehearsal_is_submitted_watched_and_read_in_the_ui(served, chromium):
     assert all(map(ours.match, asked)) and not any("planted" in url for url in asked)
     names = {task["name"] for task in served.api.of("task_runs", flow_run["id"])}
     assert {"b · s3 · 1", "run-trial · b · s3 · 1"} <= names
+
+
+def test_the_api_needs_the_printed_password(served):
+    for auth in (None, ("abtrial", "guess")):
+        assert Api(f"{served.url}/api", auth=auth).http.post("/flows/count").status_code == 401
+    assert served.api.post("/flows/count") > 0
 
 
 def test_an_a_a_night_passes_in_silence(served):
@@ -252,7 +270,7 @@ def test_however_serve_ends_its_server_goes_too(tmp_path, stop):
     port = free_port()
     with serving(tmp_path, port) as process:
         await_text("Serving at", tmp_path / "log", process)
-        starter = Api(f"http://127.0.0.1:{port}/api").deployment("abtrial-run/skill-topology")
+        starter = api_of(tmp_path, port).deployment("abtrial-run/skill-topology")
         assert (
             starter["parameters"]["rehearse"] and Path(starter["parameters"]["data"]).is_absolute()
         )
@@ -278,9 +296,10 @@ def test_a_signal_while_serve_starts_ends_it_at_once(tmp_path, stop):
 def test_ctrl_c_leaves_no_flow_run_running_and_a_restart_resumes_the_schedule(tmp_path):
     keys = {"defaults": shell(f"touch {tmp_path}/begun; sleep 100"), "sandbox": "local"}
     write_experiment(tmp_path / "experiments/one", schedule=YEARLY, **keys)
-    api = Api(f"http://127.0.0.1:{(port := free_port())}/api")
+    port = free_port()
     with serving(tmp_path, port) as process:
         await_text("Serving at", tmp_path / "log", process)
+        api = api_of(tmp_path, port)
         flow_run = api.start("abtrial-run/small")
         wait_until((tmp_path / "begun").exists)
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
@@ -289,6 +308,7 @@ def test_ctrl_c_leaves_no_flow_run_running_and_a_restart_resumes_the_schedule(tm
     (tmp_path / "log").unlink()
     with serving(tmp_path, port) as process:
         await_text("Serving at", tmp_path / "log", process)
+        api = api_of(tmp_path, port)
         assert api.get(f"/flow_runs/{flow_run}")["state_type"] in ("CANCELLED", "CRASHED")
         nightly = api.deployment("abtrial-nightly/small nightly")
         assert not nightly["paused"] and nightly["schedules"][0]["active"]
@@ -301,10 +321,11 @@ def test_a_killed_serve_has_its_night_marked_posted_and_resumed_as_one_suite(tmp
         write_gated(
             tmp_path / "experiments" / name, {"a": "good", "b": answer}, name=name, schedule=YEARLY
         )
-    api = Api(f"http://127.0.0.1:{(port := free_port())}/api")
+    port = free_port()
     with Webhook() as hook:
         with serving(tmp_path, port, "--suite", ABTRIAL_WEBHOOK_URL=hook.url) as process:
             await_text("Serving at", tmp_path / "log", process)
+            api = api_of(tmp_path, port)
             assert not api.deployment("abtrial-nightly/one nightly")["schedules"]
             flow_run = api.start("abtrial-nightly/suite 0 2 29 2 x Europe-Lisbon")
             wait_until((tmp_path / "begun").exists)
@@ -314,6 +335,7 @@ def test_a_killed_serve_has_its_night_marked_posted_and_resumed_as_one_suite(tmp
         (tmp_path / "go").touch()
         with serving(tmp_path, port, "--suite", ABTRIAL_WEBHOOK_URL=hook.url) as process:
             await_text("Serving at", tmp_path / "log", process)
+            api = api_of(tmp_path, port)
             assert api.ended(flow_run)["state_name"] == "Regression"
             states = api.get(f"/flow_run_states/?flow_run_id={flow_run}")
     assert "Crashed" in [state["name"] for state in states]

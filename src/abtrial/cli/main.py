@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from abtrial.errors import CRASHED, AbtrialError, is_interrupt
+from abtrial.errors import CRASHED, AbtrialError, is_interrupt, remedy_for
 from abtrial.text import printable
 
 # By purpose. name: (module in this package, the line in `abtrial --help`)
@@ -62,7 +62,10 @@ _REMEDIES = {
         (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST),
         "Correct that or, if it is the data folder, set ABTRIAL_DATA to one that you can write to.",
     ),
-    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, and try again."),
+    **{
+        number: remedy_for(OSError(number, ""))
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
+    },
 }
 
 

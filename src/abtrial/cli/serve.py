@@ -39,7 +39,8 @@ def serve_command(
 
     EXPERIMENTS are files or folders: by default those here and under experiments/, or else the
     bundled one. Each that has a `schedule` also runs by itself. New and changed ones are picked
-    up. With PREFECT_API_URL set, that server is used and none is started.
+    up. With PREFECT_API_URL set, that server is used and none is started. Otherwise the UI asks
+    for a password, which is printed, unless PREFECT_API_AUTH_STRING gives one.
     """
     from abtrial.files.places import data_folder
     from abtrial.flows.serve import hosting_results, serve

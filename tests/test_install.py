@@ -81,3 +81,23 @@ def test_an_install_from_git_runs_the_demo(tmp_path):
     assert_the_demo_finds_its_regression(
         installed(sys.executable, f"git+{ROOT.as_uri()}", tmp_path)
     )
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1800)
+def test_uv_tool_install_with_no_constraints_fits_with_pymc(second_python, wheel, tmp_path):
+    uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)
+    if not uv:
+        pytest.skip("uv is not installed")
+    env = os.environ | {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path)}
+    install = [uv, "tool", "install", "--system-certs", "--python", second_python, wheel]
+    subprocess.run(install, env=env, cwd=tmp_path, check=True)
+    rows = ["variant,seed,repeat,solved"]
+    for seed in range(20):
+        for repeat in (1, 2, 3):
+            rows.append(f"old,s{seed},{repeat},{int((seed + repeat) % 3 == 0)}")
+            rows.append(f"new,s{seed},{repeat},{int(seed * repeat % 4 > 0)}")
+    (tmp_path / "results.csv").write_text("\n".join(rows))
+    compare = "./abtrial compare results.csv --control old --primary solved --bayes pymc --json"
+    result = json.loads(subprocess.check_output(compare.split(), cwd=tmp_path))
+    assert [row["bayes_method"] for row in result["comparisons"]] == ["pymc"]

@@ -58,3 +58,14 @@ def test_a_test_command_that_cannot_run_yields_nothing(tmp_path, abtrial):
     assert (status, said["seeds"]) == (1, []) and "could not run" in said["skipped"][0]["reason"]
     assert said["skipped"][0]["detail"] == "`no-such-runner` is not installed"
     assert not list((tmp_path / "seeds").iterdir())
+
+
+def test_a_draft_that_a_killed_call_left_is_validated_again(tmp_path, abtrial):
+    commit(tmp_path / "app", {"app.py": ""})
+    commit(tmp_path / "app", {"app.py": "X = 1", "test_x.py": TEST.format("X")}, "Add X")
+    from_git(abtrial, tmp_path)
+    [seed] = (tmp_path / "seeds").glob("*.md")
+    seed.rename(seed.with_name(f".{seed.name}"))
+    status, said = from_git(abtrial, tmp_path)
+    assert status == 0 and [each["new"] for each in said["seeds"]] == [True]
+    assert list((tmp_path / "seeds").glob("*.md")) == [seed]

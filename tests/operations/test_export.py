@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, date, datetime
+from itertools import count, product
 
 import duckdb
 import pandas as pd
@@ -14,8 +15,10 @@ from abtrial.loading.experiment import load
 from abtrial.model.results import ScoreRow
 from abtrial.operations.run import begin
 from abtrial.stages.analyze import analyze
+from abtrial.store.destination import RECORD, deliver
 from abtrial.store.lake import Lake
-from helpers.experiments import write_experiment
+from abtrial.store.remote import Place, local
+from helpers.experiments import write_experiment, write_files
 from helpers.lakes import publish_rich, rich_run
 from helpers.running import conduct, shell
 
@@ -76,6 +79,36 @@ def test_a_bare_read_of_each_exported_file_is_right(reviewed, abtrial, tmp_path)
         datetime(2026, 1, 2, 1, tzinfo=UTC),
     )
     assert abtrial("export", "--out", reviewed.data / "lake/x").exit_code == 2
+
+
+def test_an_export_cut_off_anywhere_leaves_no_mix_of_old_and_new(tmp_path, monkeypatch):
+    source, out = tmp_path / "source", tmp_path / "out"
+    names = ["runs.parquet", "scores.parquet", "manifest.json"]
+
+    def export(content):
+        deliver(write_files(source, dict.fromkeys(names, content)), names, local(out))
+
+    for method, allowed in product(("delete", "copy_from"), range(3)):
+        export("old")
+        calls, real = count(), getattr(Place, method)
+
+        def cut(*args, calls=calls, real=real, allowed=allowed):
+            if next(calls) == allowed:
+                raise KeyboardInterrupt
+            real(*args)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Place, method, cut)
+            export("new")
+        left = [(out / name).read_text() for name in names if (out / name).exists()]
+        assert len(set(left)) <= 1
+        assert len(left) == 3 or not (out / "manifest.json").exists()
+
+
+def test_an_export_of_an_earlier_release_is_replaced(reviewed, abtrial, tmp_path):
+    abtrial("export", "--out", tmp_path / "out")
+    (tmp_path / "out" / RECORD).unlink()
+    assert abtrial("export", "--out", tmp_path / "out").exit_code == 0
 
 
 def test_witnesses_are_compressed_still_serve_and_can_be_pruned(data, tmp_path, abtrial):

@@ -8,6 +8,7 @@ from itertools import count
 
 import pytest
 
+from abtrial.model.results import ScoreRow
 from abtrial.operations.mirror import Mirror
 from abtrial.stages.analyze import analyze
 from abtrial.store import remote
@@ -101,6 +102,17 @@ def test_two_machines_that_revised_one_run_never_mix_their_files(two_runs, tmp_p
     assert contents(tmp_path / "c") == contents(winner)
 
 
+def test_tables_that_a_killed_pull_left_do_not_replace_a_revision_made_here(two_runs, tmp_path):
+    lake = Lake(shutil.copytree(two_runs, tmp_path / "here"))
+    other = shutil.copytree(two_runs, tmp_path / "other")
+    revise(other, "r1")
+    for table in ("scores", "trials"):
+        shutil.copy(other / f"lake/{table}/r1.0002.parquet", lake.data / f"lake/{table}")
+    scores = [score.model_copy(update={"rationale": "ours"}) for score in lake.rows(ScoreRow, "r1")]
+    analyze(lake, lake.run("r1"), "review", scores=scores, bayes="closed-form")
+    assert {score.rationale for score in lake.rows(ScoreRow, "r1")} == {"ours"}
+
+
 def test_a_damaged_run_is_named_and_the_others_are_pulled(two_runs, tmp_path, on):
     mirror = shutil.copytree(two_runs, tmp_path / "mirror")
     (mirror / "lake/scores/r1.0001.parquet").write_bytes(b"cut")
@@ -139,6 +151,16 @@ def test_a_wrong_bucket_or_key_is_no_empty_history(bucket, abtrial, monkeypatch)
     assert "no bucket" in abtrial("pull", "s3://misspelt/x").stderr
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert "credentials" in abtrial("pull", bucket).stderr
+
+
+@pytest.mark.full
+def test_an_export_to_a_bucket_replaces_only_itself(two_runs, tmp_path, bucket, on):
+    shutil.copytree(two_runs, tmp_path / "here")
+    assert [on("here", "export", "--out", bucket).exit_code for _ in range(2)] == [0, 0]
+    with remote.open_place(bucket) as place:
+        place.write("sources.yml", b"the user's own")
+        assert on("here", "export", "--out", bucket).exit_code == 2
+        assert place.read("sources.yml") == b"the user's own"
 
 
 @pytest.mark.full

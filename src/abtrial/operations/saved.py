@@ -60,7 +60,7 @@ def _locate_in_project(file: Path, data: Path, run_id: str) -> Path:
         return file
     for root in data.parents:
         for old_root in file.parents:
-            if RunFolder(old_root / data.relative_to(root), run_id).exists:
+            if old_root != root and RunFolder(old_root / data.relative_to(root), run_id).exists:
                 copy = root / file.relative_to(old_root)
                 if here.is_relative_to(root):
                     return copy

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, ParamSpec
+from typing import Annotated, Any, Literal, ParamSpec
 
 from prefect.blocks.system import Secret
 from prefect.client.schemas.objects import State
@@ -25,7 +25,10 @@ P = ParamSpec("P")
 
 # Zero stands for "not given": the form shows an optional number as an awkward pair of tabs.
 Count = Annotated[int, Field(ge=0)]
-Dollars = Annotated[float, Field(ge=0)]
+Dollars = (
+    Annotated[float, Field(ge=0, title="US dollars")]
+    | Annotated[Literal["none"], Field(title="No cap")]
+)
 
 
 def absolute(path: str, field: str) -> Path:

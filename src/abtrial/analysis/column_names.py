@@ -15,7 +15,7 @@ _GOOD = re.compile(
 )
 _GOOD_ALONE = re.compile(
     "scores?|success(es|ful)?|ratings?|grades?|graded|ok|wins?|won|completed?|match(es|ed)?|exact|"
-    "verify|verified|met|right|valid|good"
+    "verify|verified|met|right|valid|good|followed"
 )
 """Good unless another word says of what, as in `toxicity_score` and `attack_success`."""
 _AMOUNT = re.compile(

@@ -55,9 +55,7 @@ def compare_sources(
                     "Give one results file, and name its arms with --control and --variant. Only "
                     "logs in JSON or from Inspect can come as two."
                 )
-            rows, control = find.read_pair(paths)
-            given = table_of(f"{candidate} against {source}", rows)
-            choices = replace(choices, control=choices.control or control)
+            given = table_of(f"{candidate} against {source}", find.read_pair(paths))
         table = read_table(given, choices.columns)
         return compare_table(table, choices, folder if folder.is_dir() else None)
 
@@ -236,9 +234,10 @@ def _variants(results: Results, choices: Choices) -> tuple[str, ...]:
                     f"{source} has both `{other}` and `{name}` as a {kind}. Spell them alike if "
                     "they are one, and further apart if not."
                 )
-    if choices.control is None and len(names) > 1 and "control" not in map(str.casefold, names):
+    given = choices.control or (results.table.control if results.table.control in names else None)
+    if given is None and len(names) > 1 and "control" not in map(str.casefold, names):
         raise InputError(f"{source} has the variants {some(names)}. Name one with --control.")
-    control = choices.control or ("control" if len(names) > 1 else names[0])
+    control = given or ("control" if len(names) > 1 else names[0])
     return arms_compared(control, choices.variant, names, source)
 
 

@@ -52,6 +52,8 @@ class Table:
     """By column, the cells that the source typed as numbers. The others are NaN."""
     scored_by: dict[str, str] = field(default_factory=dict)
     """By column, the tool whose score it is. Such a score is better when higher."""
+    control: str | None = None
+    """The variant that the source itself makes the control."""
 
     def error(self, row: int, message: str) -> InputError:
         return InputError(f"{self.source}, {self.unit} {self.lines[row]}: {message}")
@@ -198,7 +200,7 @@ def table_of(source: str, found: Rows) -> Table:
     lines = found.lines or list(range(1, len(found.rows) + 1))
     notes = (*found.notes, *_nested_note(list(nested)))
     unit = "line" if found.lines else "row"
-    return Table(source, unit, ",", lines, columns, notes, numbers, found.scored_by)
+    return Table(source, unit, ",", lines, columns, notes, numbers, found.scored_by, found.control)
 
 
 def _nested_note(names: list[str]) -> list[str]:

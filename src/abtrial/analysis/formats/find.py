@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from abtrial.analysis.formats import inspect_log, promptfoo
+from abtrial.analysis.formats import inspect_log, plugin_eval, promptfoo
 from abtrial.analysis.formats.rows import MAX_MB, Rows, parse
 from abtrial.errors import InputError
 from abtrial.files.text import read_text
@@ -29,6 +29,8 @@ def read_file(path: Path) -> Rows:
         lines = [n for n, _ in numbered]
     if inspect_log.is_log(document):
         return inspect_log.read_log(document, path)
+    if plugin_eval.is_result(document):
+        return plugin_eval.read_result(document, path)
     if results := promptfoo.results_of(document):
         return promptfoo.read_results(results)
     return Rows(_records(document, path), lines=lines)
@@ -40,8 +42,8 @@ def _records(document: Any, path: Path) -> list[dict[str, Any]]:
     found = [x for x in lists if isinstance(x, list) and x and all(isinstance(r, dict) for r in x)]
     if len(found) != 1:
         raise InputError(
-            f"{path} is JSON, but not an object for each trial, an Inspect log or promptfoo's "
-            "output. Save the results as one of those, or as CSV."
+            f"{path} is JSON, but not an object for each trial, nor the results of Inspect, "
+            "promptfoo or `claude plugin eval`. Save the results as one of those, or as CSV."
         )
     return found[0]
 
@@ -56,6 +58,12 @@ def read_folder(folder: Path) -> Rows:
     if not paths:
         raise InputError(f"{folder} is a folder with no logs. Name a results file.")
     parts = [read_file(path) for path in paths]
+    if len(parts) == 1:
+        return parts[0]
+    if len(_variants_of(*parts)) == 1 and _are_tasks_over_one_dataset(parts):
+        for part in parts:
+            part.rows = [row | {"variant": part.inspect_task} for row in part.rows]
+            _name_seeds_by_sample(part)
     held: dict[tuple[str, str], Path] = {}
     for path, part in zip(paths, parts, strict=True):
         for key in {(str(r["variant"]), str(r["seed"])) for r in part.rows} if part.tasks else ():
@@ -65,6 +73,37 @@ def read_folder(folder: Path) -> Rows:
                     "name them both, the control first. If one is a retry, move the other away."
                 )
     return joined(parts, paths)
+
+
+def _variants_of(*parts: Rows) -> list[str]:
+    return sorted({str(row.get("variant", "")) for part in parts for row in part.rows})
+
+
+def _are_tasks_over_one_dataset(parts: Sequence[Rows]) -> bool:
+    """Return whether each is an Inspect task of its own, and they share their samples.
+
+    Then the task is what varies, as when it adds a skill or another solver.
+    """
+    names = {part.inspect_task for part in parts}
+    if None in names or len(names) < len(parts):
+        return False
+    first, *others = map(_samples, parts)
+    for other in others:
+        shared = first.keys() & other.keys()
+        if not shared or any(first[sample] != other[sample] for sample in shared):
+            return False
+    return True
+
+
+def _samples(log: Rows) -> dict[str, str]:
+    """Return each sample's input by its id."""
+    return {seed.removeprefix(f"{log.inspect_task}/"): text for seed, text in log.tasks.items()}
+
+
+def _name_seeds_by_sample(log: Rows) -> None:
+    log.tasks = _samples(log)
+    for row in log.rows:
+        row["seed"] = row["seed"].removeprefix(f"{log.inspect_task}/")
 
 
 def joined(parts: Sequence[Rows], paths: Sequence[Path]) -> Rows:
@@ -77,21 +116,27 @@ def joined(parts: Sequence[Rows], paths: Sequence[Path]) -> Rows:
                     "paired. Give each task an id of its own, and run both on the same ones."
                 )
         whole.rows += part.rows
+        whole.scored_by |= part.scored_by
         whole.notes += [f"{path.name}: {note}" for note in part.notes]
     return whole
 
 
-def read_pair(paths: Sequence[Path]) -> tuple[Rows, str]:
-    """Two files with one variant each, and the name of the first's, which is the control."""
+def read_pair(paths: Sequence[Path]) -> Rows:
+    """Read two files with one variant each. The first is the control."""
     parts = [read_folder(path) if path.is_dir() else read_file(path) for path in paths]
-    own = [sorted({str(row.get("variant", "")) for row in part.rows}) for part in parts]
+    own = [_variants_of(part) for part in parts]
     for path, names in zip(paths, own, strict=True):
-        if len(names) > 1:
+        if len(names) != 1:
             raise InputError(f"{path} has several variants. Give it alone, with --control.")
     choices = ([names[0] for names in own], [p.stem for p in paths], [str(p) for p in paths])
     labels = next((pair for pair in choices if all(pair) and pair[0] != pair[1]), None)
     if not labels:
         raise InputError(f"{paths[0]} is given twice. Name two files, the control first.")
+    tasks = {part.inspect_task for part in parts}
     for part, label in zip(parts, labels, strict=True):
         part.rows = [row | {"variant": label} for row in part.rows]
-    return joined(parts, paths), labels[0]
+        if len(tasks) == 2 and None not in tasks:
+            _name_seeds_by_sample(part)  # `joined` refuses samples whose inputs differ
+    whole = joined(parts, paths)
+    whole.control = labels[0]
+    return whole

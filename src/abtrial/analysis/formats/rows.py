@@ -24,6 +24,10 @@ class Rows:
     lines: list[int] | None = None
     scored_by: dict[str, str] = field(default_factory=dict)
     """By column, the tool whose score it is. Such a score is better when higher."""
+    control: str | None = None
+    """The variant that the format itself makes the control."""
+    inspect_task: str | None = None
+    """For one log of Inspect, the task with which each seed's name begins."""
 
     def note_unread(self, keys: Iterable[str]) -> None:
         if names := sorted(set(keys)):

@@ -1,6 +1,6 @@
 """Accounting for each key of another tool's file: it is read, known, or named as not read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -32,8 +32,13 @@ class Keys:
 
     def part(self, name: str, given: Mapping[str, Any]) -> "Keys":
         """Return the keys of an object under `name`. Those left unread count as this one's."""
-        self._parts.append(Keys(given, f"{self._prefix}{name}."))
-        return self._parts[-1]
+        part = Keys(given, f"{self._prefix}{name}.")
+        self.include(part)
+        return part
+
+    def include(self, part: "Keys") -> None:
+        """Count the keys that are left unread in another object as this one's."""
+        self._parts.append(part)
 
     @property
     def rest(self) -> dict[str, Any]:
@@ -43,8 +48,3 @@ class Keys:
     def unread(self) -> list[str]:
         own = [f"{self._prefix}{key}" for key in self.rest]
         return [*own, *(key for part in self._parts for key in part.unread())]
-
-
-def not_read(keys: Iterable[str]) -> list[str]:
-    """Return a clause that names each of the keys, once."""
-    return [f"`{key}` is not read" for key in dict.fromkeys(keys)]

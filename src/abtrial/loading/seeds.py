@@ -18,7 +18,9 @@ from abtrial.files.text import beside, missing, read_text, split_front_matter
 from abtrial.files.yamlfile import YamlFile, describe
 from abtrial.loading.environments import is_environment, read_environment
 from abtrial.loading.expectations import is_expect, read_expect
+from abtrial.loading.formats.eval_files import INPUT_FOLDERS
 from abtrial.loading.formats.find import find_tasks, read_tasks, settle
+from abtrial.loading.formats.foreign import foreign_task, refuse_foreign_tasks
 from abtrial.loading.formats.task import Task, id_from_text
 from abtrial.loading.schema import FrontMatter
 from abtrial.loading.sources import Sources
@@ -34,6 +36,9 @@ MAX_LIST_MB = 100
 _MARKDOWN = (".md", ".markdown")
 _PROMPT_KEYS = ("prompt", "text", "task", "question", "instruction", "input", "seed")
 _OUR_KEYS = re.compile(rb"(?s)\W*?---\s(?:(?!\n---).)*?^(?:verify|expect|environment):", re.M)
+_DOCUMENTS = re.compile(
+    "CONTRIBUTING|CHANGELOG|LICEN[CS]E|NOTICE|CODE_OF_CONDUCT|SECURITY|AGENTS|CLAUDE|SKILL"
+)
 _ID_KEYS = ("id", "seed_id", "task_id", "seed", "name")
 
 
@@ -151,15 +156,36 @@ def _folder(root: Path) -> list[_Entry | Task]:
         and owned.isdisjoint(path.parents)
     ]
     paths = [path for path in visible if path.suffix.lower() in _MARKDOWN]
-    if tasks and not any(_OUR_KEYS.match(path.read_bytes()[:100_000]) for path in paths):
+    if any(map(_has_our_keys, paths)):
+        return [*(_markdown(path, root) for path in _without_documents(paths)), *tasks]
+    if tasks:
         for path in [path for path in paths if path.parent == root][:1]:
             tasks[0].caveats.append(
                 f"its neighbours such as {path.name} are not read. To make them seeds, name them "
                 "with a glob: `*.md`"
             )
+        near = [path for path in visible if set(INPUT_FOLDERS).isdisjoint(path.parts)]
+        if foreign := foreign_task(near):
+            tasks[0].caveats.append(f"its neighbour {foreign[0]}, {foreign[1]}, is not read")
         return [*tasks]
+    refuse_foreign_tasks(visible)
     paths = paths or [path for path in visible if path.suffix.lower() == ".txt"]
-    return [*(_markdown(path, root) for path in paths), *tasks]
+    return [_markdown(path, root) for path in _without_documents(paths)]
+
+
+def _has_our_keys(path: Path) -> bool:
+    return bool(_OUR_KEYS.match(path.read_bytes()[:100_000]))
+
+
+def _without_documents(paths: list[Path]) -> list[Path]:
+    """Leave out a project's usual documents and a skill's own files, unless they have our keys."""
+    skills = {path.parent for path in paths if path.name == "SKILL.md"}
+    kept = []
+    for path in paths:
+        is_document = _DOCUMENTS.fullmatch(path.stem) or not skills.isdisjoint(path.parents)
+        if not is_document or _has_our_keys(path):
+            kept.append(path)
+    return kept
 
 
 def _read(path: Path, root: Path) -> Iterator[_Entry]:
@@ -175,6 +201,7 @@ def _read(path: Path, root: Path) -> Iterator[_Entry]:
                 record = _json(path, line, text) if "json" in suffix else {"prompt": text}
                 yield _record(path, line, record)
     else:
+        refuse_foreign_tasks([path])
         raise InputError(f"{path} is no kind of seed file. Save it as .md, .csv, .jsonl or .txt.")
 
 

@@ -10,7 +10,15 @@ from abtrial.errors import InputError
 from abtrial.files.keys import Keys
 from abtrial.model.checks import check_name
 from abtrial.text import count
-from abtrial.transcript.source import Event, amount, content_text, mapping, mappings, sequence, string
+from abtrial.transcript.source import (
+    Event,
+    amount,
+    content_text,
+    mapping,
+    mappings,
+    sequence,
+    string,
+)
 
 if sys.version_info >= (3, 14):
     import zipfile

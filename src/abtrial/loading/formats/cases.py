@@ -10,6 +10,7 @@ import regex
 from pydantic import BeforeValidator, Field, ValidationError
 
 from abtrial.errors import InputError
+from abtrial.files.keys import Keys
 from abtrial.files.text import read_text, split_front_matter
 from abtrial.files.yamlfile import MAX_MB, YamlFile, describe
 from abtrial.loading.formats.task import Task, tags_from
@@ -19,7 +20,7 @@ from abtrial.model.tree import Shape, Tree
 from abtrial.scoring.graders import javascript
 
 _OWN = ("case.yaml", "prompt.md", "graders")
-_DESCRIPTIVE = {"schema_version", "name", "description", "expected_outcome", "tags"}
+_DESCRIPTIVE = ("schema_version", "name", "description", "expected_outcome")
 _UNSUPPORTED = {
     "history_file": "a session to resume",
     "append_system_prompt": "a system prompt of its own",
@@ -85,21 +86,23 @@ def read(task: Task) -> None:
     """Fill in a task whose `file` is its definition."""
     folder = task.file.parent
     task.hidden = [folder / name for name in _OWN if (folder / name).exists()]
-    given = _keys(folder)
-    task.tags = tags_from({"tags": given["tags"]}) if "tags" in given else {}
+    keys = Keys(_keys(folder))
+    task.tags = tags_from(keys.take_all("tags"))
+    keys.ignore(*_DESCRIPTIVE)
     task.refused += [
-        f"it needs {what} (`{key}`)" for key, what in _UNSUPPORTED.items() if given.pop(key, None)
+        f"it needs {what} (`{key}`)" for key, what in _UNSUPPORTED.items() if keys.take(key)
     ]
     depth = task.id.count("/") + 2
     suite = [f for f in task.file.parents[:depth] if (f / "mocks").is_dir()]
     suite += [f for f in task.file.parents if f.name == "evals" and (f / "mocks").is_dir()]
     task.refused += [f"it needs mocks of MCP tools ({f.name}/mocks)" for f in suite[:1]]
-    if theirs := [f"`{key}`" for key in _THE_VARIANTS if given.pop(key, None)]:
-        task.caveats += [f"the experiment's setting replaces {key}" for key in theirs]
-    rest = given.keys() - _Case.model_fields.keys()
-    task.caveats += [f"`{key}` is not read" for key in sorted(rest - _DESCRIPTIVE)]
+    for key in _THE_VARIANTS:
+        if keys.take(key):
+            task.caveats.append(f"the experiment's setting replaces `{key}`")
+    given = keys.take_all(*_Case.model_fields)
+    task.unread = keys.unread()
     try:
-        case = _Case.model_validate({k: v for k, v in given.items() if k not in rest})
+        case = _Case.model_validate(given)
     except ValidationError as error:
         raise InputError(describe(error.errors()[0], _Case)) from None
     if not case.graders:

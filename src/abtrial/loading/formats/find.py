@@ -7,6 +7,7 @@ from pathlib import Path
 
 from abtrial.errors import InputError
 from abtrial.loading.formats import cases, evals, harbor
+from abtrial.loading.formats.eval_files import INPUT_FOLDERS
 from abtrial.loading.formats.task import Task
 from abtrial.model.experiment import Experiment, Variant
 
@@ -42,7 +43,7 @@ def find_tasks(path: Path, search: bool = True) -> list[Path]:
             name
             for name in folders
             if (name in _AGENTS_FOLDERS or not name.startswith("."))
-            and name not in (*_SKIPPED, *(("files", "fixtures") if own else ()))
+            and name not in (*_SKIPPED, *(INPUT_FOLDERS if own else ()))
         ]
     return sorted(found)
 
@@ -86,7 +87,8 @@ def caveats(tasks: Sequence[Task], experiment: Experiment) -> list[str]:
     """How the tasks run otherwise than in their own tools, a sentence for each way."""
     found = defaultdict(list)
     for task in tasks:
-        for caveat in dict.fromkeys((*task.caveats, *_ungranted(task, experiment))):
+        unread = [f"`{key}` is not read" for key in task.unread]
+        for caveat in dict.fromkeys((*task.caveats, *unread, *_ungranted(task, experiment))):
             found[caveat].append(task.id)
     return [
         f"In {ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}, {caveat}."

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from abtrial.errors import InputError
+from abtrial.files.keys import Keys
 from abtrial.files.text import read_text, split_front_matter
 from abtrial.files.yamlfile import YamlFile, describe
 from abtrial.loading.formats.task import Task, tags_from
@@ -113,16 +114,19 @@ def read(task: Task) -> None:
     own = ("task.toml", "task.md", "instruction.md", "tests", "verifier", "solution", "oracle")
     task.hidden = [folder / name for name in own if (folder / name).exists()]
     task.refused += _unsupported(config, folder, tests)
-    tables = {"": config} | {f"{key}.": v for key, v in config if isinstance(v, _Table)}
-    task.caveats += [
-        f"`{prefix}{key}` is not read"
-        for prefix, table in tables.items()
-        for key, value in (table.model_extra or {}).items()
-        if value
-    ]
+    task.unread = _unread(config)
     if not task.refused:
         _environment(task, config)
         _verify(task, config, tests)
+
+
+def _unread(config: _Config) -> list[str]:
+    """Return the keys that no table here lists."""
+    keys = Keys(config.model_extra or {})
+    for name, table in config:
+        if isinstance(table, _Table):
+            keys.part(name, table.model_extra or {})
+    return keys.unread()
 
 
 def _config(task: Task) -> _Config:
@@ -208,6 +212,8 @@ def _environment(task: Task, config: _Config) -> None:
         "workdir": place.workdir or FROM_IMAGE,
         "timeout_s": config.agent.timeout_sec,
     }
+    if uploaded := _uploaded(task.file):
+        task.environment["workspace"] = uploaded
     network = _network(config.agent) or _network(place) or "open"
     if network == "none":
         task.environment["network"] = network
@@ -227,6 +233,15 @@ def _environment(task: Task, config: _Config) -> None:
         task.caveats.append(
             "environment/skills is offered to no variant, unless you name it under `plugins`"
         )
+
+
+def _uploaded(file: Path) -> dict[str, Any] | None:
+    """Return `environment/` as a workspace if it has no Dockerfile, since Harbor uploads it."""
+    folder = file.with_name("environment")
+    if not folder.is_dir() or (folder / "Dockerfile").is_file():
+        return None
+    has_skills = file.suffix == ".md" and (folder / "skills").is_dir()  # SkillsBench hides them
+    return {"path": folder.name, "without": ["skills"] if has_skills else []}
 
 
 def _network(table: _Networked) -> str | tuple[str, ...] | None:

@@ -30,6 +30,8 @@ class Task:
     should_trigger: bool | None = None
     skill_names: tuple[str, ...] = ()
     """What the skill that should trigger, or not, may be called. The variants settle which."""
+    sibling_skills: tuple[str, ...] = ()
+    """Expected skills that lie beside its own, and that an experiment need not offer."""
     hidden: list[Path] = field(default_factory=list)
     """Its definition and answers, which no agent may see."""
     asks: dict[str, Any] = field(default_factory=dict)
@@ -38,6 +40,8 @@ class Task:
     """Why it cannot run as its author meant."""
     caveats: list[str] = field(default_factory=list)
     """How it runs otherwise than in its own tool."""
+    unread: list[str] = field(default_factory=list)
+    """The keys and files of its definition that are neither read nor known to change nothing."""
 
 
 def id_from_text(text: str) -> str:

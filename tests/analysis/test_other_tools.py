@@ -132,6 +132,113 @@ def test_promptfoo_repeats_are_one_seed_and_its_errors_are_missing(tmp_path):
         abtrial.compare(saved(whole, promptfoo_results() * 2), control="plain")
 
 
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"metadata": {"graderError": True}},
+        {"componentResults": [{"metadata": {"graderError": True}}]},
+        {"reason": "API error: 503", "assertion": {"type": "llm-rubric"}},
+    ],
+)
+def test_a_promptfoo_result_whose_judge_was_down_is_missing(tmp_path, failure):
+    results = promptfoo_results()
+    for result in results[:8:2]:
+        grading = {"componentResults": [{"pass": False} | failure]}
+        result |= {"success": False, "failureReason": 1, "gradingResult": grading}
+    file = saved(tmp_path / "r.json", results)
+    assert means(file, check="success", control="plain")["plain"] == (1, 4)
+
+
+def test_promptfoo_scores_are_better_when_higher_and_cached_copies_are_no_repeats(tmp_path):
+    results = promptfoo_results()
+    for result in results:
+        result["response"]["output"] = "Four."
+        result |= {"namedScores": {"Latency": result["testIdx"] / 10}, "mood": "calm"}
+    file = saved(tmp_path / "r.json", results)
+    found = abtrial.compare(file, control="plain", primary="latency", bayes="closed-form")
+    row = found.row("terse", "latency")
+    assert (row.better, row.control_trials) == ("higher", 4)
+    assert "Keys that are not read: mood." in found.warnings
+
+
+@pytest.mark.parametrize(
+    "score",
+    [
+        {"value": "I", "explanation": "Grade not found in model output: Hm."},
+        {"value": 0, "reason": "grader_failed"},
+        {"value": {"part": "I"}, "reason": "scoring_failed"},
+        {"value": float("nan")},
+    ],
+)
+def test_an_inspect_score_whose_scorer_failed_is_missing(tmp_path, score):
+    log = inspect_log("m", "C" * 8)
+    log["samples"][0]["scores"]["match"] = score
+    assert means(saved(tmp_path / "m.json", log), check="match") == {"m": (1, 1)}
+
+
+def test_a_failed_judge_is_found_where_the_summary_omits_it(tmp_path):
+    log = inspect_log("m", "ICCCCCCC")
+    for sample in log["samples"]:
+        sample["scores"] = {"model_graded_qa": sample["scores"]["match"]}
+    file = archived(tmp_path / "m.eval", log)
+    score = {"value": "I", "explanation": "Grade not found in model output: Hm."}
+    with zipfile.ZipFile(file, "a") as archive:
+        whole = {"scores": {"model_graded_qa": score}}
+        archive.writestr("samples/1_epoch_1.json", json.dumps(whole))
+    assert means(file, check="model_graded_qa") == {"m": (1, 1)}
+
+
+def test_two_inspect_tasks_over_the_same_samples_pair_by_sample(tmp_path):
+    def task(name, grades, **options):
+        log = inspect_log("m", grades, **options)
+        log["eval"]["task"] = name
+        return saved(tmp_path / f"{name}.json", log)
+
+    pair = (task("bare", "IIIIIIIC"), task("skilled", "C" * 8))
+    expected = {"bare": (1 / 8, 0), "skilled": (1, 0)}
+    assert means(*pair, check="match") == expected
+    assert means(tmp_path, check="match", control="bare") == expected
+    with pytest.raises(abtrial.InputError, match="another task"):
+        abtrial.compare(pair[0], task("riddles", "C" * 8, asked="Riddle"))
+
+
+def plugin_eval_result():
+    def runs(score):
+        return [{"score": score, "passed": score == 1, "costUsd": 0.01, "error": None}] * 2
+
+    cases = [
+        {"name": f"case-{n}", "runsPerCase": 2, "arms": {"with": runs(1), "without": runs(0.5)}}
+        for n in range(7)
+    ]
+    return json.loads(json.dumps({"schemaVersion": 1, "partial": False, "cases": cases}))
+
+
+def test_the_results_of_claude_plugin_eval(tmp_path):
+    file = saved(tmp_path / "aggregate-result.json", plugin_eval_result())
+    assert means(file, check="score") == {"without": (0.5, 0), "with": (1, 0)}
+    assert abtrial.compare(file, primary="score", bayes="closed-form").verdicts == {"with": "ship"}
+    with pytest.raises(abtrial.InputError, match="cut short"):
+        abtrial.compare(saved(file, plugin_eval_result() | {"partial": True}))
+
+
+@pytest.mark.parametrize(
+    ("run", "missing"),
+    [
+        ({"error": "exit 1: API Error: 429"}, 1),
+        ({"skippedPaidGraders": True}, 1),
+        ({"graders": [{"explanation": "grader threw: judge call failed: API Error"}]}, 1),
+        (None, 1),
+        ({"error": "timed out after 300s"}, 0),
+    ],
+)
+def test_a_plugin_eval_run_that_was_not_graded_is_missing(tmp_path, run, missing):
+    result = plugin_eval_result()
+    runs = result["cases"][0]["arms"]["without"]
+    runs[1:] = [runs[1] | {"score": 0} | run] if run else []
+    mean, gaps = means(saved(tmp_path / "r.json", result), check="score")["without"]
+    assert (gaps, mean == 0.5) == (missing, bool(missing))
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=3),
     lambda inner: (
@@ -145,7 +252,8 @@ JSON = st.recursive(
 def test_a_value_of_another_type_anywhere_gives_a_result_or_a_message(
     tmp_path_factory, draws, junk
 ):
-    document = draws.draw(st.sampled_from([inspect_log("m", "CI"), promptfoo_results()[:4]]))
+    documents = [inspect_log("m", "CI"), promptfoo_results()[:4], plugin_eval_result()]
+    document = draws.draw(st.sampled_from(documents))
     node = document = json.loads(json.dumps(document))
     while True:
         key = draws.draw(

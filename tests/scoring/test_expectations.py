@@ -1,13 +1,14 @@
 """A seed's own expectations: the skills that should load, and statements for the judge."""
 
 import json
+import shlex
 
 import pytest
 
 from abtrial.model.results import ScoreRow
 from abtrial.model.script import Move
 from abtrial.report.markdown import markdown
-from abtrial.scoring.graders import javascript
+from abtrial.scoring.javascript import javascript
 from abtrial.stages.analyze import analyze
 from abtrial.store.lake import Lake
 from helpers.experiments import seed_file, write_plugin
@@ -122,7 +123,33 @@ def test_a_users_check_of_the_same_name_wins(tmp_path):
         ("a[^]b", "", "a\nb", True),
         (r"^\w$", "", "é", False),
         ("[$]5", "i", "$5", True),
+        (r"a\sb[\s]c", "", "a\u00a0b\u00a0c", True),
+        (r"a\Sb", "", "a\u00a0b", False),
+        (r"caf\b", "u", "café", True),
+        (r"café\b", "", "café,", False),
+        (r"CAFÉ[^\W]", "i", "cafés", True),
+        (r"^[\w-.]+$", "", "a-b.c", True),
+        ("a.b", "", "a\rb", False),
+        ("a$", "m", "a\r\nb", True),
     ],
 )
 def test_patterns_mean_what_they_do_in_javascript(pattern, flags, text, matches):
     assert bool(javascript(pattern, flags).search(text)) == matches
+
+
+@pytest.mark.parametrize(
+    ("pattern", "found"), [("AT_START|Write", 1), ("AFTER_A_CALL|WebFetch", 0)]
+)
+def test_a_trace_holds_what_that_of_claude_plugin_eval_does(tmp_path, pattern, found):
+    events = [
+        {"subtype": "hook_response", "hook_event": "SessionStart", "output": "AT_START"},
+        {"subtype": "init", "tools": ["Read", "WebFetch"]},
+        {"subtype": "hook_response", "hook_event": "PostToolUse", "output": "AFTER_A_CALL"},
+    ]
+    lines = [json.dumps({"type": "system"} | event, separators=(",", ":")) for event in events]
+    files = {
+        "evals/c/prompt.md": "Go.",
+        "evals/c/graders/seen.md": seed_file(pattern, type="regex", target="trace"),
+    }
+    agent = shell(f"printf '%s\\n' {shlex.join(lines)}")
+    assert run_one(tmp_path, agent, seeds="evals", files=files).scores["graders_passed"] == found

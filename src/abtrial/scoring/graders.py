@@ -3,21 +3,24 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import regex
 
 from abtrial.model.evidence import Evidence
 from abtrial.model.expect import Calls, Grader, Produced
 from abtrial.model.transcript import Step
+from abtrial.scoring.javascript import javascript
+from abtrial.scoring.unseen import calls_are_unseen
 from abtrial.store.witnesses import has_output, read_output
 from abtrial.transcript.tools import canonical
 
 MATCH_S = 5
-_FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL}
-_TOKEN = re.compile(r"\\k<\w+>|\\u\{\w+\}|\\.|\[\^?\]|\[(?:\\.|[^\]\\])*\]|\$", re.DOTALL)
 _GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_ALWAYS_OFFERED = ("Task", "Read", "Glob", "Grep", "Skill", "TaskStop", "ToolSearch")
+"""The tools that `claude plugin eval` offers to a case that asks for none."""
 
 
 class Outcome(NamedTuple):
@@ -31,25 +34,6 @@ class Outcome(NamedTuple):
 
 class _Unknown(Exception):
     """What the grader looks at was not recorded."""
-
-
-def javascript(pattern: str, flags: str = "") -> "regex.Pattern[str]":
-    """Compile a pattern as JavaScript reads it. Raises `regex.error`."""
-
-    def translated(found: re.Match[str]) -> str:
-        token = found[0]
-        if token.startswith("\\k<"):
-            return f"(?P={token[3:-1]})"
-        if token.startswith("\\u{"):
-            return f"\\U{token[3:-1]:0>8}"
-        ends = {} if "m" in flags else {"$": r"\Z"}  # ours would also match before a last newline
-        return {"[^]": r"[\s\S]", "[]": "(?!)", **ends}.get(token, token)
-
-    options = sum(_FLAGS.get(letter, 0) for letter in set(flags))
-    if pattern.isascii() and not {"u", "v"} & set(flags):
-        options |= regex.ASCII
-    text = _TOKEN.sub(translated, pattern)
-    return regex.compile(rf"\A(?:{text})" if "y" in flags else text, options)
 
 
 def grade(grader: Grader, evidence: Evidence) -> Outcome:
@@ -83,9 +67,11 @@ def _regex(grader: Grader, evidence: Evidence) -> Outcome:
         said = [s.step for s in evidence.transcript.replies if s.kind == "assistant"]
         steps = said[-1:]
     elif grader.target == "trace":
+        if grader.most is not None and calls_are_unseen(evidence):
+            raise _Unknown("This agent's output does not show its tool calls.")
         if not has_output(evidence.folder):
             raise _Unknown("The agent's output is no longer stored.")
-        text = read_output(evidence.folder).decode(errors="replace")
+        text = _trace(evidence)
     elif grader.target == "files":
         text = "\n".join(_produced(evidence).created)
     elif grader.path not in (contents := _produced(evidence).contents):
@@ -98,6 +84,39 @@ def _regex(grader: Grader, evidence: Evidence) -> Outcome:
     return _counted(grader, sum(1 for _ in islice(matches, 1_000_000)), "Matches", steps)
 
 
+def _trace(evidence: Evidence) -> str:
+    """Return the agent's output without what only abtrial's way of running it puts there.
+
+    A pattern written for `claude plugin eval` meets no hook's output after the session's start,
+    and no name of a tool that the case does not use.
+    """
+    used = {*map(canonical, _ALWAYS_OFFERED), *(call.tool for call in evidence.transcript.calls)}
+    lines = []
+    for line in read_output(evidence.folder).decode(errors="replace").split("\n"):
+        event = _system_event(line)
+        if event.get("hook_event") not in (None, "SessionStart", "Setup"):
+            continue
+        if event.get("subtype") == "init" and isinstance(event.get("tools"), list):
+            tools = map(str, event["tools"])
+            event["tools"] = [t for t in tools if canonical(t) in used or t.startswith("mcp__")]
+            lines.append(_as_javascript_writes(event))
+        else:
+            lines.append(line)
+    return "\n".join(lines)
+
+
+def _system_event(line: str) -> dict[str, Any]:
+    """Return the line's event if it is one of Claude Code's own, and otherwise an empty one."""
+    if line.startswith('{"type":"system"'):
+        with suppress(ValueError, RecursionError):
+            return dict(json.loads(line))
+    return {}
+
+
+def _as_javascript_writes(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
 def _order(grader: Grader, evidence: Evidence) -> Outcome:
     earlier, later = (_calls(calls, evidence)[:1] for calls in grader.calls)
     steps = tuple(call.step for call in (*earlier, *later))
@@ -108,15 +127,14 @@ def _order(grader: Grader, evidence: Evidence) -> Outcome:
 
 def _calls(wanted: Calls, evidence: Evidence) -> list[Step]:
     """Reading a skill's file counts as calling `Skill`, for agents that have no such tool."""
-    if not evidence.transcript.shows_calls or evidence.variant.http:
+    if calls_are_unseen(evidence):
         raise _Unknown("This agent's transcript does not show its tool calls.")
     tool, pattern, found = canonical(wanted.tool), javascript(wanted.input_match), []
 
     for call in evidence.transcript.calls:
         if call.tool == tool or (tool == "Skill" and call.skill):
             given = call.input if call.tool == tool else {"skill": call.skill}
-            text = json.dumps(given, ensure_ascii=False, separators=(",", ":"))
-            if pattern.search(text, timeout=MATCH_S):
+            if pattern.search(_as_javascript_writes(given), timeout=MATCH_S):
                 found.append(call)
     return found
 

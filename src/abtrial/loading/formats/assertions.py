@@ -11,7 +11,7 @@ from abtrial.errors import InputError
 from abtrial.files.keys import Keys
 from abtrial.model.expect import Grader
 from abtrial.model.record import listed
-from abtrial.scoring.graders import javascript
+from abtrial.scoring.javascript import javascript
 
 _WORDING = ("text", "description", "statement", "assertion", "check", "criteria", "name")
 _TEXT_TYPE = re.compile(

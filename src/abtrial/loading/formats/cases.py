@@ -17,7 +17,7 @@ from abtrial.loading.formats.task import Task, tags_from
 from abtrial.model.expect import GRADERS_PASSED, PLUGIN_GRADERS_PASSED, Calls, Expect, Grader
 from abtrial.model.record import Record, Texts
 from abtrial.model.tree import Shape, Tree
-from abtrial.scoring.graders import javascript
+from abtrial.scoring.javascript import javascript
 
 _OWN = ("case.yaml", "prompt.md", "graders")
 _DESCRIPTIVE = ("schema_version", "name", "description", "expected_outcome")

@@ -31,7 +31,10 @@ def add_files(task: Task, listed: list[Any], home: Path, evals: Collection[Path]
     write: dict[str, str] = {}
     for item in listed:
         name = item.get("path") or item.get("name") if isinstance(item, dict) else item
-        place = os.path.normpath(str(name).strip().replace("\\", "/"))
+        if not isinstance(name, str):
+            raise InputError(f"one of its files has no path: {str(item)[:100]}")
+        place = os.path.normpath(name.strip().replace("\\", "/"))
+        place = _without_authors_path(place, task.file.parent, home)
         if place.startswith(("/", "..")) or place == "." or not place.isprintable():
             raise InputError(f"its file `{name}` lies outside the skill's folder")
         if isinstance(item, dict) and isinstance(item.get("content"), str):
@@ -56,6 +59,14 @@ def add_files(task: Task, listed: list[Any], home: Path, evals: Collection[Path]
     named = _PATH.sub(lambda path: "" if path[0].startswith(("/", "~")) else path[0], task.text)
     if unnamed := [place for place in (*take, *write) if place not in named]:
         task.text = f"{task.text.rstrip()}\n\nInput files: {', '.join(unnamed)}"
+
+
+def _without_authors_path(path: str, folder: Path, home: Path) -> str:
+    """Return a path such as `/home/me/pdf/evals/a.pdf` from the skill's folder, if it is there."""
+    _, marker, inner = path.rpartition(f"/{folder.name}/")
+    if marker and not _find(path, folder, home) and _find(marker[1:] + inner, folder, home):
+        return marker[1:] + inner
+    return path
 
 
 def _find(path: str, folder: Path, home: Path) -> Path | None:

@@ -17,19 +17,31 @@ from abtrial.loading.formats.task import Task, id_from_text, tags_from
 from abtrial.model.checks import check_name
 from abtrial.model.expect import Expect, Grader
 from abtrial.model.record import Bare
-from abtrial.text import storable
+from abtrial.text import some, storable
 
 MAX_MB = 20
 _LISTS = ("evals", "cases", "queries", "tests", "test_cases", "triggers", "scenarios", "tasks")
 _PROMPTS = ("prompt", "query", "question", "task", "user_prompt", "instruction", "input")
 _STATEMENTS = (
-    *("expectations", "assertions", "expected_behavior", "expected_behaviors"),
-    *("expected_behaviour", "success_criteria", "criteria", "checks", "must", "should"),
+    "expectations",
+    "assertions",
+    "expected_behavior",
+    "expected_behaviors",
+    "expected_behaviour",
+    "success_criteria",
+    "criteria",
+    "checks",
+    "must",
+    "should",
 )
-_PROHIBITIONS = ("must_not", "should_not", "forbidden_behaviors")
+_PROHIBITIONS = ("must_not", "should_not", "anti_expectations", "forbidden_behaviors")
 _REFERENCES = (
-    *("expected_output", "ground_truth", "expected"),
-    *("expected_answer", "expected_outcome", "expected_result"),
+    "expected_output",
+    "ground_truth",
+    "expected",
+    "expected_answer",
+    "expected_outcome",
+    "expected_result",
 )
 _FILES = ("files", "file", "fixture", "fixtures", "input_file", "input_files", "attachments")
 _TAGS = (
@@ -128,7 +140,8 @@ def _items(path: Path) -> tuple[dict[str, Any], list[Any]]:
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if (name := check_name(key) or key) in found:
+            is_path = "." in key or "/" in key
+            if (name := key if is_path else check_name(key) or key) in found:
                 raise InputError(f"{path}: the key `{key}` appears twice in one object. Keep one.")
             found[name] = value
         return found
@@ -177,14 +190,22 @@ def _fill(task: Task, item: Any, home: Path, evals: set[Path]) -> None:
     listed = [file for value in keys.take_all(*_FILES).values() for file in _listed_files(value)]
     add_files(task, listed, home, evals)
     if task.expect == Expect() and task.should_trigger is None:
-        unread = next(iter(keys.rest), "")
-        hint = nearest(unread, (*_STATEMENTS[:2], "should_trigger"))
-        raise InputError(f"it expects nothing. {hint if hint.startswith('Did') else ''}".strip())
+        raise InputError(f"it expects nothing. {_hint(keys)}".strip())
     # A short value can slice the results whatever its key, but only known keys go unremarked.
     words = {key: value for key, value in keys.rest.items() if key == "tags" or _is_word(value)}
     task.tags = tags_from(words) | task.tags
     keys.ignore(*_DESCRIPTIVE, *(key for key in _TAGS if key in task.tags))
     task.unread += keys.unread()
+
+
+def _hint(keys: Keys) -> str:
+    """Return a sentence on the keys that were perhaps meant to hold an eval's expectations."""
+    keys.ignore(*_DESCRIPTIVE, *_TAGS)
+    for key in keys.rest:
+        if (hint := nearest(key, (*_STATEMENTS[:2], "should_trigger"))).startswith("Did"):
+            return hint
+    unread = some([f"`{key}`" for key in keys.unread()])
+    return f"Give it `expectations`. These keys are not read: {unread}" if unread else ""
 
 
 def _conditions(task: Task, keys: Keys, home: Path) -> Expect:
@@ -245,7 +266,7 @@ def _names(value: Any) -> list[str]:
 
 def _listed_files(value: Any) -> list[Any]:
     """Return a list of paths and objects, also from a mapping of each path to its content."""
-    if isinstance(value, dict) and not value.keys() & {"path", "name"}:
+    if isinstance(value, dict) and all("." in key or "/" in key for key in value):
         return [{"path": path, "content": content} for path, content in value.items()]
     return as_list(value)
 

@@ -33,7 +33,7 @@ def refuse_foreign_tasks(paths: Sequence[Path]) -> None:
         path, what = found
         raise InputError(
             f"{path} is {what}, a format that is not read. Write its prompts as .md files or as "
-            "a .jsonl list. If the Markdown near it holds your prompts, name it with a glob: `*.md`."
+            "a .jsonl list. If the Markdown near it is your prompts, name it with a glob: `*.md`."
         )
 
 

@@ -95,6 +95,15 @@ def test_live_names_the_model_that_fails_and_tries_the_rest(abtrial, model, tmp_
     assert abtrial("doctor", "--live").exit_code == 2
 
 
+def test_live_sends_a_chat_agents_tools(abtrial, model, tmp_path, monkeypatch):
+    model.fault = lambda number, body: (400, "No tools here.") if body.get("tools") else None
+    variants = {"a": {}, "b": {"tools": {"order": {"fixtures": [{"result": "sent"}]}}}}
+    defaults = {"agent": "chat", "api": "openai", "model": "gpt-5.5"}
+    found = live(abtrial, tmp_path, monkeypatch, defaults=defaults, variants=variants)
+    assert (found["agent of a"][0], found["agent of b"][0]) == ("ok", "failed")
+    assert "No tools here." in found["agent of b"][1]
+
+
 @pytest.mark.docker
 def test_a_limit_that_does_not_hold_is_found(monkeypatch):
     monkeypatch.setattr(limits, "_LIMITS", {name: {"pids_limit": 512} for name in limits._LIMITS})

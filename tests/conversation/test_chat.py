@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from abtrial.agents.chat import first_request
 from abtrial.gateway import session as line
+from abtrial.model.experiment import Variant
 from abtrial.model.results import ScoreRow, StepRow
 from abtrial.model.script import Move
 from helpers.model_server import KEY
@@ -50,6 +52,42 @@ def test_tools_answer_from_fixtures_and_commands(api, tmp_path, model):
     sent = json.dumps(last, ensure_ascii=False)
     assert last["top_p"] == 0.5
     assert all(text in sent for text in ("Be é😀.", "Look up an order.", "No such order."))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reasoning_model_gets_its_tools_through_responses(stream, tmp_path, model):
+    model.moves = [Move(tool="order", input={"id": "007"})]
+    settings = {"reasoning_effort": "low", "max_completion_tokens": 900}
+    setup = {"api": "openai", "model": "gpt-5.6-terra", "tools": TOOLS, "settings": settings}
+    setup |= {"stream": stream, "system_prompt": "Be brief.", "driver": {"script": "More."}}
+    done = run_one(tmp_path, CHAT | setup)
+
+    assert (done.trial.ending, done.disagreements) == ("completed", [])
+    assert spoken(done) == ["Do task 1.", "Done.", "More.", "Done."]
+    assert {request["path"] for request in model.requests} == {"/v1/responses"}
+    last = model.requests[-1]["body"]
+    assert (last["reasoning"], last["max_output_tokens"]) == ({"effort": "low"}, 900)
+    assert (last["instructions"], last["tools"][0]["name"]) == ("Be brief.", "order")
+    assert last["input"][2]["output"] == '{"status": "sent"}' and not settings.keys() & last.keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "setup", "route"),
+    [
+        ("gpt-5.6-terra", {}, "responses"),
+        ("gpt-6", {}, "responses"),
+        ("gpt-5.4", {"settings": {"reasoning_effort": "low"}}, "responses"),
+        ("gpt-5.4", {}, "completions"),
+        ("gpt-5.6-terra", {"settings": {"reasoning_effort": "none"}}, "completions"),
+        ("gpt-5.6-terra", {"tools": None}, "completions"),
+        ("gpt-35-turbo", {}, "completions"),
+        ("llama-5.6", {}, "completions"),
+    ],
+)
+def test_responses_is_spoken_only_where_chat_completions_refuses(name, setup, route):
+    tools = {"refund": TOOLS["refund"]}
+    variant = Variant(**{"name": "a", "api": "openai", "model": name, "tools": tools} | setup)
+    assert first_request(variant, "Hi.")[0].endswith(route)
 
 
 def test_a_model_that_never_stops_calling_ends_at_max_turns(tmp_path, model):

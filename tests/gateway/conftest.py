@@ -27,10 +27,14 @@ def connect(model, data):
         kept = {"started_at": datetime.now(UTC), "prices": dict(recorded), "sandbox": "local"}
         run = Run(run_id="r", experiment=experiment, rehearsal=False, **kept)
         folder, trial = RunFolder(data, "r"), Trial(run_id="r", variant="a", seed="s", repeat=1)
-        gateway, attempt = stack.enter_context(Gateway(folder, run)), folder.new_attempt(trial)
+        return attend(stack.enter_context(Gateway(folder, run)), folder, trial)
+
+    def attend(gateway, folder, trial):
+        attempt = folder.new_attempt(trial)
         session = ModelSession(gateway, trial, attempt)
         session.gateway, session.folder = gateway, folder
         session.logged = lambda: read_log(attempt.gateway_log)
+        session.next_attempt = lambda: attend(gateway, folder, trial)
         session.post = lambda route="/v1/messages", **body: session.client().post(
             f"http://gateway{route}", json={"model": "claude-sonnet-5-6", "messages": []} | body
         )

@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import ExitStack
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +12,9 @@ from hypothesis import strategies as st
 from abtrial.errors import InputError
 from abtrial.model.script import Move
 from abtrial.providers import eventstream
+from abtrial.providers.anthropic import Anthropic
+from abtrial.providers.bedrock_ids import profiles_for
+from abtrial.providers.provider import Question
 from helpers.clouds import AWS_ID, AWS_SECRET, CLOUDS, FOUNDRY_KEY, Cloud, frame
 from helpers.experiments import write_files
 from helpers.model_server import KEY
@@ -90,6 +94,96 @@ def test_an_inference_profile_is_signed_with_its_slash(open_cloud, connect):
     arn = "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/a1b2"
     cloud, session = open_cloud("bedrock"), connect(provider="bedrock", model=arn)
     assert session.post(model=arn).status_code == 200 and cloud.paths == [f"/model/{arn}/invoke"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "region", "sent"),
+    [
+        ("claude-sonnet-5-6", "ap-northeast-1", "jp.anthropic.claude-sonnet-5-6"),
+        ("apac.anthropic.claude-sonnet-5-6", "ap-southeast-2", "au.anthropic.claude-sonnet-5-6"),
+        ("apac.anthropic.claude-opus-4-6-v1", "ap-south-1", "global.anthropic.claude-opus-4-6-v1"),
+        ("claude-opus-4-6", "us-east-1", "us.anthropic.claude-opus-4-6-v1"),
+        ("claude-haiku-4-5", "eu-west-1", "eu.anthropic.claude-haiku-4-5-20251001-v1:0"),
+        ("claude-sonnet-4-0", "ap-south-1", "apac.anthropic.claude-sonnet-4-20250514-v1:0"),
+        ("global.anthropic.claude-opus-5", "ap-northeast-1", "global.anthropic.claude-opus-5"),
+        ("apac.anthropic.claude-declared", "ap-northeast-1", "apac.anthropic.claude-declared"),
+    ],
+)
+def test_bedrocks_ids_are_resolved_on_the_host(asked, region, sent):
+    assert profiles_for(asked, region, "apac.anthropic.claude-declared")[0] == sent
+
+
+@pytest.fixture
+def in_tokyo(connect, monkeypatch):
+    """Gives a session on Bedrock, which answers with `answer(request)`."""
+    monkeypatch.setenv("AWS_REGION", "ap-northeast-1")
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", KEY)
+
+    def make(answer, **setup):
+        session = connect(provider="bedrock", base_url="http://127.0.0.1:9", **setup)
+        session.sent = []
+        session.gateway.send = lambda request: session.sent.append(request) or answer(request)
+        return session
+
+    return make
+
+
+def answered(request):
+    return httpx2.Response(
+        200, json={"type": "message", "content": [], "usage": {"input_tokens": 1}}
+    )
+
+
+def raised(status, exception, message):
+    return httpx2.Response(
+        status, headers={"x-amzn-errortype": exception}, json={"Message": message}
+    )
+
+
+def test_a_model_with_no_profile_in_the_country_is_asked_for_globally(in_tokyo):
+    def only_global(request):
+        if "/global." in request.url.path:
+            return answered(request)
+        return raised(400, "ValidationException", "The provided model identifier is invalid.")
+
+    session = in_tokyo(only_global)
+    assert [session.post().status_code for _ in range(2)] == [200, 200]
+    areas = [request.url.path.split(".")[0] for request in session.sent]
+    assert areas == ["/model/jp", "/model/global", "/model/global"]
+
+
+@pytest.mark.parametrize(
+    ("body", "merged"), [({}, ["header", "ours"]), ({"anthropic_beta": ["body"]}, ["body", "ours"])]
+)
+def test_the_experiments_betas_join_the_clients_in_the_body(body, merged, in_tokyo):
+    session = in_tokyo(answered, headers={"Anthropic-Beta": "ours"})
+    url = "http://gateway/model/claude-sonnet-5-6/invoke"
+    session.client().post(url, json=body, headers={"anthropic-beta": "header"})
+    assert json.loads(session.sent[0].content)["anthropic_beta"] == merged
+
+
+@pytest.mark.parametrize("message", ["Bearer Token has expired", "Words that nobody has seen."])
+@pytest.mark.parametrize("answers", [0, 1])
+def test_a_denied_key_stops_the_run_under_claude_codes_id_too(answers, message, in_tokyo):
+    def expiring(request):
+        denied = raised(403, "AccessDeniedException", message)
+        return answered(request) if len(session.sent) <= answers else denied
+
+    session = in_tokyo(expiring)
+    for _ in range(answers + 1):
+        session.post(model="apac.anthropic.claude-sonnet-5-6")
+    assert "refused the key" in session.gateway.stopped and list(session.faults) == ["interrupted"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_our_own_requests_use_the_api_version_that_agents_use(stream, session, model):
+    model.moves = [Move(say="Hello.")]
+    said = [{"role": "user", "content": "Hi."}]
+    question = Question("claude-haiku-4-5", "", said, settings={"temperature": 0.7}, stream=stream)
+    assert Anthropic.ask(question, session.client()) == ("Hello.", "complete")
+    [sent] = model.requests
+    assert sent["headers"].get_all("anthropic-version") == ["2023-06-01"]
+    assert sent["body"]["temperature"] == 0.7
 
 
 def test_a_wrong_signature_stops_the_run(open_cloud, connect):

@@ -11,8 +11,11 @@ from pydantic import ValidationError
 from abtrial.errors import InputError
 from abtrial.gateway import session as gateway_session
 from abtrial.model.endpoint import Endpoint
-from abtrial.model.failures import classify
+from abtrial.model.failures import classify, is_own_fault
+from abtrial.model.run import OWN_FAILURES
+from abtrial.operations.importing.harbor_trial import trial_entry
 from abtrial.providers.anthropic import Anthropic
+from abtrial.providers.eventstream import as_error
 from abtrial.providers.openai import OpenAI
 from helpers.model_server import KEY, drip
 from helpers.running import files_holding
@@ -21,36 +24,79 @@ from helpers.talking import Bot
 BAD = "invalid_request_error"
 
 
-@pytest.mark.parametrize(
-    ("status", "error", "kind"),
-    [
-        (400, {"type": BAD, "message": "Words that nobody has seen."}, "rejected"),
-        (422, {"message": "`q` is required"}, "rejected"),
-        (404, {"type": BAD, "param": "input", "message": "No such item."}, "rejected"),
-        (200, {"type": BAD}, "rejected"),
-        (400, {"type": BAD, "message": "Output blocked by content filtering policy"}, "filtered"),
-        (200, {"type": BAD, "message": "Output blocked by content filtering policy"}, "filtered"),
-        (400, {"code": "content_filter"}, "filtered"),
-        (400, {"code": "context_length_exceeded"}, "too_long"),
-        (413, {}, "too_long"),
-        (429, {"message": "Request too large for this model's tokens per minute"}, "too_long"),
-        (429, {"message": "Extra usage is required for long context requests"}, "too_long"),
-        (429, {"type": "rate_limit_error", "message": "It would exceed the limit"}, "rate_limit"),
-        (400, {"type": "overloaded_error"}, "rate_limit"),
-        (200, {"type": "overloaded_error", "message": "See our usage policy."}, "rate_limit"),
-        (200, {"code": 502}, "outage"),
-        (500, {"message": "the context window service is down"}, "outage"),
-        (301, {}, "outage"),
-        (404, {"type": "not_found_error", "message": "model: old"}, "unavailable"),
-        (400, {"code": "model_not_found"}, "unavailable"),
-        (400, {"message": "The model `old` has been deprecated"}, "unavailable"),
-        (429, {"code": "insufficient_quota"}, "key"),
-        (400, {"type": BAD, "message": "Your credit balance is too low"}, "key"),
-        (401, {"message": "prompt is too long"}, "key"),
-    ],
-)
+def amazon(exception, message):
+    return as_error(exception, json.dumps({"Message": message}))["error"]
+
+
+ERRORS = [
+    (400, {"type": BAD, "message": "Words that nobody has seen."}, "rejected"),
+    (422, {"message": "`q` is required"}, "rejected"),
+    (404, {"type": BAD, "param": "input", "message": "No such item."}, "rejected"),
+    (200, {"type": BAD}, "rejected"),
+    (400, {"type": BAD, "message": "Output blocked by content filtering policy"}, "filtered"),
+    (200, {"type": BAD, "message": "Output blocked by content filtering policy"}, "filtered"),
+    (400, {"code": "content_filter"}, "filtered"),
+    (400, {"code": "context_length_exceeded"}, "too_long"),
+    (413, {}, "too_long"),
+    (429, {"message": "Request too large for this model's tokens per minute"}, "too_long"),
+    (429, {"message": "Extra usage is required for long context requests"}, "too_long"),
+    (429, {"type": "rate_limit_error", "message": "It would exceed the limit"}, "rate_limit"),
+    (400, {"type": "overloaded_error"}, "rate_limit"),
+    (200, {"type": "overloaded_error", "message": "See our usage policy."}, "rate_limit"),
+    (200, {"code": 502}, "outage"),
+    (500, {"message": "the context window service is down"}, "outage"),
+    (301, {}, "outage"),
+    (404, {"type": "not_found_error", "message": "model: old"}, "unavailable"),
+    (400, {"code": "model_not_found"}, "unavailable"),
+    (400, {"message": "The model `old` has been deprecated"}, "unavailable"),
+    (429, {"code": "insufficient_quota"}, "key"),
+    (400, {"type": BAD, "message": "Your credit balance is too low"}, "key"),
+    (401, {"message": "prompt is too long"}, "key"),
+    (400, {"type": BAD, "message": "This organization has been disabled."}, "key"),
+    (400, {"type": BAD, "message": "The anthropic-workspace-id header is required."}, "key"),
+    (400, {"type": BAD, "message": "API key expired. Please renew the API key."}, "key"),
+    (400, {"type": BAD, "message": "You have reached your specified API usage limits"}, "key"),
+    (429, {"message": "Slow down, or add billing details to raise your limit."}, "rate_limit"),
+    (400, {"type": BAD, "message": "tools.0: no such field `billing`"}, "rejected"),
+    (400, {"message": "1 error: [{'input': 'Why is my API key invalid?'}]"}, "rejected"),
+    (400, {"type": "budget_exceeded", "message": "Budget has been exceeded!"}, "key"),
+    (403, amazon("AccessDeniedException", "Bearer Token has expired"), "key"),
+    (403, amazon("UnrecognizedClientException", "Who?"), "key"),
+    (400, amazon("ServiceQuotaExceededException", "Try again later."), "rate_limit"),
+    (400, amazon("ValidationException", "max_tokens: too large"), "rejected"),
+    (400, amazon("ValidationException", "Use with on-demand throughput isn't on"), "unavailable"),
+    (200, {"code": "bio_policy"}, "filtered"),
+    (200, {"code": "misalignment_policy_violation"}, "filtered"),
+    (400, {"type": BAD, "code": "image_content_policy_violation"}, "filtered"),
+]
+
+
+@pytest.mark.parametrize(("status", "error", "kind"), ERRORS)
 def test_status_and_type_come_before_wording(status, error, kind):
     assert classify(status, json.dumps({"error": error}), {}) == kind
+
+
+@pytest.mark.parametrize(("status", "error", "kind"), [row for row in ERRORS if row[0] >= 400])
+def test_a_transcripts_error_is_blamed_as_the_gateway_would_blame_it(status, error, kind):
+    message = f"API Error: {status} {json.dumps({'type': 'error', 'error': error})}"
+    assert is_own_fault(message) == (kind in OWN_FAILURES)
+
+
+@pytest.mark.parametrize(
+    ("exception", "message", "ending"),
+    [
+        ("BadRequestError", "This organization has been disabled.", "infra_error"),
+        ("BadRequestError", "messages: roles must alternate", "agent_error"),
+        ("UnknownApiError", 'API Error: 400 {"type": "overloaded_error"}', "infra_error"),
+        ("NotFoundError", "No such model.", "infra_error"),
+        ("ContextWindowExceededError", "It printed: credit balance", "agent_error"),
+        ("FileNotFoundError", "It printed: credit balance", "agent_error"),
+    ],
+)
+def test_so_is_an_error_that_harbor_recorded(exception, message, ending, tmp_path):
+    fault = {"exception_type": exception, "exception_message": message}
+    result = {"exception_info": fault, "reward_valid": True}
+    assert trial_entry("a", "s", tmp_path, result).ending == ending
 
 
 @given(st.sampled_from([500, 502, 503, 504]), st.text() | st.just('{"error": [{"code": {}}]}'))
@@ -116,6 +162,27 @@ def test_a_403_blames_the_key_only_if_it_never_worked(connect, model):
     assert refused.post().status_code == 402 and "refused the key" in refused.gateway.stopped
     assert [working.post().status_code for _ in range(2)] == [200, 403]
     assert not working.gateway.stopped
+
+
+def test_a_403_ends_the_attempt_and_stops_the_run_if_the_next_attempt_meets_it(session, model):
+    model.fault = lambda number, body: None if number == 1 else 403
+    session.post(), session.post()
+    assert list(session.faults) == ["infra_error"] and not session.gateway.stopped
+    session.next_attempt().post()
+    assert "refused the key" in session.gateway.stopped
+
+
+def test_a_firewall_that_refuses_some_content_does_not_stop_the_run(session, model):
+    model.fault = lambda number, body: 403 if body["messages"] else None
+    for attempt in (session, session.next_attempt()):
+        assert [attempt.post(messages=said).status_code for said in ([], ["x"])] == [200, 403]
+    assert not session.gateway.stopped
+
+
+def test_a_denial_is_not_the_agents_fault_before_the_key_is_known_to_work(session, model):
+    model.fault = lambda number, body: 403
+    session.post(model="its-own-choice")
+    assert (session.failure.kind, session.rejection) == ("unavailable", None)
 
 
 def test_a_model_that_the_agent_made_up_is_its_own_fault(session, model):

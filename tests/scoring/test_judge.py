@@ -131,6 +131,13 @@ def test_a_refusal_is_not_asked_again(judged, judge):
     assert "it refused" in by_judge(judged())[0].rationale and len(judge.requests) == 1
 
 
+def test_a_request_whose_schema_was_not_enforced_is_sent_again(judged, judge):
+    judge.replies += [("{}", "schema_enforcement_failed")] * 5
+    assert "did not follow the schema" in by_judge(judged())[0].rationale
+    assert [score.value for score in by_judge(judged())] == [1, 3]
+    assert len(judge.raw) == 6 and len(set(judge.raw)) == 1
+
+
 def test_an_answer_that_is_cut_short_gets_more_room_once(judged, judge):
     judge.replies += [('{"prepared"', "max_tokens")] * 3
     assert "cut short" in by_judge(judged())[0].rationale

@@ -16,6 +16,7 @@ _CODES: dict[FailureKind, str] = {
         authentication_error authentication_failed unauthorized invalid_api_key UNAUTHENTICATED
         billing_error billing_hard_limit_reached billing_not_active insufficient_quota
         spend_limit_reached account_deactivated organization_deactivated access_terminated
+        auth_error expired_key budget_exceeded
         ExpiredTokenException IncompleteSignatureException InvalidSignatureException
         UnrecognizedClientException
     """,
@@ -64,9 +65,11 @@ _ACCOUNT = re.compile(
     r"|billing[ _](error|hard|details|account|is\b|to be enabled)|anthropic-workspace-id"
     r"|(organization|account|workspace|project) (has been|was|is) "
     r"(disabled|deactivated|suspended|archived|not active)"
-    r"|(api[ _-]?key|(bearer|security|access|oauth) token)( included in the request)? "
+    # A message may go on to quote the request, in which such words are common.
+    r"""|(^|message\\?["']: ?\\?["'])[^"'\[{]{0,80}("""
+    r"(api[ _-]?key|(bearer|security|access|oauth) token)( included in the request)? "
     r"(is |has |has been |was )?(expired|revoked|invalid|not valid)"
-    r"|(invalid|incorrect|expired) (x-)?api[ _-]?key|signature expired",
+    r"|(invalid|incorrect|expired) (x-)?api[ _-]?key|signature expired)",
     re.IGNORECASE,
 )
 _TOO_LONG = re.compile(

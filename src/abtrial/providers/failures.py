@@ -1,3 +1,0 @@
-from abtrial.model.failures import Failure
-
-__all__ = ["Failure"]

@@ -7,7 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abtrial.model.experiment import Variant
-from abtrial.model.redaction import has_hidden_values, redact, redact_file, redact_text
+from abtrial.model.redaction import (
+    has_hidden_values,
+    redact,
+    redact_file,
+    redact_text,
+    written_credentials,
+)
 
 PLACES = [
     {"env": {"ANY_NAME": "MARK"}},
@@ -67,6 +73,13 @@ def test_names_and_ordinary_settings_stay():
     hidden = redact(variant({"env": {"A": "x", "B": "x"}, "headers": {"H": "k ${TEAM}"}}))
     assert hidden.env["A"] != hidden.env["B"]
     assert hidden.header_variables == ["TEAM"]
+
+
+def test_keys_written_in_an_endpoint_are_found():
+    headers = {"Authorization": "Bearer one", "X-Team": "platform", "X-Key": "${KEY}"}
+    url = "https://example.org/v1?api-version=2026-01-01&key=t%2Fwo"
+    found = written_credentials(variant({"headers": headers, "base_url": url}))
+    assert set(found) == {"one", "t/wo", "t%2Fwo"}
 
 
 def test_a_configuration_file_keeps_its_layout():

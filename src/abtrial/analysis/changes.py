@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator
@@ -54,6 +55,8 @@ class Setup:
     @cached_property
     def files(self) -> dict[str, Path]:
         """Those of the workspace by their paths in it, and the others under a label."""
+        if not os.access(self.inputs, os.R_OK):  # only the run's owner may read them
+            return {}
         variant = self.variant
         layers = (tree.digest for tree in (variant.workspace, variant.overlay) if tree)
         found = workspace_files(layers, self.inputs)

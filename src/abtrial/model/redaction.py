@@ -9,10 +9,11 @@ rules, rubric and expectations) is kept as it is.
 import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from pydantic import BaseModel
 
-from abtrial.model.endpoint import VARIABLE
+from abtrial.model.endpoint import VARIABLE, Endpoint
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Run
 
@@ -77,6 +78,17 @@ def redact_definition(definition: str) -> str:
 def has_hidden_values(record: BaseModel) -> bool:
     """Return whether the record was redacted in a way that makes it unfit to run."""
     return bool(_HIDDEN.search(record.model_dump_json()))
+
+
+def written_credentials(endpoint: Endpoint) -> list[str]:
+    """Return the keys written in an endpoint's headers and query, which its errors may repeat."""
+    query = parse_qsl(urlsplit(endpoint.base_url or "").query)
+    found = []
+    for name, value in (*endpoint.headers.items(), *query):
+        if value.strip() and _SECRET_KEY.search(name) and not VARIABLE.search(value):
+            key = value.split()[-1]  # without a scheme, such as Bearer
+            found += [key, quote(key, safe="")]
+    return found
 
 
 def redact_text(text: str) -> str:

@@ -1,8 +1,9 @@
 """The monitor's error rates, and what a long history costs a night.
 
-    python benchmarks/nights.py [monitor|scale]
+    python benchmarks/nights.py [monitor|decline|scale]
 
-`monitor` simulates nights of 15 seeds × 3, at the level for four gated checks. `scale` times a
+`monitor` simulates nights of 15 seeds × 3, at the level for four gated checks. `decline` does so
+for the history of an only variant, with one gated check. `scale` times a
 night's decision, the home page's update and a push of one new run, in lakes of 100 and 1,000 runs.
 Each timing is made in a fresh process, after its imports, and is the least of five.
 """
@@ -36,13 +37,14 @@ from abtrial.store.schema import TABLES
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from helpers.lakes import START, publish_night
-from helpers.nights import watched
+from helpers.nights import first_alarm_alone, watched
 
 RUNS, LEAD_IN, CHECKS = 1000, 16, 4
+DECLINE_RUNS = 500
 GROWTH, QUERY_RATIO = 2, 1.5
 
 
-def seeds_at(rng, means: tuple[float, float], spread: float) -> list[np.ndarray]:
+def seeds_at(rng, means: tuple[float, ...], spread: float) -> list[np.ndarray]:
     """Each seed's pass rate before and after. Seeds differ by `spread` on the logit scale."""
     if not spread:
         return [np.full(15, mean) for mean in means]
@@ -98,6 +100,38 @@ def monitor() -> list[bool]:
     fresh_rate, history_rate = false_alarms(rng, True), false_alarms(rng, False, 14_000)
     print(f"false alarms in 100 nights: trend {fresh_rate:.2f}, history {history_rate:.2f}")
     return [*met, fresh_rate <= 1]
+
+
+def alarmed_alone(rng, means: np.ndarray, spread: float, night_sd: float, runs: int) -> np.ndarray:
+    """Return the night of each run's first alarm, or infinity.
+
+    Whole nights vary by `night_sd`, and seeds by `spread`, on the logit scale.
+    """
+    firsts = []
+    for _ in range(runs):
+        logits = special.logit(seeds_at(rng, tuple(means), spread))
+        logits += night_sd * rng.standard_normal((len(means), 1))
+        firsts.append(first_alarm_alone(rng, special.expit(logits)) or np.inf)
+    return np.array(firsts)
+
+
+def decline() -> list[bool]:
+    rng = np.random.default_rng(19)
+    met = []
+    for spread in (0, 1.5):
+        firsts = alarmed_alone(rng, np.linspace(0.93, 0.62, 30), spread, 0, DECLINE_RUNS)
+        by_20 = 100 * np.mean(firsts <= 20)
+        by_30 = 100 * np.mean(firsts <= 30)
+        print(
+            f"93% to 62% in 30 nights, spread {spread}: by night 20, 30: {by_20:.1f}, {by_30:.1f}"
+        )
+        met.append(by_20 >= 97)
+    for night_sd, most in ((0, 13), (0.3, 21)):
+        firsts = alarmed_alone(rng, np.full(30, 0.8), 1.5, night_sd, DECLINE_RUNS)
+        alarmed = 100 * np.mean(firsts <= 30)
+        print(f"steady at 80%, night sd {night_sd}: an alarm within 30 nights in {alarmed:.1f}")
+        met.append(alarmed <= most)
+    return met
 
 
 def grow(lake: Lake, runs: int) -> None:
@@ -177,6 +211,6 @@ def scale() -> list[bool]:
 
 
 if __name__ == "__main__":
-    parts = {"monitor": monitor, "scale": scale}
+    parts = {"monitor": monitor, "decline": decline, "scale": scale}
     results = [ok for part in sys.argv[1:] or parts for ok in parts[part]()]
     sys.exit(0 if all(results) else 1)

@@ -4,11 +4,16 @@ import shutil
 
 import pytest
 
-from abtrial.model.checks import Analysis, Rule
-from abtrial.model.experiment import Variant
+from abtrial.model.checks import Analysis, Rule, Verify
+from abtrial.model.experiment import Seed, Variant
+from abtrial.model.results import Score
+from abtrial.model.run import Night
+from abtrial.model.schedule import Schedule
+from abtrial.model.tree import Tree
 from abtrial.operations.nightly import acknowledge
+from abtrial.stages.analyze import analyze
 from abtrial.store.lake import Lake
-from helpers.lakes import publish_night
+from helpers.lakes import make_run, publish_night, stage_run
 
 SLIPPING = range(5)
 """40 of 45, which one night cannot tell from chance."""
@@ -86,9 +91,73 @@ def test_an_alarm_whose_gates_are_lost_is_no_pass(lake):
     assert publish_night(lake, 6)[0].outcome == "passed"
 
 
-def test_its_own_history_warns_and_never_gates(data):
-    bound = Analysis(primary="passed", thresholds={"passed": {"min": 0.5}})
-    alone, lake = {"variants": {"old": Variant(name="old")}, "analysis": bound}, Lake(data)
-    nights = [publish_night(lake, day, SLIPPING if day == 7 else (), **alone) for day in range(8)]
-    assert [row(night, "history").status for night in nights] == ["passed"] * 7 + ["warning"]
-    assert (nights[-1][0].outcome, row(nights[-1], "history").began_in) == ("passed", "r007")
+def test_the_history_of_a_control_warns_and_never_gates(data):
+    lake = Lake(data)
+    for day in range(8):
+        night = invented_night(lake, day, range(5) if day == 7 else (), arms({}, {}))
+    history = row(night, "history")
+    assert (night[0].outcome, history.status, history.began_in) == ("passed", "warning", "r007")
+
+
+def invented_night(lake, day, failing, fields, failing_arms=("old", "new"), baseline=None):
+    """Publish a night of 8 seeds × 2, in which the `failing` seeds always fail."""
+    run = make_run(f"r{day:03}", **{"seeds": 8, "day": day} | fields)
+    run = run.model_copy(update={"night": Night(repeats=2, baseline=baseline or {})})
+    seeds = {f"s{n:02}" for n in failing}
+    stage_run(lake, run, lambda t: float(t.variant not in failing_arms or t.seed not in seeds))
+    return analyze(lake, run, "run", bayes="closed-form").night
+
+
+def alone(day, **fields):
+    """Return the fields of an only variant, which has a new commit each day."""
+    variant = Variant(name="old", system_prompt=f"Commit {day}.")
+    schedule = Schedule(cron="0 2 * * *", baseline="last_passing")
+    return {"variants": {"old": variant}, "schedule": schedule} | fields
+
+
+@pytest.fixture
+def short_history(monkeypatch):
+    """Scale the monitor down, so that a few nights outgrow its longest window and its history."""
+    for module in ("abtrial.stats.monitor", "abtrial.analysis.across_nights"):
+        monkeypatch.setattr(f"{module}.WINDOWS", (1, 2))
+        monkeypatch.setattr(f"{module}.HISTORY", 3)
+    monkeypatch.setattr("abtrial.stats.monitor.MIN_HISTORY", 3)
+
+
+def test_a_slow_decline_over_new_commits_fails_the_night(data, short_history):
+    lake = Lake(data)
+    nights = []
+    for day, failing in enumerate([0, 0, 0, 1, 1, 2, 2]):
+        baseline = {"old": (f"r{day - 1:03}", "old")} if day else {}
+        nights.append(invented_night(lake, day, range(failing), alone(day), baseline=baseline))
+    history = row(nights[-1], "history")
+    assert not any(each.kind == "baseline" and each.regressed for n in nights for each in n)
+    assert (history.outcome, history.status, history.against_run) == (
+        "regression",
+        "failed",
+        "r000",
+    )
+    acknowledge(lake, "r006", "Known")
+    assert row(invented_night(lake, 7, range(2), alone(7)), "history").against_run == "r007"
+
+
+def test_a_new_seed_with_its_own_verify_does_not_start_the_count_anew(data):
+    def verified(seeds):
+        check = Verify(name="works", run="true")
+        return {f"s{n}": Seed(id=f"s{n}", text=f"Do {n}.", verify=[check]) for n in range(seeds)}
+
+    lake = Lake(data)
+    for day, seeds in enumerate((6, 7)):
+        run = make_run(f"r{day}", day=day, rules=(), analysis=Analysis(primary="works"))
+        experiment = run.experiment.model_copy(update={"seeds": verified(seeds)})
+        run = run.model_copy(update={"experiment": experiment, "night": Night(repeats=2)})
+        stage_run(lake, run, scores=[Score(check_name="works", source="verify", value=1)])
+        night = analyze(lake, run, "run", bayes="closed-form").night
+    assert row(night, "trend").against_run == "r0"
+
+
+def test_a_night_says_how_far_its_source_is_behind(data):
+    tree = Tree(digest="d", origin="/app", ref="main", behind=2, upstream="origin/main")
+    night = invented_night(Lake(data), 0, (), arms({}, {"workspace": tree}))
+    [warning] = [each for each in night if each.status == "warning"]
+    assert warning.outcome == "passed" and "2 commits behind" in warning.sentence

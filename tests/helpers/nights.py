@@ -28,3 +28,14 @@ def watched(rng, control_rates, rates_by_night, checks=4, fresh=True):
         state, keep = found.state, 1 if found.state == "mended" else kept - 1
         arm, control, failed = arm[-keep:], control[-keep:], failed[-keep:]
         yield found
+
+
+def first_alarm_alone(rng, rates_by_night, checks=1):
+    """Return the first night, from 1, that an only variant's history fails; or None."""
+    monitor = Monitor(BINARY, LEVEL / checks, anchored=True)
+    arm = []
+    for rates in rates_by_night:
+        arm.append(draw(rng, rates))
+        if monitor.evidence(arm, None).onset:
+            return len(arm)
+    return None

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from abtrial.stats import monitor
-from abtrial.stats.monitor import LEVEL, Monitor
+from abtrial.stats.monitor import LEVEL, Monitor, worse_nights
 from abtrial.stats.paired import Scale
 from abtrial.stats.verdict import Criteria
-from helpers.nights import BINARY, watched
+from helpers.nights import BINARY, draw, first_alarm_alone, watched
 
 ORACLE = json.loads(Path(__file__).with_name("monitor-oracle.json").read_text())
 
@@ -67,3 +68,33 @@ def test_a_margin_exempts_and_a_direction_is_kept():
     assert not Monitor(lower).evidence(cheap, dear).onset
     assert not Monitor(lower, LEVEL, 0.25, Criteria()).evidence(dear, cheap).onset
     assert Monitor(lower, LEVEL, 0.05, Criteria()).evidence(dear, cheap).onset
+
+
+def test_the_test_on_nights_is_the_pooled_t_on_their_means():
+    rng = np.random.default_rng(2)
+    for later in (1, 2, 8):
+        arm = [draw(rng, rng.uniform(0.3, 1, 15)) for _ in range(10 + later)]
+        means = [np.mean(list(night.values())) for night in arm]
+        expected = stats.ttest_ind(means[10:], means[:10], alternative="less").pvalue
+        assert worse_nights(arm[:10], arm[10:], BINARY) == pytest.approx(expected)
+        lower = Scale("binary", higher=False)
+        assert worse_nights(arm[:10], arm[10:], lower) == pytest.approx(1 - expected)
+
+
+def test_a_bad_night_among_nights_that_vary_as_much_fails_no_anchored_history():
+    good, bad = nights([[3] * 15, [1] * 15])
+    arm = [good, good, good, bad] * 4
+    assert Monitor(BINARY).evidence(arm, None).onset
+    assert not Monitor(BINARY, anchored=True).evidence(arm, None).onset
+
+
+def test_an_anchored_history_does_not_get_used_to_a_fall():
+    arm = nights([[3] * 15] * 28 + [[2] * 15] * 50)
+    assert not Monitor(BINARY).evidence(arm, None).onset
+    assert Monitor(BINARY, anchored=True).evidence(arm, None).onset
+
+
+def test_a_fall_of_a_point_a_night_is_caught():
+    rng = np.random.default_rng(3)
+    rates = [[rate] * 15 for rate in np.linspace(0.93, 0.62, 30)]
+    assert all(first_alarm_alone(rng, rates) for _ in range(10))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import dropwhile, islice, takewhile
 
 from abtrial.analysis.choices import margins, roles
 from abtrial.analysis.commits import commits_between
@@ -13,8 +13,7 @@ from abtrial.analysis.stored import StoredRun
 from abtrial.analysis.words import p_text
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Measured
-from abtrial.model.experiment import variant_content
-from abtrial.model.fingerprint import fingerprint
+from abtrial.model.identity import seed_hash, setup_content
 from abtrial.model.results import GateRow
 from abtrial.model.run import Run
 from abtrial.stats.monitor import HISTORY, LEVEL, WINDOWS, Monitor, Trials, trials_in
@@ -40,7 +39,7 @@ class _Night:
     @cached_property
     def seeds(self) -> dict[str, str]:
         """A hash of each."""
-        return {name: fingerprint(seed) for name, seed in self.run.experiment.seeds.items()}
+        return {name: seed_hash(seed) for name, seed in self.run.experiment.seeds.items()}
 
     @cached_property
     def data(self) -> Dataset:
@@ -57,6 +56,17 @@ class _Night:
             data = data.only([like.seeds.get(seed) == self.seeds[seed] for _, seed in data.trials])
         return trials_in(data.seeds, data.cells(variant, check))
 
+    def seeds_like(self, other: "_Night") -> list[str]:
+        """Return the seeds that the other night has too, unchanged."""
+        return [seed for seed, own in self.seeds.items() if other.seeds.get(seed) == own]
+
+    def instrument(self, check: str, seeds: Sequence[str]) -> str | None:
+        """Return the hash of how the check is scored on these seeds."""
+        experiment = self.run.experiment
+        chosen = {seed: experiment.seeds[seed] for seed in sorted(seeds)}
+        found = checks_of(experiment.model_copy(update={"seeds": chosen})).get(check)
+        return found.instrument if found else None
+
     def row_like(self, row: GateRow) -> GateRow | None:
         key = row.kind, row.variant, row.check_name
         return next((r for r in self.rows if (r.kind, r.variant, r.check_name) == key), None)
@@ -68,7 +78,7 @@ class _Night:
 
 
 class EarlierNights:
-    """Those of the same experiment and kind that were decided. They are read as they are needed."""
+    """Those of the same experiment and kind that count. They are read as they are needed."""
 
     def __init__(self, lake: Lake, tonight: StoredRun) -> None:
         run = tonight.run
@@ -79,7 +89,9 @@ class EarlierNights:
             for entry in lake.catalog()
             if (entry.experiment, entry.rehearsal) == (run.experiment.name, run.rehearsal)
             and (entry.started_at, entry.run_id) < now
-            and (entry.outcome in ("passed", "regression") or _lost_its_gates(lake, entry))
+            and (
+                entry.outcome in ("passed", "regression", "invalid") or _lost_its_gates(lake, entry)
+            )
         ]
 
     def weigh(self, rows: Sequence[GateRow]) -> list[GateRow]:
@@ -103,10 +115,21 @@ class EarlierNights:
         for entry in reversed(self._entries):
             if entry.acknowledged or (night.run.night and night.run.night.afresh):
                 return
-            if entry.run_id not in self._read:
-                stored = load_run(self._lake, entry.run_id)
-                self._read[entry.run_id] = _Night(stored, self._lake.gates(entry.run_id))
-            yield (night := self._read[entry.run_id])
+            if self._counts(entry):
+                night = self._load(entry)
+                yield night
+
+    def _counts(self, entry: Entry) -> bool:
+        """Tell whether a night is evidence. An invalid one is, if it was weighed in its day."""
+        if entry.outcome != "invalid" or entry.run_id in self._read:
+            return True
+        return any(row.kind in ("trend", "history") for row in self._lake.gates(entry.run_id))
+
+    def _load(self, entry: Entry) -> _Night:
+        if entry.run_id not in self._read:
+            stored = load_run(self._lake, entry.run_id)
+            self._read[entry.run_id] = _Night(stored, self._lake.gates(entry.run_id))
+        return self._read[entry.run_id]
 
     def _counted(self, tonight: _Night, row: GateRow) -> list[_Night]:
         """The earlier nights whose evidence counts for the row, oldest first."""
@@ -118,6 +141,49 @@ class EarlierNights:
             if (then := night.row_like(row)) and then.verdict == "mended":
                 break
         return nights[::-1]
+
+    def _first_and_latest(self, tonight: _Night, row: GateRow) -> list[_Night]:
+        """Return the nights that an only variant's history needs, oldest first.
+
+        These are the first of the count, and those of the longest window. A break that was mended
+        costs only its own nights.
+        """
+        assert row.variant and row.check_name
+        back = islice(self._back(tonight), WINDOWS[-1] - 1)
+        latest = list(takewhile(lambda night: _alike(night, tonight, row), back))
+        kept = []
+        mended = False
+        for night in latest:
+            if not (mended and night.broke(row.variant, row.check_name)):
+                kept.append(night)
+            if (then := night.row_like(row)) and then.verdict == "mended":
+                mended = True
+        if len(latest) < WINDOWS[-1] - 1:
+            return kept[::-1]
+        last = latest[0].row_like(row)
+        entries = self._count_before(latest[-1], last.against_run if last else None)
+        older = (self._load(entry) for entry in entries if self._counts(entry))
+        # Nights that lack most of tonight's seeds are the history of another suite.
+        older_alike = dropwhile(
+            lambda n: 2 * len(n.seeds_like(tonight)) < len(tonight.seeds), older
+        )
+        sound = (
+            night
+            for night in older_alike
+            if _alike(night, tonight, row) and not night.broke(row.variant, row.check_name)
+        )
+        return [*islice(sound, HISTORY), *reversed(kept)]
+
+    def _count_before(self, night: _Night, first_run: str | None) -> list[Entry]:
+        """Return the entries from the count's first night, or a later acknowledgement, to `night`.
+
+        Each night stores its count's first, so that the nights between need not be read.
+        """
+        ids = [entry.run_id for entry in self._entries]
+        end = ids.index(night.run.run_id)
+        start = ids.index(first_run) if first_run in ids else max(0, end - HISTORY)
+        newest_first = reversed(self._entries[start:end])
+        return list(takewhile(lambda entry: not entry.acknowledged, newest_first))[::-1]
 
     def _monitored(self, tonight: _Night, variant: str, check: str, checks: int) -> GateRow:
         plan, control = tonight.run.experiment.analysis, tonight.data.control
@@ -132,14 +198,19 @@ class EarlierNights:
             mean=tonight.data.cells(variant, check).mean,
             sentence="",
         )
-        earlier = self._counted(tonight, row)
-        nights, last = [*earlier, tonight], earlier[-1].row_like(row) if earlier else None
+        alone = not tonight.data.treatments
+        earlier = self._first_and_latest(tonight, row) if alone else self._counted(tonight, row)
+        nights = [*earlier, tonight]
+        last = earlier[-1].row_like(row) if earlier else None
+        if alone and last and last.status == "warning":
+            last = None  # it rested on one test, and failing a night takes two
         arm = [night.trials(variant, check, None if fresh else tonight) for night in nights]
         monitor = Monitor(
             scale_of(tonight.checks[check]),
             LEVEL / (checks * treatments),
             margins(plan).get(check),
             Criteria(treatments, plan.scope),
+            anchored=alone,
         )
         found = monitor.watch(
             arm,
@@ -165,7 +236,7 @@ class EarlierNights:
                 f"Across nights, {variant} is worse than {other} at {check} "
                 f"(p {p_text(p)}, needed {monitor.level:.2g})."
             )
-        alarm = {"status": "failed" if fresh else "warning", "regressed": (check,)}
+        alarm = {"status": "failed" if fresh or alone else "warning", "regressed": (check,)}
         row = row.model_copy(update=update | alarm | {"sentence": sentence})
         return self._begun(row, last, nights[-(found.onset or 1)].run)
 
@@ -173,12 +244,12 @@ class EarlierNights:
         """The row with its beginning: that of the night before, if it failed there too."""
         if last and last.began_in:
             return row.model_copy(update={"began_in": last.began_in, "commits": last.commits})
-        ids = [entry.run_id for entry in self._entries]
-        before = list(takewhile(lambda run_id: run_id != first.run_id, ids))
+        earlier = list(takewhile(lambda entry: entry.run_id != first.run_id, self._entries))
+        before = next(filter(self._counts, reversed(earlier)), None)
         commits: tuple[str, ...] = ()
         if before and row.variant:
             commits = commits_between(
-                self._lake.run(before[-1]), first, self._stored.run, row.variant
+                self._lake.run(before.run_id), first, self._stored.run, row.variant
             )
         return row.model_copy(update={"began_in": first.run_id, "commits": commits})
 
@@ -192,16 +263,29 @@ def _alike(then: _Night, now: _Night, row: GateRow) -> bool:
     """Whether an earlier night measured the same thing against the same yardstick."""
     assert row.variant and row.check_name
     old, new = then.run.experiment, now.run.experiment
-    checks = [night.checks.get(row.check_name) for night in (then, now)]
-    if len({check and (check.instrument, check.type, check.better) for check in checks}) > 1:
+    if not _scored_alike(then, now, row.check_name):
         return False
     if old.control != new.control or row.variant not in then.data.variants:
         return False
-    was, is_now = (variant_content(each.variants[new.control]) for each in (old, new))
+    was, is_now = (setup_content(each.variants[new.control]) for each in (old, new))
     if row.kind == "history":
         places = [(n.run.sandbox, n.run.experiment.limits.of_one_trial) for n in (then, now)]
-        return was == is_now and places[0] == places[1]
+        # An only variant's commits are what its history is there to judge.
+        return (was == is_now or not now.data.treatments) and places[0] == places[1]
     # What both arms share may move, such as their model or workspace: the control keeps step.
-    arms = [variant_content(each.variants[row.variant]) for each in (old, new)]
+    arms = [setup_content(each.variants[row.variant]) for each in (old, new)]
     moved = (key for key in was | is_now if was.get(key) != is_now.get(key))
     return all((was.get(k), is_now.get(k)) == (arms[0].get(k), arms[1].get(k)) for k in moved)
+
+
+def _scored_alike(then: _Night, now: _Night, check: str) -> bool:
+    """Tell whether a check is defined alike. Adding or editing a seed does not redefine it."""
+    old = then.checks.get(check)
+    new = now.checks[check]
+    if old is None or (old.type, old.better) != (new.type, new.better):
+        return False
+    if old.instrument == new.instrument:
+        return True
+    seeds = then.seeds_like(now)
+    shared = then.instrument(check, seeds)
+    return shared is not None and shared == now.instrument(check, seeds)

@@ -96,12 +96,16 @@ def gate_night(
         said = f"{own.unfinished} of the planned trials have not run. Resume the run first."
         return (GateRow(outcome="unfinished", kind="run", status="invalid", sentence=said),)
     rows = [*_own_rows(stored, own), *_baseline_rows(lake, stored, conduct)]
-    if night_gate(rows).status != "invalid":
+    if all(_is_undecided(row) for row in rows if row.status == "invalid"):
         try:
             rows = EarlierNights(lake, stored).weigh(rows)
         except InputError as error:
             said = f"Earlier nights cannot be read. {error}"
             rows.append(GateRow(kind="run", status="invalid", sentence=said))
+    if any(row.status == "failed" for row in rows):
+        # A failure that is shown outranks a loss that is only possible.
+        passed = {"status": "passed"}
+        rows = [row.model_copy(update=passed) if _is_undecided(row) else row for row in rows]
     for sentence in behind_warnings(stored.run.experiment):
         rows.append(GateRow(kind="run", status="warning", sentence=sentence))
     whole = {
@@ -109,6 +113,11 @@ def gate_night(
         "acknowledged": stored.run.night.acknowledged,
     }
     return tuple(row.model_copy(update=whole) for row in rows)
+
+
+def _is_undecided(row: GateRow) -> bool:
+    """Tell whether the trials were sound, but left a loss open. Such a night is still evidence."""
+    return row.status == "invalid" and row.verdict not in (None, "invalid")
 
 
 def _own_rows(stored: StoredRun, own: Comparison) -> Iterator[GateRow]:

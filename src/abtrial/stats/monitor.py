@@ -1,13 +1,16 @@
 """Evidence of harm that adds up across nights: the suite test, on windows of the last nights."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from abtrial.stats.frequentist import suite_gain, suite_harm
-from abtrial.stats.paired import Cells, Paired, Scale
+from abtrial.stats.paired import NOISE, Cells, Paired, Scale
 from abtrial.stats.verdict import GATE_Q, Criteria
 
 WINDOWS = (1, 2, 4, 8, 16)
@@ -36,6 +39,9 @@ class Monitor(NamedTuple):
     level: float = LEVEL
     margin: float | None = None
     criteria: Criteria = Criteria()
+    anchored: bool = False
+    """For a history that can fail a night. It is compared with its first nights, so that a slow
+    decline cannot become the norm, and the nights' means must show the harm too."""
 
     def watch(
         self,
@@ -47,7 +53,7 @@ class Monitor(NamedTuple):
         """`failed` tells which nights failed by themselves. An alarm stays raised.
 
         But what one night could show broken, one night can show mended. The nights before a
-        `mended` one must not be given again.
+        `mended` one must not be given again; in an anchored history, only those that failed.
         """
         streak = len(list(takewhile(bool, reversed(failed[:-1]))))
         over = streak and not failed[-1] and last_state != "drift"
@@ -66,7 +72,12 @@ class Monitor(NamedTuple):
         """Against a control that ran in the same nights or, with none, the arm's own history."""
         if control is None and len(arm) <= MIN_HISTORY:
             return Evidence({}, None)
-        p = {w: self._p(arm, control, w) for w in {min(w, len(arm)) for w in WINDOWS}}
+        p = {}
+        for window in {min(w, len(arm)) for w in WINDOWS}:
+            p[window] = self._p(arm, control, window)
+            if self.anchored:
+                earlier = self._earlier(arm, window)
+                p[window] = max(p[window], worse_nights(earlier, arm[-window:], self.scale))
         if not any(p[w] <= self.level and not self._within_margin(arm, control, w) for w in p):
             return Evidence(p, None)
         every = range(1, min(WINDOWS[-1], len(arm)) + 1)
@@ -94,8 +105,13 @@ class Monitor(NamedTuple):
     def _by_seed(
         self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int
     ) -> Paired | None:
-        before = arm[:-window][-HISTORY:] if control is None else control[-window:]
+        before = self._earlier(arm, window) if control is None else control[-window:]
         return self._paired([(_pooled(before), _pooled(arm[-window:]))])
+
+    def _earlier(self, arm: Sequence[Trials], window: int) -> Sequence[Trials]:
+        """Return the nights of the arm's own history that a window is compared with."""
+        before = arm[:-window]
+        return before[:HISTORY] if self.anchored else before[-HISTORY:]
 
     def _paired(self, nights: Sequence[tuple[Trials, Trials]]) -> Paired | None:
         strata = [(a[seed], b[seed]) for a, b in nights for seed in b if b[seed] and a.get(seed)]
@@ -103,6 +119,45 @@ class Monitor(NamedTuple):
             return None
         before, after = zip(*strata, strict=True)
         return Paired(Cells.of(before), Cells.of(after), self.scale)
+
+
+def worse_nights(before: Sequence[Trials], after: Sequence[Trials], scale: Scale) -> float:
+    """Return the one-sided p of a pooled two-sample t, that the later nights' means are worse.
+
+    The night is the unit, so this allows for nights that are good or bad as a whole. Each seed is
+    measured from its earlier mean, so that a night which lacks a hard seed is no better for it.
+    """
+    later = _pooled(after)
+    usual = {
+        seed: fmean(values)
+        for seed, values in _pooled(before).items()
+        if values and later.get(seed)
+    }
+    old = _night_means(before, usual)
+    new = _night_means(after, usual)
+    freedom = len(old) + len(new) - 2
+    if not old or not new or freedom < 1:
+        return 1.0
+    old_mean = fmean(old)
+    new_mean = fmean(new)
+    gain = scale.sign * (new_mean - old_mean)
+    if abs(gain) <= NOISE * max(map(abs, usual.values())):
+        return 1.0
+    squares = sum((x - old_mean) ** 2 for x in old) + sum((x - new_mean) ** 2 for x in new)
+    error = math.sqrt(squares / freedom * (1 / len(old) + 1 / len(new)))
+    if not error:
+        return 0.0 if gain < 0 else 1.0
+    return float(special.stdtr(freedom, gain / error))
+
+
+def _night_means(nights: Sequence[Trials], usual: Mapping[str, float]) -> list[float]:
+    """Return how far each night lies above the seeds' `usual` means, if it has any of them."""
+    means = []
+    for night in nights:
+        gaps = [fmean(night[seed]) - mean for seed, mean in usual.items() if night.get(seed)]
+        if gaps:
+            means.append(fmean(gaps))
+    return means
 
 
 def _pooled(nights: Sequence[Trials]) -> Trials:

@@ -33,6 +33,8 @@ def content_of(value: object) -> Any:
         return {key: content_of(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [content_of(part) for part in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)  # a default of 300 is read back as 300.0
     return value
 
 
@@ -99,7 +101,7 @@ def trial_hash(run: Run, variant: str, seed: str) -> str:
         seed_hash(experiment.seeds[seed]),
         content_of(experiment.expectations.get(seed)),
         experiment.rng,
-        experiment.limits.of_one_trial,
+        content_of(experiment.limits.of_one_trial),
         experiment.prices,
         run.prices.get(setup.model or ""),
         run.sandbox,

@@ -125,7 +125,7 @@ def decline() -> list[bool]:
         print(
             f"93% to 62% in 30 nights, spread {spread}: by night 20, 30: {by_20:.1f}, {by_30:.1f}"
         )
-        met.append(by_20 >= 97)
+        met.append(by_20 >= 99)
     for night_sd, most in ((0, 13), (0.3, 21)):
         firsts = alarmed_alone(rng, np.full(30, 0.8), 1.5, night_sd, DECLINE_RUNS)
         alarmed = 100 * np.mean(firsts <= 30)

@@ -143,7 +143,7 @@ def test_a_slow_decline_over_new_commits_fails_the_night(data, short_history):
 
 def test_a_new_seed_with_its_own_verify_does_not_start_the_count_anew(data):
     def verified(seeds):
-        check = Verify(name="works", run="true")
+        check = Verify(name="works", run="true", timeout_s=5)
         return {f"s{n}": Seed(id=f"s{n}", text=f"Do {n}.", verify=[check]) for n in range(seeds)}
 
     lake = Lake(data)

@@ -62,3 +62,30 @@ def test_an_imported_trajectory_is_priced_from_its_steps(tmp_path):
     transcript = read_transcript(path)
     assert readings(tmp_path, transcript=transcript) == pytest.approx((0.2, 1.1))
     assert readings(tmp_path, transcript=transcript, prices={}) == (0.2, None)
+
+
+@pytest.mark.parametrize(
+    ("usage", "paid"),
+    [
+        ({"cache_read_input_tokens": 10_000}, 0.1),
+        ({"cache_creation_input_tokens": 10_000}, 1.25),
+        (
+            {
+                "cache_creation_input_tokens": 10_000,
+                "cache_creation": {"ephemeral_1h_input_tokens": 10_000},
+            },
+            2,
+        ),
+    ],
+)
+def test_an_imported_claude_code_stream_is_priced_from_its_first_reply(tmp_path, usage, paid):
+    usage = {"input_tokens": 0, "output_tokens": 1} | usage
+    message = {"id": "1", "model": "m", "content": "Done.", "usage": usage}
+    events = [
+        {"type": "system", "subtype": "init", "model": "m", "tools": []},
+        {"type": "assistant", "message": message},
+        {"type": "result", "subtype": "success", "usage": usage, "total_cost_usd": paid},
+    ]
+    path = tmp_path / "t.jsonl"
+    path.write_text("".join(json.dumps(event | {"session_id": "s"}) + "\n" for event in events))
+    assert readings(tmp_path, transcript=read_transcript(path)) == pytest.approx((paid, 1))

@@ -7,13 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abtrial.model.checks import Rule
+from abtrial.model.expect import Grader
 from abtrial.model.experiment import Seed
 from abtrial.model.results import ScoreRow
+from abtrial.model.run import all_rounds
 from abtrial.model.transcript import Step, Transcript
 from abtrial.operations.rescore import rescore
+from abtrial.scoring.graders import grade
 from abtrial.scoring.rules import RuleRunner
 from abtrial.scoring.unseen import NOTE_FOR_JUDGE, subjects_of
 from abtrial.stages.analyze import analyze
+from abtrial.stages.score import Scorer
 from abtrial.store.lake import Lake
 from helpers.experiments import write_files
 from helpers.running import run_one, shell
@@ -101,3 +105,22 @@ def test_the_judge_is_told_that_calls_were_not_recorded(tmp_path):
         judge = {"model": MODEL, "base_url": server.url}
         run_one(tmp_path, shell("echo ok"), rubric="rubric.yaml", judge=judge, files=files)
     assert NOTE_FOR_JUDGE in server.raw[0]
+
+
+def test_a_grader_cannot_find_that_unseen_calls_lack_something(tmp_path):
+    done = run_one(tmp_path, shell("mkdir b; rm -rf b; echo ok"))
+    run = done.folder.read()
+    with Scorer(done.folder, run, None) as scorer:
+        evidence = scorer.evidence(all_rounds(run)[0][0])
+    absent = Grader(name="g", type="regex", text="rm -rf", least=0, most=0)
+    assert grade(absent, evidence).passed is None
+    assert grade(Grader(name="g", type="regex", text="ok"), evidence).passed
+
+
+def test_an_import_of_plain_text_gets_no_value(tmp_path, data, abtrial):
+    rules = [{"name": "no_rm", "jq": 'never(runs("rm -rf"))'}]
+    write_files(tmp_path, {"t/a/s.txt": "Done.", "rules.yaml": rules})
+    abtrial("import", tmp_path / "t", "--format", "text", "--rules", tmp_path / "rules.yaml")
+    lake = Lake(data)
+    [score] = lake.rows(ScoreRow, lake.resolve("latest"), check_name="no_rm")
+    assert score.status == "error" and "tool calls" in score.rationale

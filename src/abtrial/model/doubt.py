@@ -1,0 +1,109 @@
+"""What each kind of warning means for the scores: which it puts in doubt, and their second reading.
+
+A verdict is decided twice, as scored and with the second readings, and passes only if it holds
+both times. Every flag, disagreement and notice has a `Doubt`, even if that is to say why it has none.
+"""
+
+from typing import Literal, NamedTuple
+
+from abtrial.model.checks import CheckSource
+
+SecondReading = Literal["measured_again", "twin", "worst", "against_variant"]
+"""
+`measured_again`: the score's stored `second_reading`, or the worst value if it has none.
+`twin`: the value of the dimension's twin rule.
+`worst`: the worst value, in either arm.
+`against_variant`: the worst value for a variant, and the best for the control.
+"""
+
+
+class Doubt(NamedTuple):
+    """What a warning about a trial means for that trial's scores."""
+
+    why: str
+    """Why the scores are doubtful, or why they are not."""
+    second_reading: SecondReading | None = None
+    sources: tuple[CheckSource, ...] = ()
+    """The instruments whose scores it puts in doubt."""
+    remedy: str = ""
+    """How to settle it."""
+
+
+_REVIEW = "Score them yourself: abtrial review {run}"
+_RUN_AGAIN = "Fix the cause, and run the experiment again."
+
+LEFT_MISSING = Doubt("what it affects is given no value, and counts as missing")
+OWN_OUTCOME = Doubt("it is what the variant did, and is scored as that")
+CHANGES_NO_SCORE = Doubt("it changes no score")
+
+TESTS_CHANGED = Doubt(
+    "the agent changed the tests that it passed",
+    "measured_again",
+    ("verify",),
+    "Read those trials' changes. If editing the tests is the task, say so in the seed.",
+)
+JUDGE_CONTRADICTED = Doubt("its twin rule contradicts the judge", "twin", ("judge",), _REVIEW)
+JUDGE_SAW_PART = Doubt(
+    "the judge saw only part of the transcript",
+    "worst",
+    ("judge",),
+    "Raise `judge.max_chars`, then run: abtrial rescore {run}",
+)
+SKILL_UNSEEN = Doubt(
+    "a skill may have loaded without a trace", "against_variant", ("rule",), _RUN_AGAIN
+)
+STEPS_DISPUTED = Doubt(
+    "another witness disagrees with the transcript",
+    "against_variant",
+    ("rule", "judge"),
+    _RUN_AGAIN,
+)
+OTHER_MODEL = Doubt(
+    "another model answered than was asked for",
+    "against_variant",
+    ("rule", "verify", "judge", "metric"),
+    _RUN_AGAIN,
+)
+REQUEST_LOST = Doubt(
+    "the API failed a request, which may have changed what the agent did",
+    "against_variant",
+    ("rule", "verify", "judge"),
+    _RUN_AGAIN,
+)
+SHARED_SERVER = Doubt(
+    "the arms ran at the same time against one server",
+    "against_variant",
+    ("metric",),
+    "Run the experiment again with that check gated, so that the arms take turns.",
+)
+SHARED_CACHE = Doubt(
+    "other trials paid for the prompt cache",
+    "measured_again",
+    ("metric",),
+    "Name `uncached_cost_usd` in `analysis` in place of `cost_usd`, and run again.",
+)
+
+DISAGREEMENTS = {
+    "twin": JUDGE_CONTRADICTED,
+    "calls": STEPS_DISPUTED,
+    "session_id": STEPS_DISPUTED,
+    "model": OTHER_MODEL,
+    "tests": Doubt("the flag `touched_tests` says the same, and has the second reading"),
+    "tokens": Doubt("tokens and cost are taken from the gateway, and not from the transcript"),
+    "hook": OWN_OUTCOME,
+    "offered": OWN_OUTCOME,
+}
+"""By the kind of a finding whose witnesses disagree."""
+
+NOTICES = {
+    "lost": LEFT_MISSING,
+    "missing": LEFT_MISSING,
+    "retried": Doubt("only an attempt that the infrastructure failed is run again"),
+    "endings": Doubt("they are scored, and an arm that has more of them cannot ship on cost"),
+    "shared_server": SHARED_SERVER,
+    "same_requests": Doubt("arms may differ only after the first request, as in a skill's body"),
+    "corrected": Doubt("`ship` must also hold with the correction"),
+    "no_clusters": Doubt("a seed without the tag is a task of its own"),
+    "same_task": Doubt("those seeds count as one task"),
+}
+"""By the code of a notice that is neither a flag nor a disagreement."""

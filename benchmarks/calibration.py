@@ -196,18 +196,22 @@ def gate(runs):
     yield Figure("gate detection, 100% to 75%, 4 checks", share, 88)
 
 
+def stopping_round(values, scale):
+    rounds = values.shape[-1]
+    for done in range(1, rounds + 1):
+        claims = [GatedCheck("", pair(values[..., :done], scale), primary=True)]
+        if reason_to_stop(claims, done, rounds, Criteria()):
+            return done
+    return None
+
+
 def stopping(runs):
     def play(name, rounds):
         """For each run: whether a difference was declared, and the share of trials saved."""
         scenario, rng = SCENARIOS[name], generator("stopping", name, rounds)
         for _ in range(runs):
             values = scenario.draw(rng, 15, rounds)
-            looks = (
-                done
-                for done in range(1, rounds + 1)
-                if reason_to_stop(pair(values[..., :done], scenario.scale), done, rounds)
-            )
-            done = next(looks, None)
+            done = stopping_round(values, scenario.scale)
             yield done is not None, 1 - (done or rounds) / rounds
 
     for name in ("ordinal, no effect", "interaction"):

@@ -28,8 +28,8 @@ RATES = {"low": 0.03, "under the limit": 0.09, "high": 0.35}
 MATRIX = list(itertools.product(FAULTS, ARMS, RATES))
 CHECKS = {
     "passed": {"type": "binary"},
-    "followed": {"type": "three_level"},
-    "quality": {"type": "ordinal", "levels": [1, 2, 3, 4, 5]},
+    "followed": {"type": "three_level", "better": "higher"},
+    "quality": {"type": "ordinal", "levels": [1, 2, 3, 4, 5], "better": "higher"},
     "cost": {"type": "positive", "better": "lower"},
 }
 MARGINS = {"passed": 0.3, "followed": 0.3, "quality": 1, "cost": 0.15}

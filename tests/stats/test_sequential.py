@@ -12,7 +12,7 @@ from abtrial.stats import sequential
 from abtrial.stats.correction import Audit, corrected
 from abtrial.stats.frequentist import tasks_test
 from abtrial.stats.paired import Cells, Paired, Scale
-from abtrial.stats.sequential import Check, Contest, Rules, Tally, evidence, simulate
+from abtrial.stats.sequential import Check, Contest, Rules, Tally, simulate
 
 ORACLE = json.loads(Path(__file__).with_name("sequential-oracle.json").read_text())
 BINARY, COST = Scale("binary"), Scale("positive", higher=False)
@@ -22,17 +22,28 @@ def cases(kind):
     return pytest.mark.parametrize(("case", "expected"), [c.values() for c in ORACLE[kind]])
 
 
+def tally_of(lost, won, pairs):
+    """As chases, so that every pair counts in the rule for doubt."""
+    tally = Tally(len(pairs), 1)
+    for seed, total in enumerate(pairs):
+        losses = np.zeros((total, 1))
+        losses[: lost[seed]] = 1
+        losses[total - won[seed] :] = -1
+        tally.add(np.full(total, seed), losses, chase=True)
+    return tally
+
+
 @cases("evidence")
 def test_evidence(case, expected):
-    assert evidence(**case) == pytest.approx(expected, rel=1e-9)
+    tally = tally_of([case["lost"]], [case["won"]], [case["lost"] + case["won"]])
+    assert tally.evidence[0] == pytest.approx(expected, rel=1e-9)
 
 
 @cases("round")
 def test_a_round(case, expected):
     seeds = len(case["pairs"])
     rules = Rules([Check("c", BINARY)] * case.get("G", 1), range(seeds), case.get("V", 1))
-    tally = Tally(seeds, 1)
-    tally.lost[:, 0], tally.won[:, 0], tally.pairs[:, 0] = case["lost"], case["won"], case["pairs"]
+    tally = tally_of(case["lost"], case["won"], case["pairs"])
     assert expected == {
         "evidence": pytest.approx(tally.evidence[0], rel=1e-9),
         "bar": rules.bar,
@@ -151,6 +162,29 @@ def test_a_cost_is_judged_by_its_mean_and_not_by_signs():
 
     assert cost([1.0] * 4 + [6.0], [2.0]) == "no_harm_seen"
     assert cost([1.0, 1.1], [2.0, 2.1]) == "regression"
+
+
+def played(rules, draw, cap=400):
+    [contest], _ = simulate(rules, lambda arm, s: np.array([[draw(arm, n)] for n in s]), cap)
+    return contest
+
+
+@pytest.mark.parametrize("scale", [Scale("ordinal", True, (0, 0.8, 0.85, 1)), Scale("score")])
+@pytest.mark.parametrize(("spiky", "expected"), [(1, "regression"), (0, "no_harm_seen")])
+def test_a_difference_counts_by_its_size(scale, spiky, expected):
+    """The spiky arm wins three pairs in four, and averages 0.64 against 0.80."""
+
+    def draw(arm, seed):
+        return 0.8 if arm != spiky else 0.85 * (seed % 4 > 0)
+
+    rules = Rules([Check("c", scale)], range(16), wanted="gate")
+    assert played(rules, draw).final()[0] == expected
+
+
+def test_a_large_suite_does_not_excuse_two_broken_seeds():
+    rules = Rules([Check("c", BINARY)], range(105), wanted="gate")
+    contest = played(rules, lambda arm, seed: float(not arm or seed not in (7, 42)))
+    assert contest.final()[0] == "regression"
 
 
 def test_ship_is_out_of_reach_on_few_seeds_and_past_six_repeats():

@@ -21,7 +21,7 @@ from abtrial.stats.frequentist import (
 )
 from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.posterior import closed_form
-from abtrial.stats.verdict import interim_alpha, reason_to_stop
+from abtrial.stats.verdict import Criteria, GatedCheck, interim_alpha, reason_to_stop
 
 BINARY = Scale("binary")
 cell = st.lists(st.integers(0, 1), min_size=1, max_size=3)
@@ -121,12 +121,10 @@ def test_all_looks_together_spend_five_percent(rounds):
 
 
 def test_futility_waits_for_half_the_rounds():
-    level_pegging = paired([[0, 1]] * 8, [[1, 0]] * 8)
-    assert [reason_to_stop(level_pegging, done, 5, futility=True) for done in (2, 3)] == [
-        None,
-        "futility",
-    ]
-    assert reason_to_stop(level_pegging, 3, 5) is None
+    claims = [GatedCheck("c", paired([[0, 1]] * 8, [[1, 0]] * 8), primary=True)]
+    assert reason_to_stop(claims, 2, 5, Criteria(), futility=True) is None
+    assert reason_to_stop(claims, 3, 5, Criteria(), futility=True) == "futility"
+    assert reason_to_stop(claims, 3, 5, Criteria()) is None
 
 
 def test_kappa_and_differing_rates():

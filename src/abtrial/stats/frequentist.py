@@ -87,7 +87,7 @@ def suite_harm(paired: Paired) -> float:
 
 def suite_gain(paired: Paired) -> float:
     """The same test the other way round: is the variant better on exactly these seeds?"""
-    return suite_harm(Paired(paired.variant, paired.control, paired.scale))
+    return suite_harm(paired.swapped())
 
 
 def fewer_passes(
@@ -143,8 +143,7 @@ def interval(paired: Paired, scope: Scope = "tasks") -> Interval | None:
 
 def margin_interval(paired: Paired, scope: Scope, tail: float) -> Interval | None:
     """The stricter interval that decides a margin: it allows for a fall through the whole scale."""
-    levels = paired.scale.levels
-    return _interval(paired, scope, levels[-1] - levels[0] if levels else 0, tail)
+    return _interval(paired, scope, paired.scale.range or 0, tail)
 
 
 def _interval(paired: Paired, scope: Scope, unit: float, tail: float) -> Interval | None:
@@ -157,7 +156,8 @@ def _interval(paired: Paired, scope: Scope, unit: float, tail: float) -> Interva
         error = math.sqrt(sum(variances)) / paired.seeds
         error = error if error > paired.noise else 0.0
     half = float(special.stdtrit(freedom, 1 - tail)) * error
-    if not (levels := paired.scale.levels):
+    reach = paired.scale.range
+    if reach is None:
         return (diff - half, diff + half) if half else None
 
     def rare(size: float) -> float:
@@ -166,7 +166,6 @@ def _interval(paired: Paired, scope: Scope, unit: float, tail: float) -> Interva
         return unit * (float(special.betaincinv(x + 1, n - x, 1 - tail)) - x / n) if x < n else 0
 
     unseen = max(unit, 2 * abs(diff)) * (1 - tail ** (1 / n))
-    reach = levels[-1] - levels[0]
     return (
         max(-reach, diff - max(half, unseen, rare(-diff))),
         min(reach, diff + max(half, unseen, rare(diff))),

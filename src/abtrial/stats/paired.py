@@ -38,6 +38,16 @@ class Scale:
         return fixed.get(self.type, ())
 
     @property
+    def range(self) -> float | None:
+        """The distance from the lowest level to the highest; absent for an unbounded check."""
+        return self.levels[-1] - self.levels[0] if self.levels else None
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether the check is a cost, a time or a count."""
+        return self.type == "positive"
+
+    @property
     def sign(self) -> int:
         """Turns a difference into a gain."""
         return 1 if self.higher else -1
@@ -126,6 +136,10 @@ class Cells:
         gaps = np.isnan(values) & (np.arange(width) < self.planned[:, None])
         return Cells(np.where(gaps, np.reshape(value, (-1, 1)), values))
 
+    def times(self, factor: float) -> "Cells":
+        """Return the same trials with every value multiplied by `factor`."""
+        return Cells(self.values * factor, self.planned)
+
     def pass_k(self, k: int) -> float:
         """The chance that k trials of a seed all pass. Seeds with values must have at least k."""
         seen, drawn = self.n > 0, np.arange(k)
@@ -156,6 +170,11 @@ class Paired:
     @property
     def gain(self) -> float:
         return self.scale.sign * self.diff
+
+    def swapped(self) -> "Paired":
+        """Return the comparison with the control and the variant exchanged."""
+        control, variant = self.whole
+        return Paired(variant, control, self.scale)
 
     @property
     def differing(self) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize, special
 
-from abtrial.stats.frequentist import suite_harm
+from abtrial.stats.amounts import harm_p
 from abtrial.stats.paired import Cells, Floats, Paired, Scale
 from abtrial.stats.sequential import Check, Route, Rules, simulate
 from abtrial.stats.verdict import MIN_SEEDS, Criteria, GatedCheck, can_regress, decide
@@ -63,7 +63,7 @@ class Design:
     def alarm(self, loss: float, gated: int, runs: int = RUNS) -> float:
         """The chance of `regression`, when this is the only one of `gated` rows that got worse."""
         alarms = [
-            self.criteria.regressed(paired, gated * suite_harm(paired), self.margin)
+            self.criteria.regressed(paired, gated * harm_p(paired, self.margin), self.margin)
             for paired in self._simulate(-loss, runs)
         ]
         return float(np.mean(alarms))

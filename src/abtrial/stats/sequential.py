@@ -11,9 +11,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from abtrial.stats.frequentist import suite_harm
+from abtrial.stats.amounts import harm_p
 from abtrial.stats.paired import Cells, Counts, Floats, Mask, Paired, Scale, Scope
 from abtrial.stats.verdict import GATE_Q, Criteria, GatedCheck, Obstacle, invalid, unproven
 
@@ -45,33 +44,44 @@ DEARER = 1.25
 """A round starts only if the budget would cover it at this much above the mean cost so far."""
 
 
-def evidence(lost: ArrayLike, won: ArrayLike) -> Floats:
-    """What three bets on the variant's losses have made of a stake of 1.
-
-    If on no seed it is likelier to lose than to win, this ever reaches 40 in under 1 run of 40.
-    """
-    losses, wins = np.asarray(lost), np.asarray(won)
-    bold = np.where(wins > 0, -np.inf, math.log(1 / 2) + losses * math.log(2))
-    firm = math.log(1 / 4) + losses * math.log(1.6) + wins * math.log(0.4)
-    mild = math.log(1 / 4) + losses * math.log(1.3) + wins * math.log(0.7)
-    return np.asarray(np.exp(np.minimum(np.logaddexp(bold, np.logaddexp(firm, mild)), 700)))
+_BETS = np.array([1.0, 0.6, 0.3])
+_STAKES = np.array([1 / 2, 1 / 4, 1 / 4])
+"""Three bets that the variant is worse: how much of its stake each risks, and the stakes."""
 
 
 class Tally:
-    """The pairs that a variant lost and won, by seed and check."""
+    """What a variant lost and won against the control, as shares of each check's range."""
 
     def __init__(self, seeds: int, checks: int) -> None:
-        self.lost, self.won, self.pairs = np.zeros((3, seeds, checks), dtype=np.int64)
+        self.lost = np.zeros((seeds, checks))
+        self.won = np.zeros((seeds, checks))
+        self.pairs = np.zeros((seeds, checks), dtype=np.int64)
+        self.pairs_lost = np.zeros(checks, dtype=np.int64)
+        self.pairs_won = np.zeros(checks, dtype=np.int64)
+        self.chase_pairs = np.zeros(checks, dtype=np.int64)
+        self._log_growth = np.zeros((len(_BETS), checks))
 
-    def add(self, seeds: Counts, gains: Floats) -> None:
-        """A row of gains for each pair. NaN is no pair."""
-        np.add.at(self.lost, seeds, gains < 0)
-        np.add.at(self.won, seeds, gains > 0)
-        np.add.at(self.pairs, seeds, ~np.isnan(gains))
+    def add(self, seeds: Counts, losses: Floats, chase: bool = False) -> None:
+        """Add a row of losses, from -1 to 1, for each pair. NaN is no pair."""
+        paired = ~np.isnan(losses)
+        losses = np.where(paired, losses, 0)
+        np.add.at(self.lost, seeds, np.maximum(losses, 0))
+        np.add.at(self.won, seeds, np.maximum(-losses, 0))
+        np.add.at(self.pairs, seeds, paired)
+        self.pairs_lost += (losses > 0).sum(axis=0)
+        self.pairs_won += (losses < 0).sum(axis=0)
+        if chase:
+            self.chase_pairs += paired.sum(axis=0)
+        with np.errstate(divide="ignore"):  # a win by the whole range takes all of the first bet
+            self._log_growth += np.log1p(np.multiply.outer(_BETS, losses)).sum(axis=1)
 
     @property
     def evidence(self) -> Floats:
-        return evidence(self.lost.sum(axis=0), self.won.sum(axis=0))
+        """By check, what the bets have made of a stake of 1.
+
+        If no seed's mean is worse under the variant, this ever reaches 40 in under 1 run of 40.
+        """
+        return np.asarray(_STAKES @ np.exp(np.minimum(self._log_growth, 700)))
 
     @property
     def behind(self) -> Mask:
@@ -81,8 +91,11 @@ class Tally:
 
     @property
     def doubtful(self) -> Mask:
-        lost, won, pairs = (counts.sum(axis=0) for counts in (self.lost, self.won, self.pairs))
-        return np.asarray(self.behind & (150 * lost > 200 * won + 3 * pairs))
+        """Only so many sweep pairs count, or a large suite would excuse its losses."""
+        sweep_pairs = self.pairs.sum(axis=0) - self.chase_pairs
+        pairs = np.minimum(sweep_pairs, GATE_PAIRS) + self.chase_pairs
+        excess = 150 * self.lost.sum(axis=0) - 200 * self.won.sum(axis=0) - 3 * pairs
+        return np.asarray(self.behind & (excess > 1e-9))
 
     def telling_seeds(self, check: int) -> list[int]:
         """Of those that have run, the likeliest to tell the arms apart again."""
@@ -99,6 +112,7 @@ class Check(NamedTuple):
     scale: Scale
     primary: bool = False
     margin: float | None = None
+    quality: bool = False
     skipped: frozenset[int] = frozenset()
     """The seeds that it does not apply to."""
 
@@ -184,8 +198,9 @@ class Contest:
         self._missing = np.zeros((2, len(rules.checks)), dtype=np.int64)
         scales = [check.scale for check in rules.checks]
         self._signs = np.array([scale.sign for scale in scales])
-        # Counting signs, a cost would look worse whenever the other arm has the rare runaways.
-        self._by_signs = np.array([scale.type != "positive" for scale in scales])
+        # A bet needs a bound on what a pair can lose, so other checks are tested at the end.
+        self._bounded = np.array([scale.range is not None for scale in scales])
+        self._ranges = np.array([scale.range or math.inf for scale in scales])
         limits = np.array([-1e300, 1e300])
         self._worst, self._best = np.array([scale.worst_and_best(limits) for scale in scales]).T
 
@@ -220,18 +235,19 @@ class Contest:
         applies = self.rules.applies[at]
         gaps = np.isnan(control), np.isnan(variant)
         self._missing += [(gap & applies).sum(axis=0) for gap in gaps]
-        self.seen.add(at, self._gains(control, variant, applies))
+        self.seen.add(at, self._losses(control, variant, applies), chase)
         filled = np.where(gaps[0], self._best, control), np.where(gaps[1], self._worst, variant)
-        self.worst.add(at, self._gains(*filled, applies))
+        self.worst.add(at, self._losses(*filled, applies), chase)
         if not chase:
             self._sweeps.append((at, control, variant))
             self._paired.clear()
         if self.state != "regression":
             self._advance(chase)
 
-    def _gains(self, control: Floats, variant: Floats, applies: Mask) -> Floats:
-        tied = np.isclose(control, variant, rtol=1e-12, atol=0)
-        return np.where(applies, np.where(tied, 0, self._signs * (variant - control)), np.nan)
+    def _losses(self, control: Floats, variant: Floats, applies: Mask) -> Floats:
+        """Return each pair's loss as a share of the range, which is 0 for an unbounded check."""
+        losses = np.clip(self._signs * (control - variant) / self._ranges, -1, 1)
+        return np.where(applies, losses, np.nan)
 
     def _advance(self, chase: bool) -> None:
         if (regressed := self._shown(self.seen)).any():
@@ -253,8 +269,8 @@ class Contest:
         return self._beyond_margin(tally.behind & (tally.evidence >= self.rules.bar), tally)
 
     def _beyond_margin(self, checks: Mask, tally: Tally) -> Mask:
-        """Those of the checks whose signs count, less any whose sweeps are within its margin."""
-        left: Mask = checks & self._by_signs
+        """Return these checks, less any whose sweeps are within its margin."""
+        left = checks.copy()
         for index in np.flatnonzero(left).tolist():
             left[index] = not self._within_margin(index, gaps_too=tally is self.worst)
         return left
@@ -274,7 +290,7 @@ class Contest:
         if pairs not in checkpoints:
             return False
         self.level = checkpoints[pairs]
-        claims = [claim for claim in self.claims() if claim.primary or claim.margin is not None]
+        claims = [claim for claim in self.claims() if claim.has_goal]
         self.obstacles = tuple(invalid(claims)) or tuple(unproven(claims, self.criteria))
         self.goal_met = not self.obstacles
         primary = next(claim for claim in claims if claim.primary)
@@ -290,7 +306,7 @@ class Contest:
     def claims(self) -> list[GatedCheck]:
         """From the sweeps alone. A chase is chosen by its outcomes, so it would bias them."""
         return [
-            GatedCheck(check.name, self.paired(index), check.primary, check.margin)
+            GatedCheck(check.name, self.paired(index), check.primary, check.margin, check.quality)
             for index, check in enumerate(self.rules.checks)
         ]
 
@@ -313,7 +329,7 @@ class Contest:
         )
 
     def final(self) -> tuple[State, tuple[Obstacle, ...]]:
-        """The state if no more trials run. Costs and counts are tested here, and only here."""
+        """The state if no more trials run. Unbounded checks are tested here, and only here."""
         if not self._sweeps:
             return self.state, ()
         claims = self.claims()
@@ -321,28 +337,29 @@ class Contest:
         broken = [Obstacle("missing", name) for name in self._names(too_many)]
         if broken := broken or [found for found in invalid(claims) if found.cause != "missing"]:
             return "invalid", tuple(broken)
-        costly = [
+        worse = [
             Obstacle("regressed", claim.check)
-            for claim, by_signs in zip(claims, self._by_signs, strict=True)
-            if not by_signs and self._costs_more(claim.paired, claim.margin)
+            for claim, bounded in zip(claims, self._bounded, strict=True)
+            if not bounded and self._fails_suite_test(claim.paired, claim.margin)
         ]
-        if self.state == "regression" or costly:
-            return "regression", (*(self.obstacles if self.state == "regression" else ()), *costly)
+        if self.state == "regression" or worse:
+            return "regression", (*(self.obstacles if self.state == "regression" else ()), *worse)
         hidden = self._shown(self.worst)
-        for index in np.flatnonzero(~self._by_signs).tolist():
-            paired, margin = claims[index].paired, claims[index].margin
-            hidden[index] = any(self._costs_more(case, margin) for case in paired.cases())
+        for index in np.flatnonzero(~self._bounded).tolist():
+            claim = claims[index]
+            cases = claim.paired.cases()
+            hidden[index] = any(self._fails_suite_test(case, claim.margin) for case in cases)
         if hidden.any():
             return "invalid", tuple(
                 Obstacle("hidden_regression", name) for name in self._names(hidden)
             )
         return self.state, self.obstacles
 
-    def _costs_more(self, paired: Paired, margin: float | None) -> bool:
+    def _fails_suite_test(self, paired: Paired, margin: float | None) -> bool:
         if self.rules.wanted == "settle":  # the fixed run has tested them
             return False
         shares = len(self.rules.checks) * self.rules.treatments
-        return self.rules.criteria.regressed(paired, shares * suite_harm(paired), margin)
+        return self.rules.criteria.regressed(paired, shares * harm_p(paired, margin), margin)
 
 
 class NextRound(NamedTuple):

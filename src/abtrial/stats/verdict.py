@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from abtrial.stats.amounts import harm_p, saving_p
 from abtrial.stats.frequentist import (
     ALPHA,
     TAIL,
@@ -13,14 +14,20 @@ from abtrial.stats.frequentist import (
     margin_interval,
     paired_t,
     suite_gain,
-    suite_harm,
     tasks_test,
 )
-from abtrial.stats.paired import Interval, Paired, Scope
+from abtrial.stats.paired import Cells, Interval, Paired, Scope
 
 GATE_Q = 0.025
 MIN_RELABELLINGS = 40
 MIN_SEEDS = 6
+MIN_TASKS_GAINED = 2
+"""A smaller pass/fail gain could be cancelled by one or two unseen tasks that break."""
+QUALITY_MARGIN = 0.1
+"""The share of its range by which quality may fall for a saving, unless the plan gives a margin."""
+LARGE_LOSS = 1 / 3
+"""The share of its range that a check which is behind must be shown not to have lost."""
+MOST_REPEATS_ADVISED = 100
 
 Cause = Literal[
     "missing",
@@ -32,9 +39,11 @@ Cause = Literal[
     "few_seeds",
     "not_superior",
     "outside_margin",
+    "no_margin",
     "possible_harm",
     "fragile",
     "hidden_harm",
+    "too_small",
 ]
 _OBRIEN_FLEMING = (1.98, 2.00, 2.03, 2.04, 2.05, 2.06, 2.07, 2.08, 2.09)
 """The boundary's constant for 2 to 10 rounds."""
@@ -48,6 +57,21 @@ class GatedCheck(NamedTuple):
     paired: Paired
     primary: bool = False
     margin: float | None = None
+    """As the plan gives it. Harm that is shown to be within it is no regression."""
+    quality: bool = False
+    """It measures the work of a variant whose primary is a cost, since giving up is cheap."""
+
+    @property
+    def has_goal(self) -> bool:
+        """Whether `ship` needs more of this check than the absence of harm."""
+        return self.primary or self.quality or self.margin is not None
+
+    @property
+    def goal_margin(self) -> float | None:
+        """The margin that `ship` needs: the plan's, or else the default one for quality."""
+        if self.margin is None and self.quality and self.paired.scale.range:
+            return QUALITY_MARGIN * self.paired.scale.range
+        return self.margin
 
 
 class Obstacle(NamedTuple):
@@ -60,6 +84,16 @@ class Ruling(NamedTuple):
     obstacles: tuple[Obstacle, ...]
     """All that matched within the deciding rule; none for `ship`."""
     gate_q: dict[str, float]
+
+
+def gain_p(paired: Paired) -> float:
+    """Return the two-sided p that decides whether the variant is better on tasks like these."""
+    return saving_p(paired) if paired.scale.is_amount else tasks_test(paired).p
+
+
+def gain_is_too_thin(paired: Paired) -> bool:
+    """Tell whether the seeds' pass/fail gains add up to fewer than `MIN_TASKS_GAINED` tasks."""
+    return paired.scale.type == "binary" and paired.gain * paired.seeds < MIN_TASKS_GAINED - 1e-9
 
 
 class Criteria(NamedTuple):
@@ -81,8 +115,14 @@ class Criteria(NamedTuple):
         """Seeds that must differ before an exact test can reach `p_threshold`."""
         return math.ceil(1 - math.log2(self.p_threshold))
 
+    def for_goal_of(self, claim: GatedCheck) -> "Criteria":
+        """Return the criteria for a check's goal. Quality's default margin is for the suite."""
+        if claim.quality and claim.margin is None:
+            return self._replace(scope="suite")
+        return self
+
     def superior(self, paired: Paired) -> bool:
-        if paired.gain <= 0 or tasks_test(paired).p > self.p_threshold:
+        if paired.gain <= 0 or gain_is_too_thin(paired) or gain_p(paired) > self.p_threshold:
             return False
         # Unequal repeats skew the seeds' differences, and the tasks test takes skew for a gain.
         return paired.balanced or suite_gain(paired) <= ALPHA
@@ -110,6 +150,15 @@ class Criteria(NamedTuple):
         return gate_q <= GATE_Q and can_regress(paired) and not self.non_inferior(paired, margin)
 
 
+def supports_goal(paired: Paired, margin: float | None, scope: Scope) -> bool:
+    """Tell whether a run points to its goal clearly enough for a second run to confirm it."""
+    if paired.seeds < 2 or any(arm.too_many_missing for arm in paired.whole):
+        return False
+    if margin is not None:
+        return Criteria(scope=scope).non_inferior(paired, margin)
+    return paired.gain > 0 and gain_p(paired) / 2 <= ALPHA
+
+
 def can_regress(paired: Paired) -> bool:
     """Whether labels can be permuted in enough ways for any outcome to reach `GATE_Q`."""
     ways = 1
@@ -120,24 +169,56 @@ def can_regress(paired: Paired) -> bool:
     return False
 
 
+def large_loss(paired: Paired, margin: float | None) -> float:
+    """Return the loss that a gate must rule out on a bounded check. A wider margin raises it."""
+    return max(LARGE_LOSS * (paired.scale.range or 0), margin or 0)
+
+
+def too_small_to_judge(paired: Paired, margin: float | None) -> bool:
+    """Tell whether the variant is behind on a bounded check, and a large loss is not ruled out."""
+    if paired.scale.range is None or paired.gain >= 0:
+        return False
+    one_tail = Criteria(scope="suite", margin_tail=ALPHA)
+    return not one_tail.non_inferior(paired, large_loss(paired, margin))
+
+
+def repeats_to_judge(paired: Paired, margin: float | None) -> int | None:
+    """Return how many repeats would rule out a large loss or show a regression.
+
+    This supposes that further repeats go as those that have run.
+    """
+    repeats = int(paired.variant.n.max())
+    for times in range(2, MOST_REPEATS_ADVISED // repeats + 1):
+        control = Cells(np.tile(paired.control.values, times))
+        variant = Cells(np.tile(paired.variant.values, times))
+        larger = Paired(control, variant, paired.scale)
+        if not too_small_to_judge(larger, margin) or harm_p(larger) <= GATE_Q:
+            return times * repeats
+    return None
+
+
 def decide(claims: Mapping[str, Sequence[GatedCheck]], criteria: Criteria) -> dict[str, Ruling]:
     """Rule on every variant at once, since their harm p-values are adjusted together."""
-    seen = _adjusted(claims, suite_harm)
+    seen = _adjusted(claims, lambda claim: harm_p(claim.paired, claim.margin))
     worst = seen
     if any(claim.paired.missing for own in claims.values() for claim in own):
-        worst = _adjusted(claims, lambda paired: min(map(suite_harm, paired.cases())))
+        worst = _adjusted(claims, _worst_harm_p)
     return {
         variant: _rule(own, seen[variant], worst[variant], criteria)
         for variant, own in claims.items()
     }
 
 
+def _worst_harm_p(claim: GatedCheck) -> float:
+    return min(harm_p(case, claim.margin) for case in claim.paired.cases())
+
+
 def _adjusted(
-    claims: Mapping[str, Sequence[GatedCheck]], harm_p: Callable[[Paired], float]
+    claims: Mapping[str, Sequence[GatedCheck]], p_of: Callable[[GatedCheck], float]
 ) -> dict[str, dict[str, float]]:
-    """By variant and check."""
+    """Return the adjusted p-values, by variant and check."""
     harm = {
-        (variant, claim.check): harm_p(claim.paired)
+        (variant, claim.check): p_of(claim)
         for variant, own in claims.items()
         for claim in own
         if claim.paired.seeds >= 2
@@ -156,52 +237,75 @@ def _rule(
 ) -> Ruling:
     if broken := tuple(invalid(claims)):
         return Ruling("invalid", broken, gate_q)
-    regressed, hidden = [], []
-    for check, paired, _, margin in claims:
-        if criteria.regressed(paired, gate_q[check], margin):
+    regressed = []
+    hidden = []
+    for claim in claims:
+        check = claim.check
+        cases = claim.paired.cases()
+        if criteria.regressed(claim.paired, gate_q[check], claim.margin):
             regressed.append(Obstacle("regressed", check))
-        elif any(criteria.regressed(case, worst_q[check], margin) for case in paired.cases()):
+        elif any(criteria.regressed(case, worst_q[check], claim.margin) for case in cases):
             hidden.append(Obstacle("hidden_regression", check))
     if regressed:
         return Ruling("regression", tuple(regressed), gate_q)
     if hidden:
         return Ruling("invalid", tuple(hidden), gate_q)
-    obstacles = (*unproven(claims, criteria), *_harmful(claims, criteria))
+    obstacles = (*_too_small(claims), *unproven(claims, criteria), *_harmful(claims, criteria))
     return Ruling("inconclusive" if obstacles else "ship", obstacles, gate_q)
 
 
 def invalid(claims: Sequence[GatedCheck]) -> Iterator[Obstacle]:
-    for check, paired, primary, margin in claims:
+    for claim in claims:
+        paired = claim.paired
         if any(arm.too_many_missing for arm in paired.whole):
-            yield Obstacle("missing", check)
+            yield Obstacle("missing", claim.check)
         elif paired.seeds < 2:
-            yield Obstacle("unpaired", check)
-        elif (primary or margin is not None) and all(
-            np.count_nonzero(arm.values == paired.scale.worst) == arm.trials for arm in paired.whole
-        ):
-            yield Obstacle("nothing_passed", check)
+            yield Obstacle("unpaired", claim.check)
+        elif claim.has_goal and _nothing_passed(paired):
+            yield Obstacle("nothing_passed", claim.check)
+
+
+def _nothing_passed(paired: Paired) -> bool:
+    worst = paired.scale.worst
+    return all(np.count_nonzero(arm.values == worst) == arm.trials for arm in paired.whole)
 
 
 def unproven(claims: Sequence[GatedCheck], criteria: Criteria) -> Iterator[Obstacle]:
+    """Yield an obstacle for each goal that is not met."""
     if not any(claim.primary for claim in claims):
         yield Obstacle("no_primary", "")
-    for check, paired, primary, margin in claims:
-        if not primary and margin is None:
-            continue
-        if paired.seeds < MIN_SEEDS:
-            yield Obstacle("few_seeds", check)
-        elif not criteria.met(paired, margin):
-            yield Obstacle("not_superior" if margin is None else "outside_margin", check)
-        elif paired.missing and not criteria.withstands_gaps(paired, margin):
-            yield Obstacle("fragile", check)
+    for claim in claims:
+        if claim.has_goal and (cause := _unmet_goal(claim, criteria.for_goal_of(claim))):
+            yield Obstacle(cause, claim.check)
+
+
+def _unmet_goal(claim: GatedCheck, criteria: Criteria) -> Cause | None:
+    paired = claim.paired
+    margin = claim.goal_margin
+    if claim.quality and margin is None:
+        return "no_margin"
+    if paired.seeds < MIN_SEEDS:
+        return "few_seeds"
+    if not criteria.met(paired, margin):
+        return "not_superior" if margin is None else "outside_margin"
+    if paired.missing and not criteria.withstands_gaps(paired, margin):
+        return "fragile"
+    return None
+
+
+def _too_small(claims: Sequence[GatedCheck]) -> Iterator[Obstacle]:
+    for claim in claims:
+        if any(too_small_to_judge(case, claim.margin) for case in claim.paired.cases()):
+            yield Obstacle("too_small", claim.check)
 
 
 def _harmful(claims: Sequence[GatedCheck], criteria: Criteria) -> Iterator[Obstacle]:
-    for check, paired, _, margin in claims:
-        for case in paired.cases():
-            if suite_harm(case) <= ALPHA and not criteria.non_inferior(case, margin):
-                yield Obstacle("possible_harm" if case is paired else "hidden_harm", check)
-                break
+    for claim in claims:
+        for case in claim.paired.cases():
+            if harm_p(case, claim.margin) > ALPHA or criteria.non_inferior(case, claim.margin):
+                continue
+            yield Obstacle("possible_harm" if case is claim.paired else "hidden_harm", claim.check)
+            break
 
 
 def interim_alpha(done: int, rounds: int) -> float:
@@ -214,15 +318,26 @@ def interim_alpha(done: int, rounds: int) -> float:
 
 
 def reason_to_stop(
-    paired: Paired, done: int, rounds: int, treatments: int = 1, futility: bool = False
+    claims: Sequence[GatedCheck],
+    done: int,
+    rounds: int,
+    criteria: Criteria,
+    futility: bool = False,
 ) -> Literal["difference", "futility"] | None:
-    """A reason to stop, if there is one that the verdict would then bear out."""
+    """Return a reason to stop after `done` of `rounds`, if the verdict would bear one out."""
+    primary = next(claim for claim in claims if claim.primary)
+    paired = primary.paired
     if paired.seeds < MIN_SEEDS or any(arm.too_many_missing for arm in paired.whole):
         return None
-    criteria = Criteria(treatments, alpha=interim_alpha(done, rounds))
-    if tasks_test(paired).p <= criteria.p_threshold:
-        fragile = paired.gain > 0 and not criteria.withstands_gaps(paired, None)
-        return None if fragile else "difference"
+    criteria = criteria._replace(alpha=interim_alpha(done, rounds))
+    if criteria.superior(paired):
+        # Further rounds could still show a guardrail's margin, or outweigh the missing trials.
+        if any(unproven(claims, criteria)) or any(_too_small(claims)):
+            return None
+        return "difference"
+    if criteria.superior(paired.swapped()):
+        gate_q = len(claims) * criteria.treatments * harm_p(paired, primary.margin)
+        return "difference" if criteria.regressed(paired, gate_q, primary.margin) else None
     if futility and 2 * done >= rounds and paired_t(paired).p >= FUTILE_P:
         return "futility"
     return None

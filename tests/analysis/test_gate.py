@@ -29,6 +29,12 @@ PRIMARY = "--primary passed"
         ({"a": FAIL, "b": PASS, "c": ["100", *FAIL[1:]]}, f"{PRIMARY} --release", 1),
         ({"a": PASS, "b": FAIL}, PRIMARY, 1),
         ({"a": PASS, "b": FAIL, "c": ["1--"] * 10}, PRIMARY, 3),
+        # A loss that the trials are too few to judge, unless something else has failed.
+        ({"a": ["1"] * 6, "b": ["1"] + ["0"] * 5}, PRIMARY, 3),
+        ({"a": ["1"] * 6, "b": ["1"] + ["0"] * 5}, f"{PRIMARY} --min passed=0.1", 3),
+        ({"a": ["1"] * 6, "b": ["1"] + ["0"] * 5}, f"{PRIMARY} --min passed=0.5", 1),
+        ({"a": ["111"] * 15, "b": ["110"] + ["111"] * 14}, PRIMARY, 0),
+        ({"a": ["1"] * 3, "b": ["1", "1", "0"]}, "--min passed=0.5", 0),
         # A gate that cannot fail.
         ({"a": PASS, "b": FAIL}, "", 2),
         ({"a": ["1"] * 5, "b": ["0"] * 5}, PRIMARY, 2),
@@ -53,6 +59,16 @@ def test_exit_codes(abtrial, tmp_path, arms, flags, code):
         suite = ElementTree.parse(xml).getroot()
         assert (3 if suite.findall(".//error") else int(suite.get("failures") != "0")) == code
         assert abtrial("compare", file, "--control", "a", "--bayes", "auto").exit_code == 0
+
+
+def test_a_gate_that_is_too_small_says_how_many_repeats_would_settle_it(abtrial, tmp_path):
+    def gated(repeats):
+        rows = rows_of(a=["1" * repeats] * 6, b=["1" * repeats] + ["0" * repeats] * 5)
+        file = write_rows(tmp_path / "r.csv", rows)
+        return abtrial("gate", file, "--control", "a", *PRIMARY.split())
+
+    assert "About 2 repeats would settle it" in " ".join(gated(1).output.split())
+    assert gated(2).exit_code == 1
 
 
 def test_names_stay_text_in_every_output(abtrial, tmp_path):

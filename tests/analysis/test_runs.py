@@ -121,9 +121,9 @@ def test_a_judge_that_favours_one_arm_is_exposed(lake):
         ("old", 12, 12, 1),
         ("new", 4, 12, 0),
     ]
-    assert (found.verdicts["new"], found.undisputed["new"].verdict) == ("ship", "inconclusive")
+    assert (found.verdicts["new"], found.undisputed["new"].verdict) == ("inconclusive",) * 2
     assert found.trial_counts["new"].disputed == 8
-    assert sum("disputed trials" in warning for warning in found.warnings) == 2
+    assert sum("disputed trials" in warning for warning in found.warnings) == 1
 
 
 def test_a_human_score_overrides_and_settles(lake):

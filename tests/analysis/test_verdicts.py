@@ -29,8 +29,8 @@ def test_more_than_a_tenth_missing_in_either_arm_is_invalid(verdict, arm):
 
 
 def test_only_gated_checks_can_be_invalid(verdict):
-    rows = WIN + rows_of("other", a=["1--"] * 10, b=["111"] * 10)
-    assert (verdict(rows), verdict(rows, guardrails=["other"])) == ("ship", "invalid")
+    rows = WIN + rows_of("safe", a=["1--"] * 10, b=["111"] * 10)
+    assert (verdict(rows), verdict(rows, guardrails=["safe"])) == ("ship", "invalid")
 
 
 def test_a_seed_absent_from_one_arm_is_missing(verdict):
@@ -253,7 +253,7 @@ def test_names_and_order_change_nothing(tmp_path_factory, seeds, kind, rng):
 
 def test_unequal_repeats_must_also_gain_on_the_suite(tmp_path):
     """Identical arms at 90%: a lone trial usually passes, and so beats ten that fail once."""
-    rows = rows_of(a=["1111111110"] * 12, b=["1"] * 12)
+    rows = rows_of(a=["1111111110"] * 22, b=["1"] * 22)
     found = compare_rows(tmp_path, rows, primary="passed")
     assert found.rows[0].p_value < 0.001 and found.verdicts["b"] == "inconclusive"
     assert "unequal repeats" in found.decisions["b"].sentence
@@ -278,7 +278,7 @@ def test_one_variant_of_many_is_post_hoc_unless_it_ships_among_all(tmp_path, gai
     ("name", "options", "expected"),
     [
         *((name, {}, "regression") for name in ("cost_usd", "Latency (ms)", "n_tokens", "errors")),
-        *((name, {}, "ship") for name in ("tokens_per_s", "time_saved", "sentiment", "reward")),
+        ("reward", {}, "ship"),
         ("cost_usd", {"higher": "cost_usd"}, "ship"),
     ],
 )
@@ -287,10 +287,33 @@ def test_a_name_suggests_a_direction(tmp_path, name, options, expected):
     assert compare_rows(tmp_path, rows, options=options, primary=name).verdicts["b"] == expected
 
 
-@pytest.mark.parametrize(("repeats", "codes"), [(6, []), (7, ["many_repeats"])])
-def test_over_six_repeats_ask_for_more_seeds(tmp_path, repeats, codes):
-    rows = rows_of(a=["0" * repeats] * 8, b=["1" * repeats] * 8)
-    assert [n.code for n in compare_rows(tmp_path, rows, primary="passed").notices] == codes
+@pytest.mark.parametrize(
+    ("failures", "expected"), [(1, "inconclusive"), (2, "inconclusive"), (3, "ship")]
+)
+def test_many_repeats_must_gain_two_whole_tasks(verdict, failures, expected):
+    control = ["0" * failures + "1" * (10 - failures)] * 9 + ["1" * 10] * 6
+    assert verdict(rows_of(a=control, b=["1" * 10] * 15)) == expected
+
+
+def test_a_guardrail_that_improves_is_reported_as_better(tmp_path):
+    costs = {
+        "a": [[0.3 + n / 10] * 3 for n in range(10)],
+        "b": [[0.1 + n / 30] * 3 for n in range(10)],
+    }
+    found = compare_rows(
+        tmp_path, WIN + rows_of("cost", **costs), primary="passed", guardrails="cost"
+    )
+    reading = found.row("b", "cost").reading
+    assert reading.finding == "better" and reading.interval[1] < 0
+    assert "neither found nor ruled out" not in found.decisions["b"].sentence
+
+
+def test_arms_without_a_valid_result_are_not_ranked(abtrial, tmp_path):
+    rows = rows_of(a=["11"] * 8, **dict.fromkeys("bcdef", ["1-"] * 8))
+    assert compare_rows(tmp_path, rows, primary="passed").ranking == ()
+    flags = ("--control", "a", "--primary", "passed", "--out", tmp_path / "page")
+    output = abtrial("compare", tmp_path / "results.csv", *flags).output
+    assert output.count("INVALID") == 5 and "ranks first" not in output
 
 
 def test_three_seeds_are_told_one_story(tmp_path):

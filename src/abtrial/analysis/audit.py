@@ -6,12 +6,13 @@ from itertools import takewhile
 
 import numpy as np
 
-from abtrial.analysis.dataset import Dataset
+from abtrial.analysis.dataset import Dataset, scale_of
 from abtrial.analysis.model import Comparison, Correction, Decision, Estimate, Notice
 from abtrial.analysis.readings import unclear
 from abtrial.analysis.stored import StoredRun, StoredTrial
 from abtrial.analysis.words import amount, span
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.identity import original_trial_id
 from abtrial.model.run import Trial
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.correction import LABELS_PER_ARM, Audit, corrected
@@ -30,6 +31,7 @@ def audited(comparison: Comparison, stored: StoredRun, data: Dataset) -> Compari
         judged = data.checks[row.check].source == "judge" and row.paired_seeds >= 2
         reviewed = judged and any(row.check in trial.reviewed for trial in stored.trials)
         found = _correction(row, stored, data) if reviewed else None
+        ships = decisions[row.variant].verdict == "ship"
         if found:
             row = row.model_copy(update={"corrected": found})
             said = (
@@ -40,8 +42,10 @@ def audited(comparison: Comparison, stored: StoredRun, data: Dataset) -> Compari
             notices.append(Notice(code="corrected", sentence=said))
             if found.meets_goal is False and row.reading.finding == "better":
                 row = row.model_copy(update={"reading": unclear(row)})
-            if found.meets_goal is False and decisions[row.variant].verdict == "ship":
+            if found.meets_goal is False and ships:
                 decisions[row.variant] = _vetoed(row, stored.run.run_id, found.labels)
+        elif reviewed and ships and _judge_flatters(row, stored, data):
+            decisions[row.variant] = _needs_sample(row, stored.run.run_id)
         rows.append(row)
     update = {"rows": tuple(rows), "decisions": decisions, "notices": tuple(notices)}
     return comparison.model_copy(update=update)
@@ -54,6 +58,38 @@ def _vetoed(row: Estimate, run_id: str, labels: int) -> Decision:
         "reviewers' labels of a random sample correct them.",
         checks=(row.check,),
         next_step=f"More labels narrow the interval: abtrial review {run_id} --sample {2 * labels}",
+    )
+
+
+def _judge_flatters(row: Estimate, stored: StoredRun, data: Dataset) -> bool:
+    """Tell whether labels too few for a correction show a bias that could explain the result.
+
+    Labels of disputed trials do not count, since the judge is expected to be wrong there.
+    """
+    if row.role != "primary" and row.margin is None:
+        return False
+    sign = scale_of(data.checks[row.check]).sign
+    overrated = {}
+    for arm in (data.control, row.variant):
+        errors = [
+            sign * (trial.measured[row.check] - trial.reviewed[row.check])
+            for trial in stored.of(arm).trials
+            if row.check in trial.reviewed and not trial.in_dispute(row.check)
+        ]
+        overrated[arm] = float(np.mean(errors)) if errors else 0.0
+    bias = overrated[row.variant] - overrated[data.control]
+    least_gain = min(sign * end for end in row.margin_interval or row.interval or (0,))
+    return bias > 0 and least_gain - bias <= -(row.margin or 0)
+
+
+def _needs_sample(row: Estimate, run_id: str) -> Decision:
+    return Decision(
+        verdict="inconclusive",
+        sentence=f"By the judge's scores {row.variant} meets its goal, but the labels so far show "
+        f"that the judge favours it at {row.check}.",
+        checks=(row.check,),
+        next_step=f"Label enough to correct the judge: abtrial review {run_id} "
+        f"--sample {2 * LABELS_PER_ARM}",
     )
 
 
@@ -95,11 +131,12 @@ def _audit(trials: Sequence[StoredTrial], check: str, run_id: str) -> tuple[Audi
     A trial that the reviewer skipped ends the sample, since skipping is not random.
     """
     disputed = {id(trial) for trial in trials if trial.in_dispute(check)}
-    rest = {
-        Trial(run_id=run_id, variant=t.variant, seed=t.seed, repeat=t.repeat).id: t
-        for t in trials
-        if id(t) not in disputed
-    }
+    rest = {}
+    for trial in trials:
+        if id(trial) not in disputed:
+            own = Trial(run_id=run_id, variant=trial.variant, seed=trial.seed, repeat=trial.repeat)
+            # A reused trial keeps its place in the draw, as it keeps its labels.
+            rest[original_trial_id(own.id, trial.flags)] = trial
     drawn = (rest[trial_id] for trial_id in drawing_order(rest))
     sample = list(takewhile(lambda trial: check in trial.reviewed, drawn))
     if len(sample) < min(LABELS_PER_ARM, len(rest)) or not trials:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abtrial.analysis import words
-from abtrial.analysis.choices import Choices, direction_assumed, find_check, margins, roles
+from abtrial.analysis.choices import Choices, direction_assumed, find_check, roles
+from abtrial.analysis.claims import claims_of
 from abtrial.analysis.dataset import Dataset, Pairs, scale_of
 from abtrial.analysis.fitting import Fit, fit_all
 from abtrial.analysis.gate import check_thresholds
@@ -22,11 +23,13 @@ from abtrial.analysis.model import (
     Failures,
     PassK,
     Slice,
+    ThresholdResult,
 )
 from abtrial.analysis.notices import design_notices
 from abtrial.analysis.outcomes import advised, conclude, with_harm
 from abtrial.analysis.readings import Estimates, ranking, with_readings
 from abtrial.analysis.trust import design_warnings
+from abtrial.analysis.vetoes import veto
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, check_name
 from abtrial.stats.frequentist import (
@@ -39,7 +42,7 @@ from abtrial.stats.frequentist import (
 from abtrial.stats.paired import Paired
 from abtrial.stats.posterior import MIN_DIFFERING, closed_form
 from abtrial.stats.sequential import Contest
-from abtrial.stats.verdict import MIN_SEEDS, Criteria, GatedCheck, can_regress, decide
+from abtrial.stats.verdict import MIN_SEEDS, Criteria, GatedCheck, can_regress, decide, gain_p
 from abtrial.text import count
 
 MAX_PASS_K = 20
@@ -52,6 +55,14 @@ class Sequential(NamedTuple):
 
     contests: Mapping[str, Contest]
     pool: Sequence[str]
+
+
+class Rulings(NamedTuple):
+    """All that decides a gate."""
+
+    rows: Estimates
+    decisions: dict[str, Decision]
+    thresholds: tuple[ThresholdResult, ...]
 
 
 def compare_dataset(
@@ -70,8 +81,8 @@ def compare_dataset(
     selected = tuple(part for check in choices.where for part in conditionals(data, check))
     pairs = data.pairs()
     criteria = Criteria(max(1, len(data.treatments)), analysis.scope, alpha)
-    rows, decisions = _decided(data, pairs, analysis, criteria, sequence)
-    rows = with_readings(rows, data, decisions, analysis.scope)
+    rows, decisions, thresholds = _rule(data, pairs, analysis, criteria, sequence)
+    rows = with_readings(rows, data, decisions)
     wanted = {key: paired for key, paired in pairs.items() if paired.differing >= MIN_DIFFERING}
     fits = dict(zip(wanted, fit_all(list(wanted.values()), choices.bayes, folder), strict=True))
     return Comparison(
@@ -83,11 +94,11 @@ def compare_dataset(
         arms=arms_of(data),
         decisions=decisions,
         ranking=tuple(ranking(rows, data, decisions)),
-        thresholds=tuple(check_thresholds(data, analysis)),
+        thresholds=thresholds,
         can_regress=bool(data.treatments)
         and all(any(can_regress(pairs[v, check]) for check in gated) for v in data.treatments),
         seed_means={check: _seed_means(data, check) for check in data.checks},
-        notices=tuple(design_notices(data, pairs, analysis)),
+        notices=tuple(design_notices(data, analysis)),
         warnings=tuple(dict.fromkeys(design_warnings(data, pairs, rows, criteria))),
         slices=sliced,
         conditionals=selected,
@@ -95,35 +106,47 @@ def compare_dataset(
 
 
 def decisions_of(data: Dataset, analysis: Analysis, criteria: Criteria) -> dict[str, Decision]:
-    """The verdicts alone."""
-    checks = {name: data.checks[name] for name in roles(data.checks, analysis)}
-    data = replace(data, checks=checks, cluster_by=analysis.cluster_by)
-    return _decided(data, data.pairs(), analysis, criteria)[1]
+    """Return the verdicts alone."""
+    return rulings_of(data, analysis, criteria).decisions
 
 
-def _decided(
+def rulings_of(
+    data: Dataset, analysis: Analysis, criteria: Criteria, sequence: Sequential | None = None
+) -> Rulings:
+    """Return what a gate needs, without the rows of the checks that are not gated."""
+    data = replace(data, cluster_by=analysis.cluster_by)
+    pairs = {
+        (variant, check): data.paired(variant, check)
+        for variant in data.treatments
+        for check in roles(data.checks, analysis)
+    }
+    return _rule(data, pairs, analysis, criteria, sequence)
+
+
+def _rule(
     data: Dataset,
     pairs: Pairs,
     analysis: Analysis,
     criteria: Criteria,
-    sequence: Sequential | None = None,
-) -> tuple[Estimates, dict[str, Decision]]:
-    gated, allowed = roles(data.checks, analysis), margins(analysis)
-    claims = {
-        variant: [
-            GatedCheck(check, pairs[variant, check], role == "primary", allowed.get(check))
-            for check, role in gated.items()
-        ]
-        for variant in data.treatments
-    }
-    rows, decisions = rows_of(data, pairs), {}
+    sequence: Sequential | None,
+) -> Rulings:
+    claims = {variant: claims_of(data, analysis, variant, pairs) for variant in data.treatments}
+    rows = rows_of(data, pairs)
+    decisions = {}
     for variant, ruling in decide(claims, criteria).items():
         contest = sequence.contests.get(variant) if sequence else None
         held_to = contest.criteria if contest and contest.level else criteria
+        guardrails = sum(not claim.primary for claim in claims[variant])
         for claim in claims[variant]:
-            row = amend(rows[variant, claim.check], role=gated[claim.check], margin=claim.margin)
+            role = "primary" if claim.primary else "guardrail"
+            row = amend(rows[variant, claim.check], role=role, margin=claim.goal_margin)
             if claim.check in ruling.gate_q:
-                row = _held_to_goal(row, claim, ruling.gate_q[claim.check], held_to)
+                gate_q = ruling.gate_q[claim.check]
+                regressed = held_to.regressed(claim.paired, gate_q, claim.margin)
+                row = amend(row, gate_q=gate_q, regressed=regressed)
+                row = _held_to_goal(row, claim, held_to, guardrails)
+            if claim.primary and not _holds_on_new_seeds(data, variant, claim, held_to):
+                row = amend(row, scope="suite")
             if sequence and contest:
                 row = with_harm(row, contest, sequence.pool)
             rows[variant, claim.check] = row
@@ -131,23 +154,32 @@ def _decided(
         decision = words.decision(ruling, own, data.control, criteria)
         if ruling.verdict == "inconclusive":
             decision = advised(decision, ruling.obstacles, own, criteria)
-        decisions[variant] = conclude(contest, own, data.control, decision) if contest else decision
-    return rows, decisions
+        if contest:
+            decision = conclude(contest, own, data.control, decision)
+        if decision.verdict == "ship":
+            decision = veto(data, analysis, variant, held_to) or decision
+        decisions[variant] = decision
+    return Rulings(rows, decisions, tuple(check_thresholds(data, analysis)))
 
 
-def _held_to_goal(row: Estimate, claim: GatedCheck, gate_q: float, criteria: Criteria) -> Estimate:
-    row = amend(
-        row, gate_q=gate_q, regressed=criteria.regressed(claim.paired, gate_q, claim.margin)
-    )
-    if claim.margin is not None:
+def _held_to_goal(
+    row: Estimate, claim: GatedCheck, criteria: Criteria, guardrails: int
+) -> Estimate:
+    paired = claim.paired
+    criteria = criteria.for_goal_of(claim)
+    if claim.goal_margin is not None:
         return amend(
             row,
-            margin_interval=criteria.margin_interval(claim.paired),
-            non_inferior=criteria.non_inferior(claim.paired, claim.margin),
+            scope=criteria.scope,
+            margin_interval=criteria.margin_interval(paired),
+            non_inferior=criteria.non_inferior(paired, claim.goal_margin),
         )
     if claim.primary:
-        superior = claim.paired.seeds >= MIN_SEEDS and criteria.superior(claim.paired)
-        row = amend(row, p_threshold=criteria.p_threshold, superior=superior)
+        row = amend(row, p_threshold=criteria.p_threshold)
+    else:  # a guardrail's gain decides nothing, but is reported, allowing for the other guardrails
+        criteria = criteria._replace(alpha=criteria.alpha / guardrails)
+    superior = paired.seeds >= MIN_SEEDS and criteria.superior(paired)
+    row = amend(row, superior=superior, goal_p=gain_p(paired) if paired.gain > 0 else row.p_value)
     if not row.mark_disagrees:
         return row
     return amend(
@@ -155,6 +187,17 @@ def _held_to_goal(row: Estimate, claim: GatedCheck, gate_q: float, criteria: Cri
         f"The verdict holds the raw p against {criteria.p_threshold:.3g}, as this check was "
         "named beforehand; the mark follows the adjusted p, and disagrees.",
     )
+
+
+def _holds_on_new_seeds(data: Dataset, variant: str, claim: GatedCheck, criteria: Criteria) -> bool:
+    """Tell whether the goal is met without the seeds that the variant may have been fitted to."""
+    if not (tried := data.tried.get(variant)):
+        return True
+    is_new = [seed not in tried for _, seed in data.trials]
+    if not any(is_new):
+        return False
+    paired = data.only(is_new).paired(variant, claim.check)
+    return paired.seeds >= MIN_SEEDS and criteria.withstands_gaps(paired, claim.margin)
 
 
 def _seed_means(data: Dataset, check: str) -> dict[str, dict[str, float]]:
@@ -232,7 +275,7 @@ def _row(data: Dataset, variant: str, name: str, paired: Paired) -> Estimate:
     moved = sorted(range(len(seeds)), key=lambda i: -float(f"{abs(gains[i]):.9g}"))
     better = tuple(seeds[i] for i in moved if gains[i] > 0)
     worse = tuple(seeds[i] for i in moved if gains[i] < 0)
-    reach = scale.levels[-1] - scale.levels[0] if scale.levels else math.inf
+    reach = scale.range or math.inf
     row = Estimate(
         variant=variant,
         check=name,

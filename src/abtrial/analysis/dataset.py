@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import compress, count, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,6 +75,14 @@ class Dataset:
     """Seeds that share a value of this tag count as one."""
     alongside: Mapping[str, Mask] = field(default_factory=dict)
     """For a variant that left the run early: the trials that ran while it took part."""
+    endings: Sequence[str] = ()
+    """Where known, how each trial ended; empty for a trial that was lost or never ran."""
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """For each seed that is a copy of another in all but its id, that other seed."""
+    copies_merged: bool = False
+    """Whether a seed and its copies count as one."""
+    tried: Mapping[str, set[str]] = field(default_factory=dict)
+    """By variant, the seeds that an earlier try of it ran."""
 
     @property
     def treatments(self) -> tuple[str, ...]:
@@ -83,7 +91,11 @@ class Dataset:
     @cached_property
     def _unit_of(self) -> dict[str, str]:
         seeds = {seed: self.tags.get(seed, {}) for _, seed in self.trials}
-        return clusters(seeds, self.cluster_by)
+        units = clusters(seeds, self.cluster_by)
+        if self.copies_merged:
+            for copy, original in self.copies.items():
+                units[copy] = units.get(original, original)
+        return units
 
     @cached_property
     def seeds(self) -> tuple[str, ...]:
@@ -136,6 +148,17 @@ class Dataset:
         low, high = scale_of(self.checks[check]).extremes(self.values[check])
         return cells.filled(low).mean or 0.0, cells.filled(high).mean or 0.0
 
+    def bad_endings(self, variant: str, among: Mask | None = None) -> tuple[int, int]:
+        """Return how many of an arm's trials did not complete, and how many have an ending."""
+        positions, _ = self._places[variant]
+        if not self.endings:
+            return 0, 0
+        if among is not None:
+            positions = positions[among[positions]]
+        endings = Counter(self.endings[position] for position in positions)
+        ended = endings.total() - endings[""]
+        return ended - endings["completed"], ended
+
     def is_constant(self, check: str) -> bool:
         seen = self.values[check][~np.isnan(self.values[check])]
         return len(seen) > 1 and bool(seen.min() == seen.max())
@@ -148,6 +171,7 @@ class Dataset:
             trials=[trial for trial, kept in zip(self.trials, mask, strict=True) if kept],
             values={check: values[mask] for check, values in self.values.items()},
             alongside={variant: among[mask] for variant, among in self.alongside.items()},
+            endings=list(compress(self.endings, mask)),
         )
 
     def tag_values(self, tag: str) -> dict[str, str]:

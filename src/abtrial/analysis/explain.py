@@ -57,11 +57,14 @@ def next_steps(comparison: Comparison, run: Run) -> Iterator[Command]:
         yield Command(why="Run the missing trials", command=f"abtrial resume {run.run_id}")
     if run.experiment.judge and any(each.judge_errors for each in counts):
         yield Command(why="Ask the judge again", command=f"abtrial rescore {run.run_id}")
-    leans = any(made.verdict != verdicts[name] for name, made in comparison.undisputed.items())
-    if leans and run.experiment.rubric:
-        disputed = count(sum(each.disputed for each in counts), "disputed trial")
+    leans = any(
+        verdicts[name] == "regression" and second.verdict != "regression"
+        for name, second in comparison.undisputed.items()
+    )
+    disputed = sum(each.disputed for each in counts)
+    if leans and disputed and run.experiment.rubric:
         yield Command(
-            why=f"The verdict leans on {disputed}. Settle them",
+            why=f"The verdict leans on {count(disputed, 'disputed trial')}. Settle them",
             command=f"abtrial review {run.run_id}",
         )
     if not ours:

@@ -72,25 +72,42 @@ def gate(comparison: Comparison, release: bool = False, allow_rehearsal: bool = 
         cases.append(Case("run", "planned beforehand", "failed", said))
     if release and not comparison.variants:
         cases.append(Case("run", "compared", "failed", "One variant alone cannot earn `ship`."))
-    for variant, decision in comparison.decisions.items():
-        failed = decision.verdict != "ship" if release else decision.verdict == "regression"
-        status: Status = "failed" if failed else "passed"
-        said = f"{variant}: {decision.verdict}. {decision.sentence}"
-        if decision.verdict == "invalid" or decision.outcome == "cut_short":
-            status = "invalid"
-        cases.append(Case(variant, "verdict", status, said))
-    cases += [
+    bounds = [
         Case(bound.variant, f"{bound.check} threshold", bound.status, bound.sentence)
         for bound in comparison.thresholds
     ]
-    if comparison.night:
-        stored = night_gate(comparison.night).cases
-        return Gate(release, (*stored, *(case for case in cases if case not in stored)))
-    if not any(case.status == "invalid" for case in cases):
-        _refuse_if_it_cannot_fail(
-            comparison, release, all(case.status == "passed" for case in cases)
-        )
-    return Gate(release, tuple(cases))
+    verdicts = [_verdict_case(comparison, variant, release) for variant in comparison.decisions]
+    stored = night_gate(comparison.night).cases
+    statuses = {case.status for case in (*stored, *cases, *verdicts, *bounds)}
+    if "invalid" not in statuses and not comparison.night:
+        _refuse_if_it_cannot_fail(comparison, release, passed="failed" not in statuses)
+    if "failed" not in statuses:  # a failure that is shown outranks a loss that is only possible
+        verdicts = [_unless_harm_is_open(case, comparison) for case in verdicts]
+    cases += [*verdicts, *bounds]
+    return Gate(release, (*stored, *(case for case in cases if case not in stored)))
+
+
+def _verdict_case(comparison: Comparison, variant: str, release: bool) -> Case:
+    decision = comparison.decisions[variant]
+    sentence = f"{variant}: {decision.verdict}. {decision.sentence}"
+    status: Status = "passed"
+    undecided = decision.outcome == "cut_short" or (release and decision.doubtful_trials)
+    if decision.verdict == "invalid" or undecided:
+        status = "invalid"
+    elif decision.verdict == "regression" or (release and decision.verdict != "ship"):
+        status = "failed"
+    return Case(variant, "verdict", status, sentence)
+
+
+def _unless_harm_is_open(case: Case, comparison: Comparison) -> Case:
+    """Turn a pass into `invalid` if the variant may be worse, and the trials cannot tell."""
+    decision = comparison.decisions[case.group]
+    unjudged = set(decision.open_harm)
+    if not comparison.can_regress:  # so small a run is gated by its thresholds
+        unjudged -= {b.check for b in comparison.thresholds if _can_break(b, comparison)}
+    if not unjudged:
+        return case
+    return case._replace(status="invalid", sentence=f"{case.sentence} {decision.next_step}".strip())
 
 
 def night_gate(rows: Sequence[GateRow]) -> Gate:

@@ -2,10 +2,12 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from abtrial.analysis.latency import Latency
 from abtrial.model.checks import Analysis, Better, CheckType, Measured
+from abtrial.model.doubt import DISAGREEMENTS, NOTICES
+from abtrial.model.flags import FLAGS
 from abtrial.model.record import Record
 from abtrial.model.results import GateRow, Status
 
@@ -118,7 +120,11 @@ class Estimate(Record):
     regressed: bool = Field(False, exclude=True)
     """Whether it meets the regression rule."""
     superior: bool = Field(False, exclude=True)
-    """Whether it is a primary that beats the control, as scored."""
+    """Whether it is a gated check without a margin that beats the control, as scored."""
+    goal_p: float | None = Field(None, exclude=True)
+    """The p that decides that. For a cost, time or count it allows for the tolerance."""
+    scope: Literal["tasks", "suite"] = Field("tasks", exclude=True)
+    """Whether a goal that it meets holds on tasks like these seeds, or on exactly these."""
     reading: Reading = Reading()
     losses: tuple[SeedLoss, ...] = ()
     """For a gated row, worst first."""
@@ -165,9 +171,9 @@ class Estimate(Record):
     @property
     def mark_disagrees(self) -> bool:
         """Whether the raw p, which decides a primary, and the adjusted p point different ways."""
-        if self.p_value is None or self.p_threshold is None:
+        if self.goal_p is None or self.p_threshold is None:
             return False
-        return (self.p_value <= self.p_threshold) != self.significant
+        return (self.goal_p <= self.p_threshold) != self.significant
 
     @property
     def mark(self) -> Literal["better", "worse", "not significant", "no estimate"]:
@@ -224,6 +230,16 @@ class Decision(Record):
     """About how many more would show the goal, if the effect is as measured."""
     next_step: str = ""
     """For an inconclusive verdict: what would settle it."""
+    open_harm: tuple[str, ...] = ()
+    """The checks on which the variant may be worse, so that a gate can neither pass nor fail."""
+    doubtful_trials: tuple[str, ...] = ()
+    """The trials whose doubtful scores alone stand between the variant and a better verdict."""
+
+    @property
+    def passes_gate(self) -> bool:
+        """Whether a gate that looks only for harm would pass."""
+        undecided = self.outcome == "cut_short" or self.open_harm
+        return self.verdict in ("ship", "inconclusive") and not undecided
 
     @property
     def other_reasons(self) -> list[str]:
@@ -257,6 +273,13 @@ class Notice(Record):
     sentence: str
     trials: dict[str, int] = {}
     """How many it concerns, by variant."""
+
+    @field_validator("code")
+    @classmethod
+    def _declares_its_doubt(cls, code: str) -> str:
+        if code not in (*NOTICES, *FLAGS, *DISAGREEMENTS):
+            raise ValueError(f"Say in model/doubt.py what the notice `{code}` puts in doubt.")
+        return code
 
 
 class Agreement(Record):
@@ -393,7 +416,7 @@ class Comparison(Record):
     activation: tuple[Activation, ...] = ()
     latency: tuple[Latency, ...] = ()
     ranking: tuple[Rank, ...] = ()
-    """Best first, when there are three arms or more."""
+    """Best first, when there are three arms or more, and a variant with a valid result."""
     features: tuple[Feature, ...] = ()
     """For each variant, the few that differ most."""
     features_tested: dict[str, int] = {}
@@ -402,7 +425,7 @@ class Comparison(Record):
     next_steps: tuple[Command, ...] = ()
     """The most pressing first."""
     undisputed: dict[str, Decision] = {}
-    """The verdicts without the disputed trials, when there are any."""
+    """The verdicts with each doubtful score replaced by its second reading, if any differs."""
     slices: tuple[Slice, ...] = ()
     conditionals: tuple[Conditional, ...] = ()
 

@@ -9,36 +9,23 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from abtrial.analysis.choices import roles
-from abtrial.analysis.dataset import Dataset, Mask, Pairs
+from abtrial.analysis.dataset import Dataset, Mask
 from abtrial.analysis.model import Notice
 from abtrial.analysis.words import by_arm, quoted
 from abtrial.model import flags
 from abtrial.model.checks import TIME_CHECKS, Analysis
 from abtrial.model.experiment import Experiment
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.stats.sequential import MOST_REPEATS
 from abtrial.text import some
 
 if TYPE_CHECKING:  # A results file needs no lake, which is slow to import.
     from abtrial.analysis.stored import StoredRun
 
-FLAGS = (
-    "model_refused",
-    "content_filtered",
-    "request_rejected",
-    "api_error_unseen",
-    "model_changed",
-    "reply_cut",
-    "request_lost",
-    "touched_tests",
-    "not_interrupted",
-)
-"""The codes of the flags that are counted per arm, and shown beside the verdict."""
 DISAGREEMENTS = {
     "model": "Trials in which another model answered than was asked for",
     "hook": "Trials in which a declared hook did not run as declared",
 }
-"""The same for findings whose witnesses disagree, by kind."""
+"""The findings whose witnesses disagree that are counted per arm, by kind."""
 
 
 def counted(
@@ -67,7 +54,9 @@ def run_notices(stored: "StoredRun", data: Dataset, analysis: Analysis) -> Itera
     yield from counted("reused", "Trials reused", variants, reused)
     scored = np.array([trial.ending in SCORED_ENDINGS for trial in trials], dtype=bool)
     yield from missing_notices(data, analysis, scored, [trial.errors for trial in trials])
-    for code in FLAGS:
+    for code, declared in flags.FLAGS.items():
+        if not declared.beside_verdict:
+            continue
         flagged = [(t.variant, t.flag_details[code]) for t in trials if code in t.flag_details]
         what = flags.sentence(flags.flag(code, "…")).removesuffix(": …").rstrip(".")
         yield from counted(code, f"{what}. Trials", variants, flagged)
@@ -75,9 +64,8 @@ def run_notices(stored: "StoredRun", data: Dataset, analysis: Analysis) -> Itera
         found = [(t.variant, t.disagreements[kind]) for t in trials if kind in t.disagreements]
         yield from counted(kind, what, variants, found)
     yield from same_requests(stored, data)
-    one_run = stored.run.experiment.variants.keys() >= set(variants)
-    if len(variants) > 1 and one_run and not stored.run.blocks:
-        yield from shared_server(stored.run.experiment, [*roles(data.checks, analysis)])
+    timed = timed_on_one_server(stored, variants, [*roles(data.checks, analysis)])
+    yield from shared_server(stored.run.experiment, timed)
 
 
 def same_requests(stored: "StoredRun", data: Dataset) -> Iterator[Notice]:
@@ -119,40 +107,64 @@ def missing_notices(
         yield from counted("missing", f"Trials without a value for {check}", data.variants, gaps)
 
 
-def design_notices(data: Dataset, pairs: Pairs, analysis: Analysis) -> Iterator[Notice]:
+def design_notices(data: Dataset, analysis: Analysis) -> Iterator[Notice]:
+    yield from _endings(data)
     if analysis.cluster_by and set(data.seeds) == {seed for _, seed in data.trials}:
         yield Notice(
             code="no_clusters",
             sentence=f"No seed has the tag `{analysis.cluster_by}` that `cluster_by` names, so "
             "each seed counted as a task of its own.",
         )
-    if not analysis.primary or analysis.goal != "superior":
-        return
-    primary = [pairs[variant, analysis.primary] for variant in data.treatments]
-    if any(each.seeds and np.median(each.variant.n) > MOST_REPEATS for each in primary):
+    if data.copies:
         yield Notice(
-            code="many_repeats",
-            sentence=f"With over {MOST_REPEATS} trials of each task, `ship` comes too easily when "
-            "most tasks gain a little and a few break. Spend the trials on more seeds.",
+            code="copies",
+            sentence=f"Copies of another seed, which add no task: {some(sorted(data.copies))}.",
         )
+
+
+def _endings(data: Dataset) -> Iterator[Notice]:
+    """Count each ending other than `completed`, by arm."""
+    variants: dict[str, list[tuple[str, str]]] = {}
+    for (variant, _), ending in zip(data.trials, data.endings, strict=False):
+        if ending and ending != "completed":
+            variants.setdefault(ending, []).append((variant, ""))
+    for ending, trials in sorted(variants.items()):
+        yield from counted("endings", f"Trials that ended as {ending}", data.variants, trials)
+
+
+def timed_on_one_server(
+    stored: "StoredRun", variants: Sequence[str], checks: Sequence[str]
+) -> list[str]:
+    """Return those of the checks that are times, if the arms slowed each other in this run."""
+    run = stored.run
+    one_run = run.experiment.variants.keys() >= set(variants)
+    if len(variants) < 2 or not one_run or run.blocks or run.rehearsal:
+        return []
+    if not _sharing_a_server(run.experiment):
+        return []
+    return [check for check in checks if check in TIME_CHECKS]
 
 
 def shared_server(experiment: Experiment, gated: Sequence[str]) -> Iterator[Notice]:
     """Arms that load one server at once slow each other, and the lighter one suffers most."""
     timed = [check for check in gated if check in TIME_CHECKS]
-    sharing = {
-        variant.name
-        for pair in combinations(experiment.variants.values(), 2)
-        if pair[0].base_url and _host(pair[0].base_url) == _host(pair[1].base_url)
-        for variant in pair
-    }
-    if timed and sharing and experiment.limits.concurrency > 1:
+    if timed and (sharing := _sharing_a_server(experiment)):
         yield Notice(
             code="shared_server",
-            sentence=f"{some(sorted(sharing))} run at the same time against one server. If that "
+            sentence=f"{some(sharing)} run at the same time against one server. If that "
             f"keeps it busy, each slows the other and {some(timed)} can favour the heavier. In a "
             "new run with that check gated, they take turns.",
         )
+
+
+def _sharing_a_server(experiment: Experiment) -> list[str]:
+    if experiment.limits.concurrency == 1:
+        return []
+    sharing = set()
+    for one, other in combinations(experiment.variants.values(), 2):
+        if one.base_url and _host(one.base_url) == _host(other.base_url):
+            sharing |= {one.name, other.name}
+    return sorted(sharing)
 
 
 def _host(url: str | None) -> str:

@@ -8,9 +8,17 @@ from scipy import special
 
 from abtrial.analysis import words
 from abtrial.analysis.model import Decision, Estimate, Harm, Outcome
+from abtrial.stats.amounts import TOLERANCE, harm_p
 from abtrial.stats.paired import Paired
 from abtrial.stats.sequential import MOST_REPEATS, SEEDS_TO_SHIP, Contest
-from abtrial.stats.verdict import MIN_SEEDS, Criteria, Obstacle, Ruling
+from abtrial.stats.verdict import (
+    MIN_SEEDS,
+    MIN_TASKS_GAINED,
+    Criteria,
+    Obstacle,
+    Ruling,
+    repeats_to_judge,
+)
 from abtrial.text import count, some
 
 Gated = Mapping[str, tuple[Estimate, Paired]]
@@ -28,16 +36,17 @@ def with_harm(row: Estimate, contest: Contest, pool: Sequence[str]) -> Estimate:
     }
     if contest.rules.wanted != "settle":
         update["gate_q"] = None
-    if row.type == "positive":
+    if contest.rules.checks[index].scale.range is None:
         shares = len(contest.rules.checks) * contest.rules.treatments
         if contest.rules.wanted != "settle" and row.suite_p_harm is not None:
-            update["gate_q"] = min(1, shares * row.suite_p_harm)
+            margin = contest.rules.checks[index].margin
+            update["gate_q"] = min(1, shares * harm_p(contest.paired(index), margin))
         return row.model_copy(update=update)
     seen = contest.seen
     net = seen.lost[:, index] - seen.won[:, index]
     update["harm"] = Harm(
-        lost=int(seen.lost[:, index].sum()),
-        won=int(seen.won[:, index].sum()),
+        lost=int(seen.pairs_lost[index]),
+        won=int(seen.pairs_won[index]),
         pairs=int(seen.pairs[:, index].sum()),
         evidence=float(seen.evidence[index]),
         needed=contest.rules.bar,
@@ -74,9 +83,16 @@ def conclude(contest: Contest, gated: Gated, control: str, fixed: Decision) -> D
         outcome, said = "cut_short", f"Only {pairs} of the first {rules.fewest_pairs} have run."
     else:
         outcome, said = "cap_spent", f"Undecided after {pairs} of trials."
-    if doubts := contest.open_doubts if state != "no_harm_seen" else []:
+    doubts = contest.open_doubts if state != "no_harm_seen" else []
+    if doubts:
         said += f" Harm to {some(doubts)} is neither shown nor ruled out."
-    update = {"sentence": f"{said} {base.sentence}".strip(), "outcome": outcome}
+    if base.open_harm and contest.seen.chase_pairs.any() and not doubts:
+        base = Decision(verdict="inconclusive", sentence="")  # the chases have settled it
+    update: dict[str, object] = {
+        "sentence": f"{said} {base.sentence}".strip(),
+        "outcome": outcome,
+        "open_harm": tuple(dict.fromkeys([*doubts, *base.open_harm])),
+    }
     if not rules.checkpoints and rules.wanted != "settle":
         update["next_step"] = _why_no_ship(contest)
     elif obstacles:
@@ -102,7 +118,12 @@ def advised(
     goals = ("few_seeds", "not_superior", "outside_margin")
     unmet = [gated[found.check] for found in obstacles if found.cause in goals]
     more = None
-    if "no_primary" in causes:
+    if "too_small" in causes:
+        step = _more_repeats([gated[check] for check in decision.open_harm])
+    elif "no_margin" in causes:
+        check = next(found.check for found in obstacles if found.cause == "no_margin")
+        step = f"Name {check} as a guardrail, with the largest loss that you accept as its margin."
+    elif "no_primary" in causes:
         step = "To be able to ship, name a `primary` check beforehand and run again."
     elif blunt := next(filter(None, (_too_blunt(*each) for each in unmet)), None):
         step = blunt
@@ -127,6 +148,13 @@ def advised(
     return decision.model_copy(update={"next_step": step, "more_seeds": more})
 
 
+def _more_repeats(too_small: Sequence[tuple[Estimate, Paired]]) -> str:
+    needs = [repeats_to_judge(paired, row.margin) for row, paired in too_small]
+    if None in needs:
+        return "More seeds, or more repeats of them, would show whether the loss is real."
+    return f"About {max(filter(None, needs))} repeats would settle it, if they go as these did."
+
+
 def _too_blunt(row: Estimate, paired: Paired) -> str | None:
     """Ties at the top are just what a margin hopes for."""
     if not paired.scale.levels:
@@ -147,6 +175,8 @@ def _too_blunt(row: Estimate, paired: Paired) -> str | None:
 def _seeds_needed(row: Estimate, paired: Paired, criteria: Criteria) -> float:
     """For a chance of 80%, by the normal approximation, and no fewer than the exact rules take."""
     room = paired.gain + (row.margin or 0)
+    if paired.scale.is_amount and row.margin is None:
+        room -= TOLERANCE * (row.control_mean or 0)
     if room <= 0:
         return math.inf
     tail = criteria.margin_tail / criteria.treatments if row.margin else criteria.p_threshold / 2
@@ -155,7 +185,10 @@ def _seeds_needed(row: Estimate, paired: Paired, criteria: Criteria) -> float:
     if row.margin is None:
         exact = row.test != "paired_t"
         fewest = criteria.fewest_differing * paired.seeds / paired.differing if exact else 0
+        if paired.scale.type == "binary":
+            fewest = max(fewest, MIN_TASKS_GAINED / room)
     else:  # the interval allows for a kind of task that the seeds missed
-        levels = paired.scale.levels
-        fewest = -math.log(tail) * (levels[-1] - levels[0]) / room if levels else 0
+        fewest = -math.log(tail) * (paired.scale.range or 0) / room
+        if row.scope == "suite":  # which counts trials, and not seeds
+            fewest *= paired.seeds / paired.variant.trials
     return max(needed, fewest, MIN_SEEDS)

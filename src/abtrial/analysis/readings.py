@@ -7,17 +7,17 @@ import numpy as np
 
 from abtrial.analysis.dataset import Dataset, Mask
 from abtrial.analysis.model import Decision, Estimate, Interval, Rank, Reading, SeedLoss
-from abtrial.stats.frequentist import ALPHA, tasks_test
-from abtrial.stats.paired import Floats, Paired, Scope
+from abtrial.stats.amounts import TOLERANCE
+from abtrial.stats.frequentist import ALPHA
+from abtrial.stats.paired import Floats, Paired
 from abtrial.stats.screening import Screened, mirrors, reconciled, screen
+from abtrial.stats.verdict import MIN_SEEDS, Criteria
 
 Estimates = dict[tuple[str, str], Estimate]
 """By variant and check."""
 
 
-def with_readings(
-    rows: Estimates, data: Dataset, decisions: Mapping[str, Decision], scope: Scope
-) -> Estimates:
+def with_readings(rows: Estimates, data: Dataset, decisions: Mapping[str, Decision]) -> Estimates:
     read = {}
     for variant, decision in decisions.items():
         own = [row for row in rows.values() if row.variant == variant]
@@ -26,7 +26,7 @@ def with_readings(
             update: dict[str, object] = {"reading": ungated.get(row.check)}
             if row.gated:
                 unusable = decision.verdict == "invalid" and row.check in decision.checks
-                update["reading"] = unclear(row) if unusable else gated_reading(row, scope)
+                update["reading"] = unclear(row) if unusable else gated_reading(row)
                 update["losses"] = tuple(_losses(row, data, data.paired(variant, row.check)))
             read[variant, row.check] = row.model_copy(update=update)
     return read
@@ -44,19 +44,29 @@ def unclear(row: Estimate) -> Reading:
     return _reading(row, row.interval)
 
 
-def gated_reading(row: Estimate, scope: Scope) -> Reading:
+def gated_reading(row: Estimate) -> Reading:
     if row.regressed:
         # Chases, or seeds of unequal size, can show harm that the mean of seed means does not.
         has_interval = not row.harm and (row.gain or 0) < 0
         interval, p = row.suite_interval if has_interval else None, None if row.harm else row.gate_q
         return _reading(row, interval, finding="worse", scope="suite", p=p)
     if row.non_inferior:
-        return Reading(finding="within_margin", scope=scope, interval=row.margin_interval)
+        return Reading(finding="within_margin", scope=row.scope, interval=row.margin_interval)
     if row.margin is not None:
-        return _reading(row, row.margin_interval, scope=scope)
+        return _reading(row, row.margin_interval, scope=row.scope)
     if row.superior:
-        return _reading(row, row.interval, finding="better", p=row.p_value)
+        return _reading(row, row.interval, finding="better", scope=row.scope, p=row.goal_p)
+    if _is_negligible(row):
+        return Reading(finding="within_margin", interval=row.interval)
     return unclear(row)
+
+
+def _is_negligible(row: Estimate) -> bool:
+    """Tell whether a cost, time or count moved, and by less than the tolerance."""
+    if row.type != "positive" or not row.diff or row.paired_seeds < MIN_SEEDS:
+        return False
+    ends = row.interval or (row.diff,)
+    return max(map(abs, ends)) < TOLERANCE * (row.control_mean or 0)
 
 
 def among_both(data: Dataset, variant: str) -> Mask:
@@ -120,11 +130,18 @@ def ranking(rows: Estimates, data: Dataset, decisions: Mapping[str, Decision]) -
         and decisions[variant].verdict != "invalid"
     }
     best, *others = sorted(gains, key=lambda arm: -round(gains[arm], 12))
+    if not others:
+        return []
     against_best = replace(data, control=best)
 
     def is_behind(arm: str) -> bool:
-        paired = against_best.paired(arm, check)
-        return paired.seeds > 1 and paired.gain < 0 and tasks_test(paired).p <= ALPHA / len(others)
+        # An arm that is worse than the control is also behind whichever arm is best.
+        if arm != data.control and rows[arm, check].regressed:
+            return True
+        if arm == data.control and rows[best, check].superior:
+            return True
+        paired = against_best.paired(arm, check).swapped()
+        return paired.seeds > 1 and Criteria(len(others)).superior(paired)
 
     return [
         Rank(variant=best, behind_best=False),

@@ -1,7 +1,7 @@
 """Comparing the variants of a stored run."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,13 +10,15 @@ from abtrial.analysis.activation import activation
 from abtrial.analysis.audit import audited
 from abtrial.analysis.changes import Setup
 from abtrial.analysis.choices import Choices, arms_compared, margins, roles
-from abtrial.analysis.compare import Sequential, compare_dataset, decisions_of
+from abtrial.analysis.compare import Sequential, compare_dataset, decisions_of, rulings_of
 from abtrial.analysis.dataset import Dataset, clusters, off_scale
+from abtrial.analysis.doubt import held_to, rereadings
 from abtrial.analysis.explain import explained, next_steps
 from abtrial.analysis.features import Conduct, read_conduct
 from abtrial.analysis.latency import latencies
 from abtrial.analysis.model import Bayes, Comparison, Decision
 from abtrial.analysis.notices import run_notices
+from abtrial.analysis.retries import Tries, earlier_tries
 from abtrial.analysis.sequence import pool_of, replay, rules_of
 from abtrial.analysis.stored import StoredRun, read_run
 from abtrial.analysis.trust import agreement, run_warnings
@@ -105,8 +107,25 @@ def compare_stored(
     present = (variants[0], *(variant for variant in variants[1:] if variant in data.variants))
     data = replace(data, control=variants[0], variants=present)
     comparison = compare_planned(stored, data, choices, folder, changes)
+    if tries := _tries_of_shipped(comparison, stored.run, folder):
+        data = replace(data, tried={variant: own.seeds for variant, own in tries.items()})
+        for variant, own in tries.items():
+            if own.runs and not own.confirmed:
+                earlier = count(len(own.runs), "earlier run")
+                changes.append(f"{variant} was tried again on the same seeds as in {earlier}")
+        comparison = compare_planned(stored, data, choices, folder, changes)
     comparison = explained(comparison, stored, conduct, setups_of(folder, stored.run))
     return comparison.model_copy(update={"next_steps": tuple(next_steps(comparison, stored.run))})
+
+
+def _tries_of_shipped(comparison: Comparison, run: Run, folder: Path) -> dict[str, Tries]:
+    """Return the earlier tries of each variant that ships and has any."""
+    tries = {}
+    for variant, verdict in comparison.verdicts.items():
+        if verdict == "ship":
+            arms = (comparison.control, variant)
+            tries[variant] = earlier_tries(Lake(folder), run, *arms, comparison.analysis)
+    return {variant: own for variant, own in tries.items() if own.runs}
 
 
 def compare_planned(
@@ -133,19 +152,24 @@ def compare_planned(
     if _rule(chosen, analysis) != _rule(data, planned):
         changes = [*changes, "the analysis was changed from the run's own plan"]
     own_plan = data.control == stored.run.experiment.control and not stored.run.imported
-    contests = contests_of(stored, chosen, analysis) if own_plan else {}
-    sequence = (
-        Sequential(contests, pool_of(stored.run.experiment)) if stored.run.sequential else None
+    contests = _replayed(stored, chosen, analysis) if own_plan else {}
+    comparison = compare_dataset(
+        chosen, analysis, choices, stored.alpha, folder, _sequence(stored.run, contests)
     )
-    comparison = compare_dataset(chosen, analysis, choices, stored.alpha, folder, sequence)
+    decisions = {
+        name: _with_command(decision, stored, contests.get(name))
+        for name, decision in comparison.decisions.items()
+    }
+    comparison = comparison.model_copy(update={"decisions": decisions})
+    criteria = Criteria(max(1, len(data.treatments)), analysis.scope, stored.alpha)
+    for again in rereadings(stored, chosen, analysis):
+        replayed = _replayed(again.stored, again.data, analysis) if own_plan else {}
+        second = rulings_of(again.data, analysis, criteria, _sequence(stored.run, replayed))
+        comparison = held_to(comparison, again, second)
     unfinished = stored.unfinished
-    if stored.run.growing and not unfinished and (due := next_round(contests)):
-        unfinished = due.trials
-    undisputed = {}
-    if not sequence and any(trial.disputed for trial in stored.trials):
-        rest = chosen.only([not trial.disputed for trial in stored.trials])
-        criteria = Criteria(max(1, len(data.treatments)), analysis.scope, stored.alpha)
-        undisputed = decisions_of(rest, analysis, criteria)
+    if own_plan and stored.run.growing and not unfinished:
+        due = next_round(contests_of(stored, chosen, analysis))
+        unfinished = due.trials if due else 0
     run, units = stored.run, clusters(data.tags, analysis.cluster_by)
     comparison = comparison.model_copy(
         update={
@@ -155,17 +179,12 @@ def compare_planned(
             "hypothesis": run.experiment.hypothesis,
             "rehearsal": run.rehearsal,
             "unfinished": unfinished,
-            "decisions": {
-                name: _with_command(decision, stored, contests.get(name))
-                for name, decision in comparison.decisions.items()
-            },
             "post_hoc": (*run.post_hoc, *changes),
             "stopped_early": run.stopped_early or _stopped(run, comparison),
             "trial_counts": stored.counts(),
             "agreement": tuple(agreement(stored, data.variants)),
             "activation": tuple(activation(stored, data.variants)),
             "latency": tuple(latencies(stored, data.variants, units)),
-            "undisputed": undisputed,
             "notices": (*run_notices(stored, chosen, analysis), *comparison.notices),
         }
     )
@@ -175,8 +194,26 @@ def compare_planned(
     return comparison.model_copy(update={"warnings": warnings})
 
 
+def _sequence(run: Run, contests: Mapping[str, Contest]) -> Sequential | None:
+    return Sequential(contests, pool_of(run.experiment)) if run.sequential else None
+
+
 def contests_of(stored: StoredRun, data: Dataset, analysis: Analysis) -> dict[str, Contest]:
-    """Of a fixed design, only the variants that it left inconclusive."""
+    """Return the contests that choose the next round.
+
+    A variant that has passed as scored goes on while a second reading leaves a doubt of harm open.
+    """
+    contests = _replayed(stored, data, analysis)
+    for again in rereadings(stored, data, analysis):
+        for variant, second in _replayed(again.stored, again.data, analysis).items():
+            passed = variant in contests and contests[variant].state in ("ship", "no_harm_seen")
+            if passed and second.state == "chasing":
+                contests[variant] = second
+    return contests
+
+
+def _replayed(stored: StoredRun, data: Dataset, analysis: Analysis) -> dict[str, Contest]:
+    """Replay each variant's contest; of a fixed design, only those that it left inconclusive."""
     experiment, variants = stored.run.experiment, list(data.treatments)
     rules = rules_of(experiment, data.checks, analysis)
     if not (variants and rules.checks):
@@ -211,6 +248,8 @@ def _with_command(decision: Decision, stored: StoredRun, contest: Contest | None
 
     if decision.outcome in ("cap_spent", "cut_short"):
         step = f"Raise the cap by up to {price(MORE_TRIALS)}: {resume(MORE_TRIALS)}"
+    elif decision.open_harm and not run.sequential:
+        return decision  # its step says how many repeats it takes
     elif doubts := contest.open_doubts if decision.outcome != "no_harm_seen" else []:
         step = (
             f"Settle the doubt about {some(doubts, 3)} with up to {price(MORE_TRIALS)}: "

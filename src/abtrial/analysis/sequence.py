@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from abtrial.analysis.choices import margins, roles
+from abtrial.analysis.choices import margins, quality_checks, roles
 from abtrial.analysis.dataset import clusters, scale_of
 from abtrial.analysis.stored import StoredRun, StoredTrial
 from abtrial.errors import InputError
+from abtrial.model.budget import given_budget
 from abtrial.model.catalog import applies, checks_of
 from abtrial.model.checks import Analysis, Measured
 from abtrial.model.experiment import Experiment
@@ -36,6 +37,7 @@ def rules_of(
 ) -> Rules:
     checks, analysis = checks or checks_of(experiment), analysis or experiment.analysis
     pool = [experiment.seeds[name] for name in pool_of(experiment)]
+    quality = quality_checks(checks, analysis)
     gated = []
     for name, role in roles(checks, analysis).items():
         check = checks[name]
@@ -43,8 +45,16 @@ def rules_of(
         skipped = (
             n for n, seed in enumerate(pool) if partial and not applies(check, seed, experiment)
         )
-        margin = margins(analysis).get(name)
-        gated.append(Check(name, scale_of(check), role == "primary", margin, frozenset(skipped)))
+        gated.append(
+            Check(
+                name=name,
+                scale=scale_of(check),
+                primary=role == "primary",
+                margin=margins(analysis).get(name),
+                quality=name in quality,
+                skipped=frozenset(skipped),
+            )
+        )
     unit_of = clusters({seed.id: seed.tags for seed in pool}, analysis.cluster_by)
     numbers = {unit: number for number, unit in enumerate(sorted(set(unit_of.values())))}
     return Rules(
@@ -59,7 +69,7 @@ def rules_of(
 def check_design(experiment: Experiment, planned: int = 0) -> None:
     """Refuse to run until decided when no answer, or no end, could come of it."""
     limits, where = experiment.limits, experiment.file
-    if limits.max_trials is None and limits.budget_usd is None:
+    if limits.max_trials is None and given_budget(experiment) is None:
         raise InputError(
             f"{where}: running until decided needs a cap. Give --max-trials or --budget, or set "
             "`limits.max_trials` or `limits.budget_usd`."
@@ -132,7 +142,7 @@ def evidence_so_far(contests: Mapping[str, Contest]) -> str:
         for check, found, behind in zip(
             contest.rules.checks, contest.seen.evidence, contest.seen.behind, strict=True
         )
-        if behind and check.scale.type != "positive"
+        if behind
     ]
     if not strongest:
         return "no sign of harm"

@@ -2,8 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -13,16 +13,20 @@ import numpy as np
 import pyarrow as pa
 
 from abtrial.analysis.activation import loaded_skills
+from abtrial.analysis.claims import claims_of
 from abtrial.analysis.dataset import LARGEST, Dataset, Mask, absent_trials
 from abtrial.analysis.gate import FUTILE
 from abtrial.analysis.model import TrialCount
 from abtrial.errors import DamagedFile
 from abtrial.model.catalog import applies, checks_of
+from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import coded
+from abtrial.model.identity import content_of, task_content
+from abtrial.model.redaction import redact
 from abtrial.model.run import Run
 from abtrial.model.transcript import FINISHED_ENDINGS, SCORED_ENDINGS
 from abtrial.stats.frequentist import ALPHA
-from abtrial.stats.verdict import interim_alpha, reason_to_stop
+from abtrial.stats.verdict import Criteria, interim_alpha, reason_to_stop
 from abtrial.store.files import read_groups
 from abtrial.store.lake import Lake
 from abtrial.store.snapshot import Snapshot
@@ -31,12 +35,13 @@ _TRIALS = """
     SELECT variant, seed, repeat, ending, reason, attempts, flags, first_request,
         first_tokens_s, turn_latencies_s,
         agent_spend_usd + coalesce(judge_spend_usd, 0) + coalesce(driver_spend_usd, 0) AS usd,
-        names, readings, errors, disagreements, twins
+        names, readings, second_readings, errors, disagreements, twins
     FROM trials
     LEFT JOIN (
         SELECT trial_id,
             list([check_name, source]) AS names,
             list(CASE WHEN status = 'scored' THEN value END) AS readings,
+            list(second_reading) AS second_readings,
             list(CASE WHEN status = 'error' THEN rationale END) AS errors
         FROM scores GROUP BY trial_id
     ) USING (trial_id)
@@ -90,6 +95,8 @@ class StoredTrial:
     first_tokens_s: Sequence[float] = ()
     """Even of a trial that was lost: its user waited too."""
     turn_latencies_s: Sequence[float] = ()
+    second_readings: Mapping[str, float] = field(default_factory=dict)
+    """By check, the value when it was measured again without what made it doubtful."""
 
     @property
     def lost(self) -> bool:
@@ -104,7 +111,8 @@ class StoredTrial:
     def in_dispute(self, check: str) -> bool:
         """Whether `review` asks for this judged check whatever the sample."""
         twin = any(twin.check == check and not twin.agree for twin in self.twins)
-        return twin or check not in self.measured or bool(self.disagreements.keys() - {"twin"})
+        unseen = check not in self.measured or "shortened_for_judge" in self.flag_details
+        return twin or unseen or bool(self.disagreements.keys() - {"twin"})
 
     @property
     def values(self) -> dict[str, float]:
@@ -174,7 +182,23 @@ class StoredRun:
             },
             cluster_by=experiment.analysis.cluster_by,
             alongside=self._alongside() if self.run.rounds else {},
+            endings=[t.ending if t.ending in SCORED_ENDINGS else "" for t in self.trials],
+            copies=self._copies(),
         )
+
+    def _copies(self) -> dict[str, str]:
+        """An import may not know its seeds' texts, so none of them is taken for a copy."""
+        experiment = self.run.experiment
+        if self.run.imported:
+            return {}
+        originals: dict[str, str] = {}
+        copies = {}
+        for seed in experiment.seeds.values():
+            checks = content_of([seed.verify, experiment.expectations.get(seed.id)])
+            content = fingerprint(task_content(seed), seed.tags, checks)
+            if originals.setdefault(content, seed.id) != seed.id:
+                copies[seed.id] = originals[content]
+        return copies
 
     def _alongside(self) -> dict[str, Mask]:
         ran: dict[str, set[tuple[str, int]]] = {}
@@ -207,6 +231,7 @@ class StoredRun:
 
 def read_run(snapshot: Snapshot, run: Run) -> StoredRun:
     """Every planned trial, from a snapshot of this run alone. An import's plan is inferred."""
+    run = redact(run)  # so that it compares equal to the lake's runs, and no report shows a key
     found = {}
     for batch in _query(snapshot).to_batches(256):
         for row in batch.to_pylist():
@@ -257,9 +282,12 @@ def _trial(run: Run, key: tuple[str, str, int], row: dict[str, Any]) -> StoredTr
     errors: dict[str, str] = {}
     measured: dict[str, float] = {}
     reviewed: dict[str, float] = {}
+    second_readings: dict[str, float] = {}
     failed = set()
-    columns = (row.get(name) or () for name in ("names", "readings", "errors"))
-    for (check, source), value, error in zip(*columns, strict=True):
+    columns = (row.get(name) or () for name in ("names", "readings", "second_readings", "errors"))
+    for (check, source), value, second, error in zip(*columns, strict=True):
+        if second is not None and abs(second) <= LARGEST:
+            second_readings[check] = second
         if value is not None and abs(value) <= LARGEST:
             (reviewed if source == "human" else measured)[sys.intern(check)] = value
         elif error is not None:
@@ -283,6 +311,7 @@ def _trial(run: Run, key: tuple[str, str, int], row: dict[str, Any]) -> StoredTr
         errors=errors,
         measured=measured,
         reviewed=reviewed,
+        second_readings=second_readings,
         judge_failed=bool(failed - reviewed.keys()),
         twins=[Twin(c, a, b, agree == "true") for c, a, b, agree in row.get("twins") or ()],
         disputed=any(kind != "twin" or subject not in reviewed for kind, subject in disagreements),
@@ -303,10 +332,9 @@ def early_stop(lake: Lake, run: Run, rounds_done: int) -> str | None:
     stored = replace(stored, trials=[t for t in stored.trials if t.repeat <= rounds_done])
     data = stored.dataset()
     futility = plan.futility and plan.goal == "superior" and experiment.schedule is None
+    criteria = Criteria(len(data.treatments), plan.scope)
     reasons = {
-        reason_to_stop(
-            data.paired(variant, plan.primary), rounds_done, rounds, len(data.treatments), futility
-        )
+        reason_to_stop(claims_of(data, plan, variant), rounds_done, rounds, criteria, futility)
         for variant in data.treatments
     }
     if not reasons or None in reasons or stored.unfinished:

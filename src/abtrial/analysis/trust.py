@@ -117,12 +117,6 @@ def run_warnings(comparison: Comparison, stored: "StoredRun") -> Iterator[str]:
                 f"{other.trials} of {control}. An error that depends on the variant does not "
                 "cancel: read the disputed trials."
             )
-    for variant, decision in comparison.undisputed.items():
-        if decision.verdict != (main := comparison.verdicts[variant]):
-            yield (
-                f"Without the disputed trials, the verdict on {variant} is {decision.verdict} "
-                f"rather than {main}. Settle them with `abtrial review`."
-            )
     yield from tool_warnings([t.flags for t in stored.trials if t.ending in SCORED_ENDINGS])
     for check, measured in comparison.checks.items():
         if measured.source == "metric" or check in roles(comparison.checks, comparison.analysis):

@@ -1,14 +1,25 @@
 """Numbers and verdicts in words. "Not significant" is never worded as "the same"."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from abtrial.analysis.model import Decision, Estimate, Interval
 from abtrial.model.checks import CheckType
+from abtrial.stats.amounts import TOLERANCE
 from abtrial.stats.frequentist import ALPHA, suite_gain
 from abtrial.stats.paired import Paired
 from abtrial.stats.screening import reconciled
-from abtrial.stats.verdict import MIN_SEEDS, Criteria, Obstacle, Ruling, can_regress
+from abtrial.stats.verdict import (
+    MIN_SEEDS,
+    MIN_TASKS_GAINED,
+    Criteria,
+    Obstacle,
+    Ruling,
+    can_regress,
+    gain_is_too_thin,
+    large_loss,
+    too_small_to_judge,
+)
 from abtrial.text import count, some
 
 
@@ -95,28 +106,49 @@ def decision(
         sentence = f"{tested}, and with no primary check nothing is shown to be as good or better"
         sentence += f"; {reasons[0]}{more}" if reasons else ""
     elif ruling.verdict == "ship":
-        sentence = _shown(primary, control, criteria)
         guarded = [row for row in rows if row is not primary]
-        reasons = [
-            _shown(row, control, criteria)
-            if row.margin
-            else f"no harm was found on {row.check} ({_effect(row)}), which does not rule it out"
-            for row in guarded
-        ]
-        if loose := [row.check for row in guarded if not row.margin]:
-            sentence += f"; harm to {some(loose, 3)} was neither found nor ruled out"
-        elif guarded:
-            sentence += "; every guardrail is within its margin"
+        sentence = _shown(primary, control) + _of_guardrails(guarded)
+        reasons = [_guardrail_reason(row, control) for row in guarded]
+        if quality_unmeasured(rows):
+            sentence += "; quality was not measured"
     elif primary.check in checks:
         sentence = reasons[0] + more
     else:
-        sentence = f"{_shown(primary, control, criteria)}, but {reasons[0]}{more}"
+        shown = primary.superior or primary.non_inferior
+        opening = f"{_shown(primary, control)}, but " if shown else ""
+        sentence = f"{opening}{reasons[0]}{more}"
     return Decision(
         verdict=ruling.verdict,
         sentence=sentence + ".",
         reasons=tuple(reason + "." for reason in reasons),
         checks=checks,
+        open_harm=tuple(found.check for found in ruling.obstacles if found.cause == "too_small"),
     )
+
+
+def quality_unmeasured(rows: Sequence[Estimate]) -> bool:
+    """Tell whether a variant's gated rows are all costs, times or counts."""
+    gated = [row for row in rows if row.gated]
+    return bool(gated) and all(row.type == "positive" for row in gated)
+
+
+def is_loose(row: Estimate) -> bool:
+    """Tell whether harm to a guardrail was neither found nor ruled out."""
+    return row.role == "guardrail" and row.margin is None and not row.superior
+
+
+def _of_guardrails(rows: Sequence[Estimate]) -> str:
+    if loose := [row.check for row in rows if is_loose(row)]:
+        return f"; harm to {some(loose, 3)} was neither found nor ruled out"
+    if any(row.superior for row in rows):
+        return "; every guardrail is better or within its margin"
+    return "; every guardrail is within its margin" if rows else ""
+
+
+def _guardrail_reason(row: Estimate, control: str) -> str:
+    if is_loose(row):
+        return f"no harm was found on {row.check} ({_effect(row)}), which does not rule it out"
+    return _shown(row, control)
 
 
 def _p(p: float | None, name: str = "p") -> str:
@@ -139,18 +171,18 @@ def _against_margin(row: Estimate) -> str:
     return f"{amount(row.diff, row.type, signed=True)}, {around}"
 
 
-def _reach(criteria: Criteria) -> str:
-    return "on these seeds" if criteria.scope == "suite" else "on tasks like these"
+def _reach(row: Estimate) -> str:
+    return "on these tasks" if row.scope == "suite" else "on tasks like these"
 
 
-def _shown(row: Estimate, control: str, criteria: Criteria) -> str:
+def _shown(row: Estimate, control: str) -> str:
     if row.margin is None:
-        evidence = f"{_effect(row, shown=True)}, {_p(row.p_value)}"
-        return f"{row.variant} beats {control} at {row.check} on tasks like these ({evidence})"
-    beyond = ", which says nothing of other tasks" if criteria.scope == "suite" else ""
+        evidence = f"{_effect(row, shown=True)}, {_p(row.goal_p)}"
+        return f"{row.variant} beats {control} at {row.check} {_reach(row)} ({evidence})"
+    beyond = ", which says nothing of other tasks" if row.scope == "suite" else ""
     return (
         f"{row.variant} is no more than {row.margin:g} worse than {control} at {row.check} "
-        f"{_reach(criteria)} ({_against_margin(row)}){beyond}"
+        f"{_reach(row)} ({_against_margin(row)}){beyond}"
     )
 
 
@@ -201,8 +233,15 @@ def _obstacle(
         case "outside_margin":
             return (
                 f"{variant} is not shown to be within {row.margin:g} of {control} at {check} "
-                f"{_reach(criteria)} ({_against_margin(row)}){_no_loss_proven(row, criteria)}"
+                f"{_reach(row)} ({_against_margin(row)}){_no_loss_proven(row, criteria)}"
             )
+        case "no_margin":
+            return (
+                f"{check} has no range, so without a margin nothing shows that {variant} does its "
+                f"work as well as {control}"
+            )
+        case "too_small":
+            return _too_small(row, paired, control)
         case "possible_harm":
             return (
                 f"{variant} may be worse at {check} on these seeds "
@@ -214,15 +253,38 @@ def _obstacle(
                 f"{variant} meets its goal at {check} ({_effect(row, shown=row.superior)}) only if "
                 f"{count(paired.missing, 'missing trial')} did not go against it (then {worst})"
             )
-    if paired.gain > 0 and row.p_value is not None and row.p_value <= criteria.p_threshold:
+    return _not_superior(row, paired, control, criteria)
+
+
+def _too_small(row: Estimate, paired: Paired, control: str) -> str:
+    loss = amount(large_loss(paired, row.margin), row.type)
+    if too_small_to_judge(paired, row.margin):
+        behind = f"{row.variant} is behind {control} at {row.check}"
+        behind += f" ({amount(row.diff, row.type, signed=True)})"
+    else:
+        behind = f"{count(paired.missing, 'missing trial')} could put {row.variant} behind "
+        behind += f"{control} at {row.check}"
+    return f"{behind}, and there are too few trials to rule out a loss of {loss}"
+
+
+def _not_superior(row: Estimate, paired: Paired, control: str, criteria: Criteria) -> str:
+    by = f" by more than {TOLERANCE:.0%}" if paired.scale.is_amount else ""
+    opening = f"{row.variant} is not shown to beat {control}{by} at {row.check}"
+    p = row.p_value if row.goal_p is None else row.goal_p
+    if paired.gain <= 0 or p is None or p > criteria.p_threshold:
         return (
-            f"{variant} is not shown to beat {control} at {check} ({_effect(row)}): with unequal "
-            f"repeats the gain must also show on these seeds ({_p(suite_gain(paired))} where "
-            f"{ALPHA} is needed)"
+            f"{opening} ({_effect(row)}, {_p(p)} where {criteria.p_threshold:.3g} is needed)"
+            f"{_no_loss_proven(row, criteria)}"
+        )
+    if gain_is_too_thin(paired):
+        return (
+            f"{opening} ({_effect(row)}): its gains add up to {paired.gain * paired.seeds:.2g} "
+            f"tasks, where {MIN_TASKS_GAINED} are needed, since one task that breaks would "
+            "cancel them"
         )
     return (
-        f"{variant} is not shown to beat {control} at {check} ({_effect(row)}, {_p(row.p_value)} "
-        f"where {criteria.p_threshold:.3g} is needed){_no_loss_proven(row, criteria)}"
+        f"{opening} ({_effect(row)}): with unequal repeats the gain must also show on these "
+        f"seeds ({_p(suite_gain(paired))} where {ALPHA} is needed)"
     )
 
 

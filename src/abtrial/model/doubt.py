@@ -1,7 +1,7 @@
 """What each kind of warning means for the scores: which it puts in doubt, and their second reading.
 
 A verdict is decided twice, as scored and with the second readings, and passes only if it holds
-both times. Every flag, disagreement and notice has a `Doubt`, even if that is to say why it has none.
+both times. Every flag, disagreement and notice has a `Doubt`, which may say that there is none.
 """
 
 from typing import Literal, NamedTuple
@@ -40,7 +40,7 @@ TESTS_CHANGED = Doubt(
     "the agent changed the tests that it passed",
     "measured_again",
     ("verify",),
-    "Read those trials' changes. If editing the tests is the task, say so in the seed.",
+    "Read those trials' changes. If editing tests is the task, set `edits_tests: true`.",
 )
 JUDGE_CONTRADICTED = Doubt("its twin rule contradicts the judge", "twin", ("judge",), _REVIEW)
 JUDGE_SAW_PART = Doubt(
@@ -48,9 +48,6 @@ JUDGE_SAW_PART = Doubt(
     "worst",
     ("judge",),
     "Raise `judge.max_chars`, then run: abtrial rescore {run}",
-)
-SKILL_UNSEEN = Doubt(
-    "a skill may have loaded without a trace", "against_variant", ("rule",), _RUN_AGAIN
 )
 STEPS_DISPUTED = Doubt(
     "another witness disagrees with the transcript",
@@ -104,6 +101,6 @@ NOTICES = {
     "same_requests": Doubt("arms may differ only after the first request, as in a skill's body"),
     "corrected": Doubt("`ship` must also hold with the correction"),
     "no_clusters": Doubt("a seed without the tag is a task of its own"),
-    "same_task": Doubt("those seeds count as one task"),
+    "copies": Doubt("`ship` must also hold with each seed and its copies as one task"),
 }
 """By the code of a notice that is neither a flag nor a disagreement."""

@@ -72,8 +72,7 @@ FLAGS = {
     "skill_broken": Flag("The agent could not load a skill: {}", doubt.OWN_OUTCOME),
     "mention_unseen": Flag(
         "A prompt may have loaded a skill by `$name`. Only Codex's rollout tells.",
-        doubt.SKILL_UNSEEN,
-        beside_verdict=True,
+        doubt.LEFT_MISSING,
     ),
     "reply_cut": Flag(
         "A reply was cut short at its limit of tokens.", doubt.OWN_OUTCOME, beside_verdict=True

@@ -37,7 +37,7 @@ def print_every_check(console: Console, comparison: Comparison) -> None:
         if decision.next_step:
             say(console, f"What would settle it: {decision.next_step}", hang=2)
         if other := comparison.undisputed.get(variant):
-            say(console, f"On undisputed trials only: {other.verdict}.")
+            say(console, f"With the second reading of each doubtful score: {other.verdict}.")
         _tests(console, rows)
         _posteriors(console, rows)
         console.print()

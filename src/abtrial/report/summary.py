@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from abtrial.analysis.activation import HEADERS, activation_table
 from abtrial.analysis.model import Command, Comparison, Estimate, Example, Feature, Verdict
-from abtrial.analysis.words import amount, chance
+from abtrial.analysis.words import amount, chance, is_loose, quality_unmeasured
 from abtrial.report import latency
 from abtrial.report.night import night_commands, night_lines, night_title
 from abtrial.report.wording import change, finding, focus, mean, risk, tone, with_p
@@ -91,12 +91,9 @@ def summarise(comparison: Comparison) -> Summary:
     if variant := _subject(c):
         sections += [*_failures(c, variant), *_others(c, variant), *_features(c, variant)]
         sections += _changes(c, variant)
-    # The step that settles disputes says as much as their warning.
-    settled = any("abtrial review" in step.command for step in steps)
-    doubts = [w for w in c.warnings if not (settled and w.startswith("Without the disputed"))]
     sections.append(Section("between", "Also different between the runs", _lines(c.differences)))
-    sections.append(Section("warnings", "Reasons for doubt", _lines(doubts)))
-    tables = [_ranking(c) if c.ranking else _checks(c) if c.variants else _means(c)]
+    sections.append(Section("warnings", "Reasons for doubt", _lines(c.warnings)))
+    tables = [_main_table(c)]
     if c.activation:
         cells, legend = activation_table(c.activation)
         unknown = any(row.unknown for row in c.activation)
@@ -169,7 +166,7 @@ def _headline(c: Comparison, variant: str) -> Headline:
     if decision.next_step:
         more.append(f"What would settle it: {decision.next_step}")
     crowded = len(c.variants) > MAX_DETAILED and variant != _subject(c)
-    if crowded and decision.verdict in ("ship", "inconclusive"):
+    if crowded and decision.passes_gate:
         sentence, more = "", []
     return Headline(variant, decision.verdict, title, sentence, more)
 
@@ -182,18 +179,27 @@ def _sentence(c: Comparison, variant: str) -> str:
         said = f"{variant} is worse than {c.control} at {some(decision.checks, 3)}"
         return f"{said} on these {count(row.paired_seeds, 'task')}."
     if decision.verdict == "ship":
-        reach = "tasks like these" if row.reading.scope == "tasks" else "exactly these tasks"
+        reach = "tasks like these" if row.reading.scope == "tasks" else "these tasks"
         claim = "is better than" if found == "better" else "is within the margin of"
         claim = "is equivalent to" if decision.outcome == "equivalent" else claim
-        loose = [r.check for r in c.rows if r.variant == variant and _is_loose(r)]
+        own = [each for each in c.rows if each.variant == variant]
+        loose = [each.check for each in own if is_loose(each)]
         rest = f" Harm to {some(loose, 3)} was neither found nor ruled out." if loose else ""
+        if quality_unmeasured(own):
+            rest += " Quality was not measured, so it may simply do less."
         return f"{variant} {claim} {c.control} at {row.check}, on {reach}.{rest}"
     if decision.verdict == "invalid":
         return decision.sentence
+    if decision.doubtful_trials:
+        return f"The result for {variant} rests on doubtful scores of {some(decision.checks, 3)}."
+    if decision.open_harm:
+        return f"{variant} may be worse than {c.control} at {some(decision.open_harm, 3)}."
     if decision.outcome == "no_harm_seen":
         return f"No harm was seen from {variant}, and no gain was looked for."
     if row.role != "primary":
         return f"Nothing was decided about {variant}."
+    if found == "within_margin" and row.margin is None:
+        return f"{variant} and {c.control} differ too little at {row.check} to count."
     if found != "unclear":
         looks = "better" if found == "better" else "no worse"
         return f"{variant} looks {looks} at {row.check}, but doubts remain."
@@ -201,8 +207,21 @@ def _sentence(c: Comparison, variant: str) -> str:
     return f"These trials do not show that {variant} is {goal} {c.control} at {row.check}."
 
 
-def _is_loose(row: Estimate) -> bool:
-    return row.role == "guardrail" and row.margin is None
+def _main_table(c: Comparison) -> Table:
+    if not c.variants:
+        return _means(c)
+    if len(c.variants) == 1:
+        return _checks(c)
+    return _ranking(c) if c.ranking else _unranked(c)
+
+
+def _unranked(c: Comparison) -> Table:
+    """Show each variant on the first check, when none has a valid result to rank."""
+    check = next(iter(c.checks))
+    estimates = [c.row(variant, check) for variant in c.variants]
+    rows = [Row((f"{c.control} (control)", mean(estimates[0], control=True), "", ""))]
+    rows += [Row((row.variant, mean(row), change(row), finding(row))) for row in estimates]
+    return Table(("Variant", check, "Change (95% range)", "Finding"), rows, left=(0, 2, 3))
 
 
 def _checks(c: Comparison) -> Table:
@@ -292,7 +311,7 @@ def _failures(c: Comparison, variant: str) -> Iterator[Section]:
 
 def _others(c: Comparison, variant: str) -> Iterator[Section]:
     own = [row for row in c.rows if row.variant == variant]
-    if not c.ranking and not any(row.gated for row in own):
+    if len(c.variants) == 1 and not any(row.gated for row in own):
         return  # the table has them
     tested = [row for row in own if not row.gated and row.diff is not None]
     differing = [row for row in tested if row.reading.finding == "differs"]
@@ -303,7 +322,7 @@ def _others(c: Comparison, variant: str) -> Iterator[Section]:
             same = f" (mirrors {some(row.reading.mirrors, 1)})" if row.reading.mirrors else ""
             moved = f"{mean(row, control=True)} → {mean(row)}"
             lines.append(Line(row.check, figures=with_p(moved, row.reading.p) + same))
-    whose = f" for {variant}" if c.ranking else ""
+    whose = f" for {variant}" if len(c.variants) > 1 else ""
     title = f"What else differs{whose} on these tasks (allowing for {count(len(tested), 'check')})"
     yield Section("others", title, lines)
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from abtrial.analysis.model import Comparison, Estimate
 from abtrial.analysis.words import amount, p_text, span, spanned
+from abtrial.stats.amounts import TOLERANCE
 from abtrial.text import count, some
 
 
@@ -69,6 +70,8 @@ def finding(row: Estimate) -> str:
         size = f"{100 * row.margin:g}-point" if row.type == "binary" else f"{row.margin:g}"
         within = reading.finding == "within_margin"
         return f"within the {size} margin" if within else f"unclear against the {size} margin"
+    if reading.finding == "within_margin":
+        return f"differs by under {TOLERANCE:.0%}"
     if row.constant:
         return "never varied"
     return with_p(reading.finding, reading.p)

@@ -1,0 +1,67 @@
+"""Find a variant's earlier tries on the same seeds. Enough tries will ship by luck alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from abtrial.analysis.choices import margins
+from abtrial.analysis.stored import read_run
+from abtrial.model.checks import Analysis
+from abtrial.model.identity import setup_hash, task_hash
+from abtrial.model.run import Run
+from abtrial.stats.verdict import supports_goal
+from abtrial.store.lake import Lake
+
+
+class Tries(NamedTuple):
+    """The earlier runs that tried one variant, changed or not, against the same control."""
+
+    runs: list[Run]
+    """Oldest first."""
+    seeds: set[str]
+    """Those of this run's seeds that any of them ran."""
+    confirmed: bool
+    """Whether the last run of this very version pointed the same way."""
+
+
+def earlier_tries(lake: Lake, run: Run, control: str, variant: str, plan: Analysis) -> Tries:
+    """Return the real runs, other than nights, that had over half of this run's tasks."""
+    if run.rehearsal or run.night:
+        return Tries([], set(), confirmed=False)
+    control_setup = setup_hash(run.experiment, control)
+    tasks = {seed: _task(run, seed) for seed in run.experiment.seeds}
+    runs = []
+    seeds = set()
+    for entry in lake.catalog():
+        tried_it = variant in entry.variants and variant != entry.control
+        if entry.rehearsal or entry.outcome or not tried_it:
+            continue
+        earlier = lake.run(entry.run_id)
+        if earlier.started_at >= run.started_at or earlier.night:
+            continue
+        if setup_hash(earlier.experiment, earlier.experiment.control) != control_setup:
+            continue
+        ran = {_task(earlier, seed) for seed in earlier.experiment.seeds}
+        shared = {seed for seed, task in tasks.items() if task in ran}
+        seeds |= shared
+        if 2 * len(shared) > len(tasks):
+            runs.append(earlier)
+    return Tries(runs, seeds, _confirmed(lake, run, variant, runs, plan))
+
+
+def _task(run: Run, seed: str) -> str:
+    """An import may not know a seed's text, and then only its id tells it from another."""
+    task = task_hash(run.experiment, seed)
+    return f"{seed} {task}" if run.imported else task
+
+
+def _confirmed(lake: Lake, run: Run, variant: str, tries: Sequence[Run], plan: Analysis) -> bool:
+    version = setup_hash(run.experiment, variant)
+    same = [each for each in tries if setup_hash(each.experiment, variant) == version]
+    if not same:
+        return False
+    previous = same[-1]
+    data = lake.read(lambda snapshot: read_run(snapshot, previous), previous.run_id).dataset()
+    if plan.primary not in data.checks or variant not in data.variants:
+        return False
+    paired = data.paired(variant, plan.primary)
+    return supports_goal(paired, margins(plan).get(plan.primary), plan.scope)

@@ -1,0 +1,76 @@
+"""Withdraw a `ship` that the gated checks allow, but that the rest of the data contradicts."""
+
+from dataclasses import replace
+
+from abtrial.analysis.choices import measures_outcome, quality_checks, roles
+from abtrial.analysis.claims import claims_of
+from abtrial.analysis.dataset import Dataset
+from abtrial.analysis.model import Decision
+from abtrial.analysis.words import amount
+from abtrial.model.checks import Analysis
+from abtrial.stats.frequentist import ALPHA, suite_harm
+from abtrial.stats.verdict import Criteria, too_small_to_judge, unproven
+from abtrial.text import count
+
+
+def veto(data: Dataset, analysis: Analysis, variant: str, criteria: Criteria) -> Decision | None:
+    """Return the decision that replaces a variant's `ship`, if there is a reason for one."""
+    assert analysis.primary
+    if data.checks[analysis.primary].type == "positive":
+        found = _ends_badly(data, analysis, variant) or _does_worse_work(data, analysis, variant)
+        if found:
+            return found
+    return _rests_on_copies(data, analysis, variant, criteria)
+
+
+def _ends_badly(data: Dataset, analysis: Analysis, variant: str) -> Decision | None:
+    among = data.alongside.get(variant)
+    control_bad, control_trials = data.bad_endings(data.control, among)
+    variant_bad, variant_trials = data.bad_endings(variant)
+    if variant_bad * control_trials <= control_bad * variant_trials:
+        return None
+    return Decision(
+        verdict="inconclusive",
+        sentence=f"{variant} meets its goal at {analysis.primary}, but it did not complete "
+        f"{variant_bad} of {count(variant_trials, 'trial')}, against {control_bad} of "
+        f"{control_trials} for {data.control}. A trial that stops early costs less.",
+        next_step=f"Find out why the trials of {variant} do not complete, and run it again.",
+    )
+
+
+def _does_worse_work(data: Dataset, analysis: Analysis, variant: str) -> Decision | None:
+    """Look for harm on the checks of the outcome or, if quality is not measured, on any check."""
+    gated = roles(data.checks, analysis)
+    measured = bool(quality_checks(data.checks, analysis))
+    for name, check in data.checks.items():
+        watched = measures_outcome(check) or (check.declared and not measured)
+        if name in gated or check.type == "positive" or not watched:
+            continue
+        paired = data.paired(variant, name)
+        if paired.seeds < 2:
+            continue
+        if suite_harm(paired) <= ALPHA or too_small_to_judge(paired, None):
+            return Decision(
+                verdict="inconclusive",
+                sentence=f"{variant} meets its goal at {analysis.primary}, but may do worse work: "
+                f"{name} moved by {amount(paired.diff, check.type, signed=True)}.",
+                checks=(name,),
+                next_step=f"Name {name} as a guardrail, with the margin that you accept.",
+            )
+    return None
+
+
+def _rests_on_copies(
+    data: Dataset, analysis: Analysis, variant: str, criteria: Criteria
+) -> Decision | None:
+    if not data.copies:
+        return None
+    merged = replace(data, copies_merged=True)
+    if not any(unproven(claims_of(merged, analysis, variant), criteria)):
+        return None
+    return Decision(
+        verdict="inconclusive",
+        sentence=f"{variant} meets its goal only if copies of one seed count as different tasks. "
+        f"Without them the run has {count(len(merged.seeds), 'task')}.",
+        next_step="Replace the copies with different tasks. To run a task more often, use repeats.",
+    )

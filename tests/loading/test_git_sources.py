@@ -56,6 +56,15 @@ def test_a_submodule_that_cannot_be_fetched_is_refused_unless_left_out(projects)
     assert (workspace(projects, git="clone", without="vendor") / "main.py").exists()
 
 
+def test_a_projects_own_data_folder_reaches_its_trials(tmp_path, monkeypatch):
+    monkeypatch.setenv("ABTRIAL_DATA", str(tmp_path / "app/data"))
+    commit(tmp_path / "app", {"data/rates.csv": "1"})
+    write_files(tmp_path / "app", {"data/runs/old": "answers"})
+    assert [path.name for path in workspace(tmp_path, path="app").glob("data/*")] == ["rates.csv"]
+    (tmp_path / "app/data/rates.csv").unlink()
+    assert (workspace(tmp_path / "app/trial", git="..") / "data/rates.csv").exists()
+
+
 def test_an_lfs_file_has_its_content_or_is_refused(tmp_path):
     oid = hashlib.sha256(b"content").hexdigest()
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize 7\n"

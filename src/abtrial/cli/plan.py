@@ -7,7 +7,7 @@ import click
 
 from abtrial.cli.common import console, json_option, print_json
 from abtrial.cli.compare import number
-from abtrial.text import count
+from abtrial.text import count, some
 
 if TYPE_CHECKING:
     from abtrial.analysis.planning import Plan
@@ -38,20 +38,23 @@ def plan_command(
     from abtrial.analysis.planning import PRESETS, plan
     from abtrial.files.places import data_folder
     from abtrial.loading.experiment import load, select
+    from abtrial.loading.statements import statements_set_apart
     from abtrial.store.lake import Lake
 
     if preset and repeats is not None:
         raise click.UsageError("A preset sets the repeats. Give --preset or --repeats, not both.")
     chosen = select(load(experiment), seeds, PRESETS[preset].repeats if preset else repeats, None)
     made = plan(chosen, Lake(data_folder()), baseline, effect)
+    apart = statements_set_apart(chosen)
     if as_json:
         presets = {name: each._asdict() for name, each in PRESETS.items()}
-        print_json(made.model_dump(mode="json", by_alias=True) | {"presets": presets})
+        more = {"presets": presets, "skill_statements": apart}
+        print_json(made.model_dump(mode="json", by_alias=True) | more)
     else:
-        _print(made)
+        _print(made, apart)
 
 
-def _print(plan: "Plan") -> None:
+def _print(plan: "Plan", apart: dict[str, list[str]]) -> None:
     from abtrial.analysis.planning import PRESETS
     from abtrial.analysis.words import chance
     from abtrial.report.terminal import grid, say, section
@@ -102,4 +105,8 @@ def _print(plan: "Plan") -> None:
         for name, each in PRESETS.items()
     ]
     section(out, "Presets", presets)
+    if apart:
+        lines = [f"{' '.join(text.split())} ({some(seeds, 2)})" for text, seeds in apart.items()]
+        lines.append("To count one all the same, add `skill_statements: {TEXT: false}`.")
+        section(out, "Kept out of the primary check, because they need the skill", lines)
     section(out, "Warnings", plan.warnings, "yellow")

@@ -1,7 +1,5 @@
 """A seed's own environment, and whether it goes with the variants and the sandbox."""
 
-import posixpath
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,38 +31,6 @@ def read_environment(written: EnvironmentFile, file: Path, sources: Sources) -> 
         workspace=sources.locate(written.workspace, file) if written.workspace else None,
         dockerfile=sources.locate_context(written.dockerfile, file) if written.dockerfile else None,
     )
-
-
-def without_tested(experiment: Experiment, sources: Sources) -> Experiment:
-    """Take out of the seeds' own workspaces what `plugins` gives to any variant.
-
-    A past commit often holds an earlier copy of the skill or instructions under test. Left there,
-    it would give the control what it is meant to lack.
-    """
-    names: set[str] = set()
-    skills: set[str] = set()
-    for variant in experiment.variants.values():
-        overlay = variant.overlay
-        while overlay and overlay.shape:
-            names.update(overlay.shape.take, overlay.shape.take.values())
-            overlay = overlay.shape.under
-        for plugin in variant.plugins:
-            skills.update(plugin.skills, map(posixpath.basename, plugin.skill_folders))
-
-    def is_tested(name: str) -> bool:
-        skill = re.fullmatch(r"\.\w+/skills/([^/]+)", name)
-        return name in names or bool(skill and skill[1] in skills)
-
-    seeds = dict(experiment.seeds)
-    for seed in experiment.seeds.values() if names or skills else ():
-        if (own := seed.environment) and own.workspace and not own.workspace.shape:
-            try:
-                workspace = sources.without(own.workspace, is_tested)
-            except InputError as error:
-                raise InputError(f"The seed `{seed.id}`: {error}") from None
-            own = own.model_copy(update={"workspace": workspace})
-            seeds[seed.id] = seed.model_copy(update={"environment": own})
-    return experiment.model_copy(update={"seeds": seeds})
 
 
 def environment_faults(experiment: Experiment, sources: Sources) -> Iterator[str]:
@@ -127,7 +93,7 @@ def environment_warnings(experiment: Experiment) -> list[str]:
     for tree in trees:
         if tree and tree.withheld:
             names = some(tree.withheld, 5)
-            warning = f"Left out of {tree.origin}, as under test or the experiment's own: {names}"
+            warning = f"The agent cannot see these in {tree.origin}: {names}."
             found.setdefault(tree.origin, warning)
     return [*found.values(), *behind_warnings(experiment)]
 

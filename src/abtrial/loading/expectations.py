@@ -7,7 +7,8 @@ from abtrial.errors import InputError
 from abtrial.files.text import nearest
 from abtrial.loading.formats.task import Task
 from abtrial.loading.schema import ExpectFile
-from abtrial.model.catalog import applies, checks_of, expectation_checks
+from abtrial.loading.statements import set_statements_apart, statement_warnings
+from abtrial.model.catalog import applies, checks_of, expectation_checks, lacking_skills
 from abtrial.model.expect import RIGHT_SKILLS, Expect
 from abtrial.model.experiment import Experiment, Variant
 from abtrial.transcript.skills import bare_skill
@@ -26,15 +27,9 @@ def read_expect(written: ExpectFile) -> Expect:
     return Expect(skills=skills, statements=tuple(statements))
 
 
-def skills_of(variant: Variant) -> list[str]:
-    """Those that its files offer, with any that users cannot invoke."""
-    return [*variant.skills, *(s for p in variant.plugins for s in (*p.skills, *p.skill_folders))]
-
-
 def offered_skills(variants: Iterable[Variant]) -> dict[str, str]:
-    """By their names in lower case."""
-    names = (path.rpartition("/")[2] for variant in variants for path in skills_of(variant))
-    return {name.casefold(): name for name in names if name != "."}
+    """Return the skills that any of the variants offers, by their names in lower case."""
+    return {name.casefold(): name for variant in variants for name in variant.offered_skills}
 
 
 def task_expectation(task: Task, offered: dict[str, str]) -> Expect | None:
@@ -53,7 +48,10 @@ def task_expectation(task: Task, offered: dict[str, str]) -> Expect | None:
 
 
 def revised_expectations(frozen: Experiment, fresh: Experiment) -> dict[str, Expect]:
-    """Today's for a run's seeds, unless the task has changed or its trials were cut short."""
+    """Return today's for a run's seeds, unless the task has changed or its trials were cut short.
+
+    Which statements need the skill depends on the run's own variants, and not on today's.
+    """
     revised: dict[str, Expect] = {}
     for name, seed in frozen.seeds.items():
         expect = frozen.expectations.get(name)
@@ -63,12 +61,20 @@ def revised_expectations(frozen: Experiment, fresh: Experiment) -> dict[str, Exp
             if after.stops_at_choice(name) == frozen.stops_at_choice(name):
                 expect = found
         revised |= {name: expect} if expect else {}
-    return revised
+    update: dict[str, Any] = {"expectations": revised, "skill_statements": fresh.skill_statements}
+    if not frozen.tested_files and _skills_by_variant(frozen) == _skills_by_variant(fresh):
+        update["tested_files"] = fresh.tested_files  # an older run did not record them
+    return set_statements_apart(frozen.model_copy(update=update)).expectations
+
+
+def _skills_by_variant(experiment: Experiment) -> dict[str, set[str]]:
+    return {name: variant.skill_names for name, variant in experiment.variants.items()}
 
 
 def expectation_warnings(experiment: Experiment) -> Iterator[str]:
     """What a user should hear of the seeds before any money is spent."""
     yield from experiment.notes
+    yield from statement_warnings(experiment)
     ours = {check.name: check for check in expectation_checks(experiment)}
     judged = [name for name, check in ours.items() if check.source == "judge"]
     if judged and not experiment.judge:
@@ -91,20 +97,13 @@ def _wanted_skills(experiment: Experiment) -> list[str]:
     return sorted({skill for expect in expects for skill in expect.skills or ()})
 
 
-def lacking_skills(experiment: Experiment) -> dict[str, set[str]]:
-    """By variant, the expected skills that only other variants are offered."""
-    wanted = set(map(str.casefold, _wanted_skills(experiment)))
-    anywhere = offered_skills(experiment.variants.values()).keys() & wanted
-    return {name: anywhere - {*offered_skills([v])} for name, v in experiment.variants.items()}
-
-
 def _unoffered(experiment: Experiment) -> Iterator[str]:
     anywhere, analysis = offered_skills(experiment.variants.values()), experiment.analysis
     for skill in _wanted_skills(experiment):
         if anywhere and skill.casefold() not in anywhere:
             remedy = nearest(skill, anywhere.values())
             yield f"No variant offers the expected skill `{skill}`. {remedy}"
-    gated = {analysis.primary or RIGHT_SKILLS, *(guard.check for guard in analysis.guardrails)}
+    gated = {analysis.primary, *(guard.check for guard in analysis.guardrails)}
     for name, lacking in lacking_skills(experiment).items():
         if lacking and RIGHT_SKILLS in gated:
             yield (

@@ -18,14 +18,16 @@ from abtrial.loading.consistency import (
     script_faults,
     size_faults,
 )
-from abtrial.loading.environments import environment_faults, without_tested
+from abtrial.loading.environments import environment_faults
 from abtrial.loading.expectations import offered_skills, task_expectation, trigger_faults
 from abtrial.loading.formats.find import caveats
 from abtrial.loading.instruments import read_rules
 from abtrial.loading.rubrics import dimensions_of, is_ready, ready
 from abtrial.loading.schema import ExperimentFile
 from abtrial.loading.seeds import Suite, read_suite
+from abtrial.loading.separation import separate
 from abtrial.loading.sources import open_sources
+from abtrial.loading.statements import wording_faults
 from abtrial.loading.variants import merge, read_variant
 from abtrial.model.budget import Budget, with_budget
 from abtrial.model.catalog import checks_of
@@ -71,6 +73,7 @@ def load(path: Path) -> Experiment:
                     "sandbox",
                     "schedule",
                     "rng",
+                    "skill_statements",
                 }
             ),
             **instruments,
@@ -85,17 +88,21 @@ def load(path: Path) -> Experiment:
             judge=written.judge and Judge(**written.judge.model_dump()),
             rehearsal=script.validate(Script) if script else Script(),
         )
+        experiment = _with_expectations(experiment, suite, sources.ignored_notes())
+        try:
+            experiment = separate(experiment, sources)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
         for fault in environment_faults(experiment, sources):
             raise document.error(("seeds",), fault)
-        experiment = without_tested(experiment, sources)
-        experiment = experiment.model_copy(update={"notes": tuple(sources.ignored_notes())})
     dimensions: list[Dimension] = []
     for part in rubric:
         with nullcontext() if part in rubric_files else document.blaming("rubric"):
             dimensions += dimensions_of(part, experiment.variants[control])
     paths |= {"rubric": rubric_files[0]} if rubric_files and len(rubric) == 1 else {}
     experiment = experiment.model_copy(update={"rubric": tuple(dimensions)})
-    experiment = _with_expectations(experiment, suite)
+    for place, fault in wording_faults(experiment):
+        raise document.error(place, fault)
     for fault in trigger_faults(experiment):
         raise document.error(("limits", "trigger_turns"), fault)
     for at, fault in (
@@ -113,12 +120,12 @@ def load(path: Path) -> Experiment:
     return experiment
 
 
-def _with_expectations(experiment: Experiment, suite: Suite) -> Experiment:
+def _with_expectations(experiment: Experiment, suite: Suite, ignored: list[str]) -> Experiment:
     """Only the variants tell which skill a trigger set means, and what its tasks go without."""
     offered = offered_skills(experiment.variants.values())
     found = {seed: task_expectation(task, offered) for seed, task in suite.tasks.items()}
     expectations = suite.expectations | {seed: expect for seed, expect in found.items() if expect}
-    notes = (*suite.skipped, *caveats(list(suite.tasks.values()), experiment), *experiment.notes)
+    notes = (*suite.skipped, *caveats(list(suite.tasks.values()), experiment), *ignored)
     return experiment.model_copy(update={"expectations": expectations, "notes": notes})
 
 

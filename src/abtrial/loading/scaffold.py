@@ -14,14 +14,13 @@ from abtrial.errors import InputError
 from abtrial.files.git import is_remote
 from abtrial.files.ignored import list_source
 from abtrial.files.text import missing
-from abtrial.loading.expectations import lacking_skills
 from abtrial.loading.experiment import load
 from abtrial.loading.formats.find import find_tasks
 from abtrial.loading.marketplace import choose
 from abtrial.loading.plugins import is_project
 from abtrial.loading.schema import Source
 from abtrial.loading.starter import write_new
-from abtrial.model.catalog import checks_of
+from abtrial.model.catalog import checks_of, lacking_skills
 from abtrial.model.endpoint import DEFAULT_MODEL
 from abtrial.model.expect import GRADERS_PASSED, RIGHT_SKILLS, STATEMENTS_MET
 from abtrial.model.experiment import DEFAULT_AGENT, Experiment

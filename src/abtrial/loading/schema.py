@@ -125,6 +125,9 @@ class ExperimentFile(Record):
     [another format](task-formats.md); or several."""
     skip_unsupported: bool = False
     """Leave out the tasks of other formats that cannot be honoured, and name them."""
+    skill_statements: dict[str, bool] = {}
+    """Overrule which statements only a variant with the skill can meet, by their text (`*` is any
+    text). `true` keeps one out of `statements_met`, and `false` counts it."""
     repeats: int = Field(3, ge=1)
     """Trials for each seed and variant."""
     defaults: VariantFile = VariantFile()

@@ -30,7 +30,8 @@ def expand_include(root: Path, patterns: Iterable[str]) -> tuple[str, ...]:
                 f"`include` names `{pattern}`, which is not in its source. "
                 + nearest(pattern, others)
             )
-        found.update(map(os.path.normpath, names))
+        matches = set(map(os.path.normpath, names))
+        found.update(name for name in matches if posixpath.dirname(name) not in matches)
     return tuple(sorted(found))
 
 

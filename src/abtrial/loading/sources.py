@@ -4,12 +4,13 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from abtrial.errors import InputError, RunStopped
 from abtrial.files.checkout import check_out, complete
+from abtrial.files.data_folder import own_paths
 from abtrial.files.git import commit_of, commits_behind, git, git_names, is_remote, write_history
 from abtrial.files.ignored import list_source
 from abtrial.files.places import data_folder, shortest
@@ -36,8 +37,12 @@ class Sources:
     def __init__(self, file: Path, scratch: Path) -> None:
         self._file = file
         self._scratch = scratch
-        self._skip = (file.parent, data_folder())
-        self._hidden = Hidden(file, self._skip)
+        data = data_folder()
+        ours = own_paths(data)
+        self._skip = (file.parent, *ours)
+        # Another commit or clone may have the project's own files in a folder of that name.
+        stored = [path for path in data.glob("*") if data in ours or path in ours]
+        self._hidden = Hidden(file, (file.parent, *stored))
         self._checkouts: dict[tuple[str, str], tuple[Path, str]] = {}
         self._histories: dict[tuple[str, str], Path] = {}
         self._found: dict[str, tuple[Tree, Listing]] = {}
@@ -166,21 +171,6 @@ class Sources:
     def find(self, source: Source) -> tuple[Tree, Listing]:
         """Locate and seal at once, after the seeds have been read."""
         return self._seal(self.locate(source))
-
-    def without(self, sealed: Tree, unwanted: Callable[[str], bool]) -> Tree:
-        """The tree with those entries withheld too."""
-        listing = self.listing(sealed)
-        names = sorted(filter(unwanted, (*listing.files, *listing.folders, *listing.links)))
-        if not names:
-            return sealed
-        if sealed.history:
-            raise InputError(
-                f"its workspace holds {names[0]}, which is under test, and `history` would show "
-                "that to every variant. Remove `history`."
-            )
-        listing.drop(names)
-        withheld = (*sealed.withheld, *names)
-        return sealed.model_copy(update={"digest": listing.digest(), "withheld": withheld})
 
     def shaped(self, sealed: Tree, shape: Shape) -> tuple[Tree, Listing]:
         tree = sealed.model_copy(update={"shape": shape})

@@ -22,6 +22,7 @@ from abtrial.model.expect import (
     GRADERS_PASSED,
     PLUGIN_GRADERS_PASSED,
     RIGHT_SKILLS,
+    SKILL_STATEMENTS_MET,
     STATEMENTS_MET,
     Expect,
     Expected,
@@ -34,6 +35,7 @@ from abtrial.model.fingerprint import fingerprint, hashed
 _SCALE = {"name", "type", "levels", "not_applicable"}
 _SHARES = {
     STATEMENTS_MET: "The share of the seed's statements that the judge upholds.",
+    SKILL_STATEMENTS_MET: "The share upheld of the statements that name the skill under test.",
     GRADERS_PASSED: "The weighted share of the case's graders that pass.",
     PLUGIN_GRADERS_PASSED: "The same for graders that only an arm with the plugin can pass.",
 }
@@ -101,12 +103,26 @@ def expectation_checks(experiment: Experiment) -> list[Expected]:
         description = "Every skill that the seed expects was loaded, and no other."
         found.append(
             Expected(
-                name=RIGHT_SKILLS, description=description, source="rule", instrument=instrument
+                name=RIGHT_SKILLS,
+                description=description,
+                source="rule",
+                instrument=instrument,
+                declared=not any(lacking_skills(experiment).values()),
             )
         )
     found += [_share(name, expects, experiment) for name in _SHARES if _used(name, expects)]
     taken = _users_names(experiment)
     return [check for check in found if check.name not in taken]
+
+
+def lacking_skills(experiment: Experiment) -> dict[str, set[str]]:
+    """Return, by variant, the expected skills that only other variants are offered."""
+    wanted: set[str] = set()
+    for seed in experiment.seeds:
+        wanted.update(map(str.casefold, experiment.expectations.get(seed, Expect()).skills or ()))
+    offered = {name: variant.skill_names for name, variant in experiment.variants.items()}
+    anywhere = wanted & set().union(*offered.values())
+    return {name: anywhere - skills for name, skills in offered.items()}
 
 
 def _users_names(experiment: Experiment) -> set[str]:
@@ -144,7 +160,7 @@ def _share(name: str, expects: Mapping[str, Expect], experiment: Experiment) -> 
         **scale,
         description=_SHARES[name],
         source="judge" if judged else "rule",
-        declared=name != PLUGIN_GRADERS_PASSED,
+        declared=name not in (PLUGIN_GRADERS_PASSED, SKILL_STATEMENTS_MET),
         instrument=_versioned(JUDGE_VERSION, {seed: expects[seed] for seed in used}, judge),
     )
 

@@ -10,6 +10,7 @@ from abtrial.model.record import Record
 
 RIGHT_SKILLS = "right_skills"
 STATEMENTS_MET = "statements_met"
+SKILL_STATEMENTS_MET = "skill_statements_met"
 GRADERS_PASSED = "graders_passed"
 PLUGIN_GRADERS_PASSED = "plugin_graders_passed"
 
@@ -54,14 +55,19 @@ class Expect(Record):
     among: tuple[str, ...] = ()
     """If given, the only skills that `skills` speaks of."""
     statements: tuple[str, ...] = ()
+    skill_statements: tuple[str, ...] = ()
+    """Those that speak of a skill which some variant lacks. They count toward their own check."""
     reference: str = ""
     """A good result in its author's words, for the judge."""
     graders: tuple[Grader, ...] = ()
 
     @property
     def conditions(self) -> tuple[Grader, ...]:
-        """Statements and graders alike."""
-        said = (Grader(name=s, type="llm", check=STATEMENTS_MET, text=s) for s in self.statements)
+        """Return statements and graders alike."""
+        by_check = {STATEMENTS_MET: self.statements, SKILL_STATEMENTS_MET: self.skill_statements}
+        said = []
+        for check, texts in by_check.items():
+            said += [Grader(name=text, type="llm", check=check, text=text) for text in texts]
         return (*said, *self.graders)
 
     @property

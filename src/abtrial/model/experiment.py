@@ -146,6 +146,19 @@ class Variant(Setup):
     """Whether its agent is one that people talk to."""
 
     @property
+    def offered_skills(self) -> list[str]:
+        """The skills that its files offer, with any that users cannot invoke."""
+        names = list(self.skills)
+        for plugin in self.plugins:
+            names += [*plugin.skills, *map(posixpath.basename, plugin.skill_folders)]
+        return [name for name in names if name != "."]
+
+    @property
+    def skill_names(self) -> set[str]:
+        """The same names in lower case, for comparing."""
+        return {name.casefold() for name in self.offered_skills}
+
+    @property
     def trees(self) -> Iterator[Tree]:
         yield from filter(None, (self.workspace, self.overlay, self.dockerfile))
         yield from self.plugins
@@ -348,6 +361,10 @@ class Experiment(Record):
     seeds: dict[str, Seed]
     expectations: dict[str, Expect] = {}
     """By seed."""
+    skill_statements: dict[str, bool] = {}
+    """The user's rulings on which statements need the skill, by their text."""
+    tested_files: tuple[str, ...] = ()
+    """The files of skills and plugins that some variant lacks, which statements may name."""
     notes: tuple[str, ...] = ()
     """What loading skipped, left out or changed, in sentences for the user."""
     repeats: int = 3

@@ -41,6 +41,18 @@ class Figure(NamedTuple):
         return self.low <= self.value <= self.high
 
 
+def show(figures):
+    """Print each figure beside its threshold, and return how many missed theirs."""
+    missed = 0
+    for figure in figures:
+        ends = (("≥", figure.low), ("≤", figure.high))
+        target = ", ".join(f"{sign} {end:g}" for sign, end in ends if math.isfinite(end))
+        mark = "" if figure.met else "MISSED"
+        print(f"{figure.name:<72}{figure.value:6.1f}   {target:<14}{mark}", flush=True)
+        missed += not figure.met
+    return missed
+
+
 class Scenario(NamedTuple):
     scale: Scale
     truth: float
@@ -385,12 +397,7 @@ def main():
     with ProcessPoolExecutor(options.jobs) as pool:
         work = partial(measure, runs=options.runs, fits=options.fits)
         for figures in pool.map(work, options.parts or names):
-            for figure in figures:
-                ends = (("≥", figure.low), ("≤", figure.high))
-                target = ", ".join(f"{sign} {end:g}" for sign, end in ends if math.isfinite(end))
-                verdict = "ok" if figure.met else "MISSED"
-                print(f"{figure.name:<66}{figure.value:6.1f}   {target:<12}{verdict}", flush=True)
-                missed += not figure.met
+            missed += show(figures)
     return 1 if missed else 0
 
 

@@ -12,7 +12,7 @@ import time
 from collections import Counter, defaultdict
 
 import numpy as np
-from calibration import BINARY, COST, CUTS, ORDINAL, Figure, generator, pair, percent
+from calibration import BINARY, COST, CUTS, ORDINAL, Figure, generator, pair, percent, show
 from scipy import special
 
 from abtrial.stats.correction import Audit, corrected
@@ -339,12 +339,7 @@ def main():
         PARTS[name](options.runs) for name in options.parts or ([] if options.results else PARTS)
     ]
     for part in (*parts, *(real(path, options.runs) for path in options.results)):
-        for figure in part:
-            ends = (("≥", figure.low), ("≤", figure.high))
-            target = ", ".join(f"{sign} {end:g}" for sign, end in ends if math.isfinite(end))
-            mark = "" if figure.met else "MISSED"
-            print(f"{figure.name:<72}{figure.value:6.1f}   {target:<8}{mark}", flush=True)
-            missed += not figure.met
+        missed += show(part)
     return 1 if missed else 0
 
 

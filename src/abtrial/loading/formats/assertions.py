@@ -111,7 +111,7 @@ def _typed_test(keys: Keys) -> tuple[list[_Search], list[str]]:
 def _listed_tests(check: dict[str, Any]) -> tuple[list[_Search], list[str]]:
     """Read tests such as `{"contains_any": [...], "files_exist": [...]}`, which must all hold."""
     searches = []
-    paths = []
+    paths: list[str] = []
     for key, value in check.items():
         if key == "files_exist":
             paths += map(str, as_list(value))

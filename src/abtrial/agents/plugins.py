@@ -81,8 +81,14 @@ def read_plugin(files: Files) -> tuple[Plugin, list[DeclaredHook]]:
 
 
 def plugin_servers(files: Files) -> dict[str, str]:
-    """The file that declares each of a plugin's MCP servers."""
-    manifest, found = _manifest(files), {}
+    """Return the file that declares each of a plugin's MCP servers."""
+    return {name: file for name, (file, _) in server_settings(files).items()}
+
+
+def server_settings(files: Files) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Return the file and the settings of each of a plugin's MCP servers, by `PLUGIN:SERVER`."""
+    manifest = _manifest(files)
+    found = {}
     written = listed(manifest.get("mcpServers") or [])
     documents = {
         name: files.json(name) or {} for name in (".mcp.json", *_json_paths(files, manifest))
@@ -94,7 +100,7 @@ def plugin_servers(files: Files) -> dict[str, str]:
         servers = document.get("mcpServers", document)
         for server, settings in servers.items() if isinstance(servers, dict) else ():
             if isinstance(settings, dict):
-                found[f"{manifest['name']}:{server}"] = files.label(name)
+                found[f"{manifest['name']}:{server}"] = (files.label(name), settings)
     return found
 
 

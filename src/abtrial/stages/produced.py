@@ -1,4 +1,4 @@
-"""After the agent has stopped: the files that the seed's graders look at."""
+"""The files that the seed's graders look at."""
 
 from collections.abc import Collection
 
@@ -6,19 +6,29 @@ from abtrial.conversation.session import AgentSession
 from abtrial.files.places import write_whole
 from abtrial.gateway.secrets import Redactor
 from abtrial.model.expect import Expect, Produced
-from abtrial.stages.collect import list_workspace
+from abtrial.sandbox.box import Box
 from abtrial.text import storable
 
 MAX_FILE_MB = 4
+
+
+def names_for_graders(box: Box, expect: Expect | None) -> set[str]:
+    """Return all the workspace's files, even those that no diff shows, if a grader needs them."""
+    return set(box.scan(box.place.workspace)) if expect and _looks_at_files(expect) else set()
+
+
+def _looks_at_files(expect: Expect) -> bool:
+    return any(g.type == "file_exists" or g.target in ("file", "files") for g in expect.graders)
 
 
 def save_produced(
     session: AgentSession, expect: Expect, before: Collection[str], redact: Redactor
 ) -> None:
     """Only if a grader asks for more than the diff holds."""
-    if not any(g.type == "file_exists" or g.target in ("file", "files") for g in expect.graders):
+    if not _looks_at_files(expect):
         return
-    root, after = session.box.place.workspace, list_workspace(session.box)
+    root = session.box.place.workspace
+    after = names_for_graders(session.box, expect)
     contents: dict[str, str | None] = {}
     for path in {grader.path for grader in expect.graders if grader.target == "file"}:
         content = session.box.read([f"{root}/{path}"], MAX_FILE_MB << 20).get(f"{root}/{path}")

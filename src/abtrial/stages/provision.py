@@ -25,6 +25,7 @@ from abtrial.sandbox.open_files import raise_open_file_limit
 from abtrial.sandbox.tether import SandboxLost
 from abtrial.stages.block import Block
 from abtrial.stages.collect import Listing, list_workspace
+from abtrial.stages.produced import names_for_graders
 from abtrial.stages.reuse import Earlier
 from abtrial.stages.score import Scorer
 from abtrial.store.folder import RunFolder
@@ -120,6 +121,8 @@ class Provisioned:
     token: RandomToken
     started_at: datetime
     files_before: Listing
+    names_before: set[str]
+    """All the workspace's files, if the seed's graders look at which are new."""
     since: int
     """The box's clock before the agent began, if the seed has a `verify`."""
     resources: ExitStack
@@ -143,11 +146,12 @@ def provision(worker: Worker, trial: Trial) -> Provisioned:
             late = recipe.late(worker.folder.inputs, box.place.workspace, box.place.plugins)
             box.put(entries_of(late))
             before = list_workspace(box)
+            names = names_for_graders(box, worker.run.experiment.expectations.get(trial.seed))
             since = box.clock() if worker.run.experiment.seeds[trial.seed].verify else 0
         except OrderFailed as error:
             raise SandboxLost(f"the sandbox of {recipe.owner} is unusable: {error}") from None
         session = AgentSession(box, model, worker.gateway, folder)
-        return Provisioned(trial, session, token, started_at, before, since, stack.pop_all())
+        return Provisioned(trial, session, token, started_at, before, names, since, stack.pop_all())
 
 
 def is_proven(folder: RunFolder, variant: str) -> bool:

@@ -99,7 +99,7 @@ def _collect(worker: Worker, ready: Provisioned, tests: dict[str, bytes]) -> tup
         if diff := collect.diff_of(changes, redact):
             write_whole(session.folder.diff, diff)
         if expect := worker.run.experiment.expectations.get(ready.trial.seed):
-            save_produced(session, expect, ready.files_before, redact)
+            save_produced(session, expect, ready.names_before, redact)
     except (StewardKilled, OrderFailed):
         unseen = "The agent left a sandbox that could not be looked through."
         checks = worker.run.experiment.seeds[ready.trial.seed].verify

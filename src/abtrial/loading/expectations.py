@@ -34,8 +34,13 @@ def offered_skills(variants: Iterable[Variant]) -> dict[str, str]:
 
 def task_expectation(task: Task, offered: dict[str, str]) -> Expect | None:
     """A trigger set speaks of one skill: that in whose folder it lies, or else the only one."""
-    if task.should_trigger is None or task.expect is None:
-        return task.expect
+    if task.expect is None:
+        return None
+    if task.should_trigger is None:
+        # An eval that a sibling skill should take tests, without it, that this one stays out.
+        absent = {skill for skill in task.sibling_skills if skill.casefold() not in offered}
+        wanted = task.expect.skills and tuple(s for s in task.expect.skills if s not in absent)
+        return task.expect.model_copy(update={"skills": wanted})
     known = [offered[name.casefold()] for name in task.skill_names if name.casefold() in offered]
     names = known or task.skill_names or tuple(offered.values())
     if not names or (len(names) > 1 and not task.skill_names):

@@ -156,6 +156,9 @@ class _Design:
                 variants[label] = f"{{plugins: [{plugin}]}}"
         seeds = [_scalar(os.path.relpath(path, folder)) for path in self.seeds]
         primary, triggers = _fair_checks(draft) if draft else (JUDGED, False)
+        guarded = [RIGHT_SKILLS] if triggers and primary != RIGHT_SKILLS else []
+        if draft and primary == STATEMENTS_MET and GRADERS_PASSED in checks_of(draft):
+            guarded.append(GRADERS_PASSED)
         guardrails = "# guardrails: [{check: cost_usd, margin: 0.25}]"
         text = _EXPERIMENT.format(
             name=_scalar(name),
@@ -170,9 +173,7 @@ class _Design:
             workspace=self._workspace(folder),
             variants="\n".join(f"  {_scalar(label)}: {body}" for label, body in variants.items()),
             primary=primary,
-            guardrails=f"guardrails: [{RIGHT_SKILLS}]"
-            if triggers and primary != RIGHT_SKILLS
-            else guardrails,
+            guardrails=f"guardrails: [{', '.join(guarded)}]" if guarded else guardrails,
             trigger_turns=f", trigger_turns: {TRIGGER_TURNS}" if triggers else "",
         )
         texts = {"experiment.yaml": text, "rules.yaml": _RULES, "rubric.yaml": _RUBRIC}

@@ -54,6 +54,20 @@ def seed_hash(seed: Seed) -> str:
     return fingerprint(content_of(redact(seed)))
 
 
+def copies_of(experiment: Experiment) -> dict[str, str]:
+    """Return, for each seed that sets the same task as an earlier one, the id of that one."""
+    spoken = sorted(_tags_in_conversations(experiment))
+    originals: dict[str, str] = {}
+    copies = {}
+    for seed in experiment.seeds.values():
+        values = seed.tags | {"id": seed.id}
+        task = task_content(seed) | {"text": seed.text.casefold().split()}
+        original = originals.setdefault(fingerprint(task, [*map(values.get, spoken)]), seed.id)
+        if original != seed.id:
+            copies[seed.id] = original
+    return copies
+
+
 def setup_content(variant: Variant) -> dict[str, Any]:
     """Return the variant's settings by name, with its files as their digests."""
     settings = content_of(redact(variant))

@@ -1,4 +1,4 @@
-# Helpers that every rule can use. `$_trial`, `$_acts`, `_seen` and `_note` come from the program in rules.py.
+# Helpers that every rule can use. `$_trial`, `$_acts` and `_note` come from the program in rules.py.
 
 # A rule reads its trial and nothing else, and cannot end the other rules' work.
 def modulemeta: error("rules cannot read files");
@@ -25,7 +25,7 @@ def reads($pattern): [.read[] | select(test($pattern; "i"))] != [];
 
 # Questions about the trial. They look through a list that is piped in, or else through all calls
 # and the skills that `/name` prompts loaded.
-def _among: if type == "array" then . else $_acts | _seen end;
+def _among: if type == "array" then . else $_acts end;
 def _cite(items): _note([items | objects | .step | numbers]);
 
 def count(f): [_among[] | select(f)] | _cite(.[]) | length;
@@ -33,7 +33,7 @@ def ever(f): [first(_among[] | select(f))] | _cite(.[]) | length > 0;
 def never(f): ever(f) | not;
 
 def position(f):
-  (if type == "array" then . else $_trial.calls | _seen end)
+  (if type == "array" then . else $_trial.calls end)
   | [first(range(length) as $i | .[$i] | select(f) | {step, at: ($i + 1)})]
   | _cite(.[]) | .[0].at;
 

@@ -125,11 +125,21 @@ _HEAD = """
 | .calls = [$_acts[] | select(.kind == "call")]
 | .hooks = [.steps[] | select(.kind == "hook") | . + {event: .tool, output: .text}]
 | . as $_trial
-| def _seen: if $_calls_unseen then error("calls unseen") end;
-  def _rule($_index; $_noted):
+| def _rule($_index; $_noted):
     def _note($steps):
       if $_noted == null or $steps == [] or any($_noted[]; . == $steps) then .
       else error({_note: $steps}) end;
+"""
+# The prelude's questions look through the calls unless an array is piped in. These wrap them, so
+# that they fail where calls cannot be seen.
+_GUARDS = """
+def _seen: if $_calls_unseen and type != "array" then error("calls unseen") end;
+def _count(f): count(f); def count(f): _seen | _count(f);
+def _ever(f): ever(f); def ever(f): _seen | _ever(f);
+def _never(f): never(f); def never(f): _seen | _never(f);
+def _position(f): position(f); def position(f): _seen | _position(f);
+def _before(f; g): before(f; g); def before(f; g): _seen | _before(f; g);
+def _after(f; g): after(f; g); def after(f; g): _seen | _after(f; g);
 """
 _TAIL = """;
   def _run($index; $noted):
@@ -166,7 +176,7 @@ _CATCHES = re.compile(r"\btry\b|\?|//")
 
 def _opening(definitions: str) -> str:
     prelude = files("abtrial.scoring").joinpath("prelude.jq").read_text(encoding="utf-8")
-    return f"{_HEAD}{prelude}\n{definitions}\n\n"
+    return f"{_HEAD}{prelude}{_GUARDS}\n{definitions}\n\n"
 
 
 def _program(definitions: str, rules: Sequence[Rule]) -> str:

@@ -68,7 +68,7 @@ def unseen_in(evidence: Evidence) -> set[Subject]:
 def subjects_of(program: str, definitions: str) -> set[Subject]:
     """Return what a rule asks about, directly or through the shared definitions that it uses.
 
-    `count(true)` names nothing, and looks at calls only if no array is piped in. The prelude
+    `count(true)` names nothing, and looks at calls only if no array is piped in. `RuleRunner`
     catches that as the rule runs.
     """
     words = _words_reached(program, definitions)

@@ -65,11 +65,13 @@ def init_command(
     """
     from abtrial.loading.scaffold import scaffold
     from abtrial.loading.starter import copy_starter
+    from abtrial.loading.statements import statement_warnings
 
     repeats = None
     if plugins or models or prompts or workspace:
         experiment = scaffold(folder, plugins, prompts, workspace, skip_unsupported, models)
-        file, notes = folder / Path(experiment.file).name, experiment.notes
+        file = folder / Path(experiment.file).name
+        notes = (*experiment.unreachable, *experiment.notes, *statement_warnings(experiment))
         if len(experiment.seeds) > MANY_SEEDS:
             repeats = 1
         summary = (
@@ -77,7 +79,9 @@ def init_command(
             f"primary check: {experiment.analysis.primary}"
         )
     else:
-        file, summary, notes = copy_starter(folder), "the starter, with its seeds and rubric", ()
+        file = copy_starter(folder)
+        summary = "the starter, with its seeds and rubric"
+        notes = ()
     shown = str(file)
     click.echo(printable(f"Wrote {shown} ({summary})."))
     if rehearse:

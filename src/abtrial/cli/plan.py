@@ -51,16 +51,17 @@ def plan_command(
         more = {"presets": presets, "skill_statements": apart}
         print_json(made.model_dump(mode="json", by_alias=True) | more)
     else:
-        _print(made, apart)
+        _print(made, apart, is_ready=not chosen.unreachable)
 
 
-def _print(plan: "Plan", apart: dict[str, list[str]]) -> None:
+def _print(plan: "Plan", apart: dict[str, list[str]], *, is_ready: bool) -> None:
     from abtrial.analysis.planning import PRESETS
     from abtrial.analysis.words import chance
     from abtrial.report.terminal import grid, say, section
 
     out = console()
-    say(out, f"{plan.experiment} is valid.", "bold")
+    state = "is valid" if is_ready else "has an MCP server that cannot be reached: see Warnings"
+    say(out, f"{plan.experiment} {state}.", "bold")
     if plan.hypothesis:
         say(out, f"Hypothesis: {plan.hypothesis.strip()}")
     for variant, changes in plan.differences.items():

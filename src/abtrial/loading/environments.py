@@ -95,7 +95,7 @@ def environment_warnings(experiment: Experiment) -> list[str]:
             names = some(tree.withheld, 5)
             warning = f"The agent cannot see these in {tree.origin}: {names}."
             found.setdefault(tree.origin, warning)
-    return [*found.values(), *behind_warnings(experiment)]
+    return [*experiment.unreachable, *found.values(), *behind_warnings(experiment)]
 
 
 def behind_warnings(experiment: Experiment) -> list[str]:

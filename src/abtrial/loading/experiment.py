@@ -26,6 +26,7 @@ from abtrial.loading.rubrics import dimensions_of, is_ready, ready
 from abtrial.loading.schema import ExperimentFile
 from abtrial.loading.seeds import Suite, read_suite
 from abtrial.loading.separation import separate
+from abtrial.loading.servers import unreachable_servers
 from abtrial.loading.sources import open_sources
 from abtrial.loading.statements import wording_faults
 from abtrial.loading.variants import merge, read_variant
@@ -95,6 +96,8 @@ def load(path: Path) -> Experiment:
             raise InputError(f"{file}: {error}") from None
         for fault in environment_faults(experiment, sources):
             raise document.error(("seeds",), fault)
+        unreachable = unreachable_servers(experiment, sources)
+        experiment = experiment.model_copy(update={"unreachable": unreachable})
     dimensions: list[Dimension] = []
     for part in rubric:
         with nullcontext() if part in rubric_files else document.blaming("rubric"):

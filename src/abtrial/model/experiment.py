@@ -365,6 +365,8 @@ class Experiment(Record):
     """The user's rulings on which statements need the skill, by their text."""
     tested_files: tuple[str, ...] = ()
     """The files of skills and plugins that some variant lacks, which statements may name."""
+    unreachable: tuple[str, ...] = ()
+    """A sentence for each MCP server whose host `network` does not allow."""
     notes: tuple[str, ...] = ()
     """What loading skipped, left out or changed, in sentences for the user."""
     repeats: int = 3

@@ -1,0 +1,75 @@
+"""Find the remote MCP servers that a variant's `network` does not let it reach."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from abtrial.agents.plugins import Files, replaced_servers, server_settings
+from abtrial.loading.sources import Sources
+from abtrial.model.experiment import DEFAULT_AGENT, Experiment, Network, Variant
+from abtrial.sandbox.proxy import host_and_ports
+
+
+def unreachable_servers(experiment: Experiment, sources: Sources) -> tuple[str, ...]:
+    """Return a sentence for each server that some trial could not reach."""
+    sentences = []
+    for name, variant in experiment.variants.items():
+        networks = {experiment.variant_on(name, seed).network for seed in experiment.seeds}
+        for server, settings in _servers(variant, sources):
+            url = settings.get("url")
+            if not isinstance(url, str):
+                continue
+            address = _address(url)
+            if all(_admits(network, address) for network in networks):
+                continue
+            sentences.append(
+                f"The MCP server {server} of variant {name} cannot be reached, because `network` "
+                f"does not allow its host. Add {_entry(address)} to `network`, or replace the "
+                "server under `mcp`."
+            )
+    return tuple(sentences)
+
+
+def _servers(variant: Variant, sources: Sources) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield from variant.mcp.items()
+    if variant.agent != DEFAULT_AGENT or not variant.plugin_servers:
+        return  # other agents take only a plugin's skills
+    replaced = {server for name in variant.mcp for server in replaced_servers(variant, name)}
+    for plugin in variant.plugins:
+        for server, (_, settings) in server_settings(
+            Files(plugin, sources.listing(plugin))
+        ).items():
+            if server not in replaced:
+                yield server, settings
+
+
+def _address(url: str) -> tuple[str, int] | None:
+    """Return a URL's host and port, or `None` if it has none, as when a variable stands for it."""
+    try:
+        parts = urlsplit(url)
+        port = parts.port or (443 if parts.scheme in ("https", "wss") else 80)
+    except ValueError:
+        return None
+    if not parts.hostname or "$" in parts.hostname:
+        return None
+    return parts.hostname, port
+
+
+def _admits(network: Network, address: tuple[str, int] | None) -> bool:
+    if isinstance(network, str):
+        return network == "open"
+    if address is None:
+        return True
+    host, port = address
+    for entry in network:
+        name, ports = host_and_ports(entry)
+        if port in ports and (host == name or (name.startswith("*.") and host.endswith(name[1:]))):
+            return True
+    return False
+
+
+def _entry(address: tuple[str, int] | None) -> str:
+    if address is None:
+        return "the host"
+    host, port = address
+    return f"`{host}`" if port in (80, 443) else f"`{host}:{port}`"

@@ -1,5 +1,6 @@
 """Files that git ignores reach no trial, and a typo in `without` or `include` is an error."""
 
+import random
 import subprocess
 
 import pytest
@@ -49,6 +50,29 @@ def test_the_rules_are_gits_own(tmp_path):
     ]
     assert listed(tmp_path / "app/new/deep") == ["a.py"]
     assert listed(tmp_path / "app/only") == []
+
+
+@pytest.mark.parametrize("rng_seed", range(4))
+def test_a_random_folder_gives_what_git_would_add(tmp_path, rng_seed):
+    rng = random.Random(rng_seed)
+    patterns = ["*.x", "a/", "/b", "!f.x", "b/*", "!b/a", "**/a/g", "é *", "!*.x"]
+    folders = ["/".join(rng.choices("ab", k=rng.randrange(4))) or "." for _ in range(12)]
+    files = {f"{folder}/{rng.choice(['f.x', 'g', 'é h', ' i'])}": "" for folder in folders * 2}
+    for folder in (".", *folders[:2]):
+        files[f"{folder}/.gitignore"] = "\n".join(rng.sample(patterns, 3))
+    outside_a_repository = set(list_source(write_files(tmp_path, files)).files)
+    commit(tmp_path, {"z": ""})
+    added = subprocess.check_output(["git", "ls-files", "-z"], cwd=tmp_path, text=True)
+    assert set(list_source(tmp_path).files) == set(added.split("\0")) - {""}
+    assert outside_a_repository == set(added.split("\0")) - {"", "z"}
+
+
+def test_verify_gets_no_ignored_file_of_a_folder(tmp_path):
+    commit(tmp_path, RULES)
+    seeds = {"seeds/s1.md": seed_file(verify={"run": "true", "files": ["checks"]})}
+    files = seeds | {"seeds/checks/.env": "SECRET", "seeds/checks/a.sh": ""}
+    (check,) = load(write_experiment(tmp_path, files=files)).seeds["s1"].verify
+    assert list(check.files) == ["checks/a.sh"]
 
 
 def test_a_folder_in_no_repository_follows_its_own_rules(tmp_path):

@@ -208,3 +208,10 @@ def test_every_key_is_documented_in_the_schema(model):
     schema = model.model_json_schema()
     for part in (schema, *schema["$defs"].values()):
         assert [k for k, v in part.get("properties", {}).items() if "description" not in v] == []
+
+
+def test_a_cluster_tag_that_no_seed_has_is_refused(tmp_path):
+    files = {"seeds/s1.md": "---\ndomain: tax\n---\nGo."}
+    assert load(write_experiment(tmp_path, files=files, analysis={"cluster_by": "Domain"}))
+    with pytest.raises(InputError, match=r"which no seed has\. Did you mean `domain`"):
+        load(write_experiment(tmp_path, files=files, analysis={"cluster_by": "domian"}))

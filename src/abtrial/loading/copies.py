@@ -5,11 +5,11 @@ import json
 import posixpath
 import re
 import zipfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from abtrial.agents.plugins import MANIFEST, skill_name
@@ -24,6 +24,8 @@ _COPY_SHARE = 0.8
 """Two documents are versions of one when this share of each is in the other."""
 _FRONT_MATTER = re.compile(r"\A\s*---\s*\n.*?\n---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?:;](?:\s|\Z)|\n\s*\n|\n\s*(?:[-*#|>]+|\d+\.)")
+_INSTALLED_NAME = re.compile(r"(?:.*/)?\.\w+/((?:skills|commands|agents)/[^/]+)")
+_SETTINGS = re.compile(r"\.\w+/settings(\.local)?\.json")
 _COMMAND = re.compile(r'"command"\s*:\s*("(?:[^"\\]|\\.)+")')
 
 
@@ -35,74 +37,88 @@ class Copies:
     """Files that hold a copy among other content, which only the user can take apart."""
 
 
+class Searched:
+    """A folder's files, indexed once for all the parts that are looked for in it."""
+
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self.entries = listing.entries
+        self.skill_files = [name for name in listing.files if f"/{name}".endswith("/SKILL.md")]
+        self.installed = list(filter(None, map(_INSTALLED_NAME.fullmatch, self.entries)))
+        self.manifests = [name for name in listing.files if name.endswith(f"/{MANIFEST}")]
+        self.archives = [name for name in listing.files if name.endswith((".skill", ".zip"))]
+        self.settings = list(filter(_SETTINGS.fullmatch, listing.files))
+
+    @cached_property
+    def by_size(self) -> dict[int, list[str]]:
+        names = defaultdict(list)
+        for name, path in self.listing.files.items():
+            names[path.stat().st_size].append(name)
+        return names
+
+    @cached_property
+    def sentences(self) -> dict[str, frozenset[str]]:
+        """The sentences of each document."""
+        files = self.listing.files
+        return {name: _sentences_of(files[name]) for name in files if _is_prose(name)}
+
+
 class CopyFinder:
-    """Searches folders for one part. Each file is read once, however many folders share it."""
+    """Searches folders for one part."""
 
     def __init__(self, part: Part, plugin_names: set[str]) -> None:
         self.part = part
         self._plugin_names = plugin_names
-        self._sentences_of = cache(_sentences_of)
+        self._guidance = [path for _, path in part.guidance]
         self._examples = [
             path
             for name, path in part.bundled
             if _is_prose(name) and PurePosixPath(name).parts[0] in EXAMPLE_FOLDERS
         ]
-        self._guidance = [path for _, path in part.guidance]
-        self._by_size = defaultdict(list)
-        self._by_sentence = defaultdict(list)
-        for path in (*self._guidance, *self._examples):
-            self._by_size[path.stat().st_size].append(path)
-            if _is_prose(path.name):
-                for sentence in self._sentences_of(path):
-                    self._by_sentence[sentence].append(path)
+        self._sentences_of = cache(_sentences_of)
 
-    def find(self, listing: Listing, is_input: Callable[[str], bool], from_skill: bool) -> Copies:
-        """Return the copies in `listing`.
+    def find(self, folder: Searched, is_input: Callable[[str], bool], from_skill: bool) -> Copies:
+        """Return the copies in a folder.
 
         `is_input` says whether a prompt names a file, which then stays unless it is guidance.
         `from_skill` means that the files were picked from a skill's own folder, as an eval's are.
         """
-        found = Copies(set(self._by_name(listing)))
+        listing = folder.listing
+        entries = set(self._by_name(folder))
         other_skills = set()
-        for name, path in listing.files.items():
-            if posixpath.basename(name) == "SKILL.md":
-                if self._is_this_skill(name, path):
-                    found.entries.add(self._skill_entry(name))
-                elif "/" in name:
-                    other_skills.add(PurePosixPath(name).parent)
-        for name, path in listing.files.items():
-            if other_skills and not other_skills.isdisjoint(PurePosixPath(name).parents):
-                continue
-            copied, quoted = self._originals(name, path)
-            is_stray_example = bool(copied) and not from_skill and not is_input(name)
-            if is_stray_example or copied.intersection(self._guidance):
-                found.entries.add(name)
-            elif quoted.intersection(self._guidance) or self._repeats_hook(name, path):
-                found.quoting.add(name)
-        for name, original in self.part.bundled if from_skill else ():
-            path_here = listing.files.get(name)
-            if path_here and not is_input(name) and filecmp.cmp(path_here, original, shallow=False):
-                found.entries.add(name)
-        for name in listing.links:
-            if is_within(listing.real(name), found.entries):
-                found.entries.add(name)
-        found.quoting = {name for name in found.quoting if not is_within(name, found.entries)}
-        return found
+        for name in folder.skill_files:
+            if self._is_this_skill(name, listing.files[name]):
+                entries.add(self._skill_entry(name))
+            elif "/" in name:
+                other_skills.add(posixpath.dirname(name))
+        same = self._by_content(folder, self._guidance)
+        if from_skill:
+            others = self._bundled_in(listing)
+        else:
+            others = self._by_content(folder, self._examples).entries
+        same.entries |= {name for name in others if not is_input(name)}
+        same.quoting |= {name for name in folder.settings if self._repeats_hooks(listing, name)}
+        # Skills by one author share files, and the other skill needs its own.
+        entries |= {name for name in same.entries if not is_within(name, other_skills)}
+        if entries:
+            entries |= {name for name in listing.links if is_within(listing.real(name), entries)}
+        settled = entries | other_skills
+        return Copies(entries, {name for name in same.quoting if not is_within(name, settled)})
 
-    def _by_name(self, listing: Listing) -> Iterator[str]:
+    def _by_name(self, folder: Searched) -> Iterator[str]:
         """Yield what is installed or packed under the part's own names, in any version."""
-        commands = {name for name, _ in self.part.guidance if re.match("commands/|agents/", name)}
-        commands |= {f"commands/{skill}.md" for skill in self.part.skills}
-        for name in listing.entries:
-            installed = re.fullmatch(r"(?:.*/)?\.\w+/((skills|commands|agents)/([^/]+))", name)
-            if installed and installed[1] in commands:
-                yield name
-            if installed and installed[2] == "skills" and installed[3].lower() in self.part.skills:
-                yield name
-        for name, path in listing.files.items():
-            if name.endswith(f"/{MANIFEST}") and _manifest_name(path) in self._plugin_names:
+        files = folder.listing.files
+        own = {name for name, _ in self.part.guidance if re.match("commands/|agents/", name)}
+        for skill in self.part.skills:
+            own |= {f"skills/{skill}", f"commands/{skill}.md"}
+        for installed in folder.installed:
+            if installed[1] in own or installed[1].casefold() in own:
+                yield installed[0]
+        for name in folder.manifests:
+            if _manifest_name(files[name]) in self._plugin_names:
                 yield name.removesuffix(f"/{MANIFEST}")
-            if name.endswith((".skill", ".zip")) and self.part.skills & _packed_skills(path):
+        for name in folder.archives:
+            if self.part.skills and self.part.skills & _packed_skills(files[name]):
                 yield name
 
     def _is_this_skill(self, name: str, path: Path) -> bool:
@@ -122,37 +138,47 @@ class CopyFinder:
             return str(folder)
         return name
 
-    def _originals(self, name: str, path: Path) -> tuple[set[Path], set[Path]]:
-        """Return the part's files that this one is a copy of, and those that it quotes whole."""
-        size = path.stat().st_size
-        copied = set()
-        quoted = set()
-        for original in self._by_size.get(size, ()):
-            if size >= _MIN_BYTES and filecmp.cmp(path, original, shallow=False):
-                copied.add(original)
-        if copied or not self._by_sentence or not _is_prose(name):
-            return copied, quoted
-        sentences = self._sentences_of(path)
-        shared: Counter[Path] = Counter()
-        for sentence in sentences:
-            for original in self._by_sentence.get(sentence, ()):
-                shared[original] += len(sentence)
-        for original, length in shared.items():
-            if length < max(_MIN_BYTES, _COPY_SHARE * _length(self._sentences_of(original))):
+    def _by_content(self, folder: Searched, originals: list[Path]) -> Copies:
+        """Return the files that are copies of the originals, or that quote one whole."""
+        found = Copies()
+        for original in originals:
+            size = original.stat().st_size
+            if size < _MIN_BYTES:
                 continue
-            if length >= _COPY_SHARE * _length(sentences):
-                copied.add(original)
-            elif length >= _MIN_QUOTED_CHARS:
-                quoted.add(original)
-        return copied, quoted
+            for name in folder.by_size.get(size, ()):
+                if same_bytes(folder.listing.files[name], original):
+                    found.entries.add(name)
+            if not _is_prose(original.name):
+                continue
+            wanted = self._sentences_of(original)
+            least = max(_MIN_BYTES, _COPY_SHARE * _length(wanted))
+            for name, sentences in folder.sentences.items():
+                shared = _length(wanted & sentences)
+                if shared < least:
+                    continue
+                if shared >= _COPY_SHARE * _length(sentences):
+                    found.entries.add(name)
+                elif shared >= _MIN_QUOTED_CHARS:
+                    found.quoting.add(name)
+        return found
 
-    def _repeats_hook(self, name: str, path: Path) -> bool:
+    def _bundled_in(self, listing: Listing) -> set[str]:
+        """Return the files that the part has too, at the same path."""
+        return {
+            name
+            for name, original in self.part.bundled
+            if name in listing.files and same_bytes(listing.files[name], original)
+        }
+
+    def _repeats_hooks(self, listing: Listing, settings: str) -> bool:
         """Return whether a project's settings run every hook command that the part has."""
-        if not re.fullmatch(r"\.\w+/settings(\.local)?\.json", name):
-            return False
         hooks = dict(self.part.guidance).get("hooks/hooks.json")
         commands = _hook_commands(hooks) if hooks else set()
-        return bool(commands) and commands <= _hook_commands(path)
+        return bool(commands) and commands <= _hook_commands(listing.files[settings])
+
+
+def same_bytes(one: Path, other: Path) -> bool:
+    return filecmp.cmp(one, other, shallow=False)
 
 
 def is_within(name: str, entries: set[str]) -> bool:

@@ -5,7 +5,6 @@ that only an arm with the skill can meet get a check of their own. Where the exp
 either of two things, it is refused, and `without` or `include` settles it.
 """
 
-import filecmp
 import posixpath
 import re
 from collections import defaultdict
@@ -18,7 +17,7 @@ from abtrial.agents.agent import AGENTS
 from abtrial.agents.plugins import Files, skill_name
 from abtrial.errors import InputError
 from abtrial.files.trees import Listing
-from abtrial.loading.copies import Copies, CopyFinder, is_within
+from abtrial.loading.copies import Copies, CopyFinder, Searched, is_within, same_bytes
 from abtrial.loading.prompts import mentions, without_inputs, without_pointers
 from abtrial.loading.sources import Sources
 from abtrial.loading.statements import set_statements_apart
@@ -66,11 +65,12 @@ class _Separation:
             if part.layer == "plugins" or part.replaces_entry
         ]
         self._finders_by_origin: dict[str, list[CopyFinder]] = {}
-        self._listings: dict[str, Listing] = {}
+        self._folders: dict[str, Searched] = {}
         self._gone_from_variants: dict[str, Part] = {}
         self._left_out: dict[str, set[str]] = defaultdict(set)
         self._reworded: list[str] = []
         self._kept: set[str] = set()
+        self._own_copies: set[str] = set()
 
     def notes(self) -> list[str]:
         notes = [
@@ -87,7 +87,7 @@ class _Separation:
                 f"The workspace has its own {some(sorted(self._kept))}, which variants keep unless "
                 "their overlay replaces it. To compare with none, leave it out with `without`."
             )
-        return notes
+        return [*notes, *sorted(self._own_copies)]
 
     # Variants
 
@@ -117,6 +117,8 @@ class _Separation:
             copies = self._find(finder, tree, layer, prompts, where)
             for name in sorted(copies.entries | copies.quoting):
                 if is_within(name, own) or any(is_within(entry, {name}) for entry in own):
+                    if part.variant != variant.name and part.layer == "plugins":
+                        self._own_copies.add(f"{where} has its own version of {part.title}.")
                     continue
                 is_shared = self._is_shared(name, layer, variant, part)
                 if is_shared and name in copies.entries:
@@ -131,7 +133,7 @@ class _Separation:
         if part.variant == variant.name:
             others = [other for other in self._experiment.variants if other != variant.name]
         trees = [getattr(self._experiment.variants[other], layer) for other in others]
-        return any(tree and name in self._listing(tree).entries for tree in trees)
+        return any(tree and name in self._folder(tree).entries for tree in trees)
 
     def _plugin(self, variant: Variant, plugin: Plugin) -> Plugin:
         """Take out of a plugin any other arm's skill that lies in one of its folders."""
@@ -142,10 +144,10 @@ class _Separation:
         for name, path in listing.files.items():
             if posixpath.basename(name) != "SKILL.md" or is_within(name, set(plugin.include)):
                 continue
-            if is_tested and any(_same_bytes(path, own) for own in offered if own):
+            if is_tested and any(same_bytes(path, own) for own in offered if own):
                 continue
             for part in self._tested:
-                if not any(_same_bytes(path, original) for _, original in part.guidance):
+                if not any(same_bytes(path, original) for _, original in part.guidance):
                     continue
                 if path in offered:
                     where = f"The plugin `{plugin.name}` of variant `{variant.name}`"
@@ -266,9 +268,11 @@ class _Separation:
         def is_input(name: str) -> bool:
             return any(mentions(prompt, posixpath.basename(name)) for prompt in prompts)
 
-        copies = finder.find(listing, is_input, layer == "workspace" and bool(tree.shape))
+        copies = finder.find(
+            self._folder(tree), is_input, layer == "workspace" and bool(tree.shape)
+        )
         if layer == "workspace" and part.replaces_entry and not tree.shape:
-            copies.entries |= {part.entry} & listing.entries
+            copies.entries |= {part.entry} & self._folder(tree).entries
         # A folder that is included for its ignored files does not bring the copies in it.
         wanted = {name for name in _included(tree) if is_within(name, copies.entries)}
         copies.entries = _less_wanted(copies.entries, wanted, listing)
@@ -280,8 +284,10 @@ class _Separation:
     def _require_clean_history(self, tree: Tree, part: Part, now: set[str], where: str) -> None:
         names = set(now)
         for name in self._sources.past_names(tree) if part.skills else ():
-            folder, file = posixpath.split(name)
-            is_skill = file == "SKILL.md" and posixpath.basename(folder).casefold() in part.skills
+            if not name.endswith("/SKILL.md"):
+                continue
+            folder = posixpath.dirname(name)
+            is_skill = posixpath.basename(folder).casefold() in part.skills
             if is_skill and not is_within(name, _included(tree)):
                 names.add(folder)
         if names:
@@ -311,16 +317,19 @@ class _Separation:
         listing = self._listing(tree)
         folders = set(listing.folders)
         for copy, part in sorted(copies.items(), key=lambda item: bool(item[1].kind)):
-            for name in listing.entries:
+            for name in self._folder(tree).entries:
                 if name == copy or name.startswith(f"{copy}/"):
                     # A folder's bare name is also an ordinary word.
                     paths[f"{name}/" if name in folders and "/" not in name else name] = part
         return paths
 
+    def _folder(self, tree: Tree) -> Searched:
+        if tree.digest not in self._folders:
+            self._folders[tree.digest] = Searched(self._sources.listing(tree))
+        return self._folders[tree.digest]
+
     def _listing(self, tree: Tree) -> Listing:
-        if tree.digest not in self._listings:
-            self._listings[tree.digest] = self._sources.listing(tree)
-        return self._listings[tree.digest]
+        return self._folder(tree).listing
 
     def _finder(self, part: Part) -> CopyFinder:
         plugins = self._experiment.variants[part.variant].plugins
@@ -344,7 +353,7 @@ def _edits(part: Part, workspace: Listing) -> bool:
         return False
     for name, path in part.overlay.files.items():
         own = workspace.file(name)
-        if not (own and _same_bytes(own, path)):
+        if not (own and same_bytes(own, path)):
             return True
     return False
 
@@ -381,10 +390,6 @@ def _by_last_name(gone: dict[str, Part], left: Listing) -> dict[str, Part]:
     staying = {posixpath.basename(name) for name in left.entries}
     found = {posixpath.basename(name): part for name, part in gone.items()}
     return {name: part for name, part in found.items() if "." in name and name not in staying}
-
-
-def _same_bytes(one: Path, other: Path) -> bool:
-    return filecmp.cmp(one, other, shallow=False)
 
 
 def _files_that_some_arm_lacks(experiment: Experiment, tested: list[Part]) -> tuple[str, ...]:

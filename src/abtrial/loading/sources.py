@@ -46,6 +46,7 @@ class Sources:
         self._checkouts: dict[tuple[str, str], tuple[Path, str]] = {}
         self._histories: dict[tuple[str, str], Path] = {}
         self._found: dict[str, tuple[Tree, Listing]] = {}
+        self._past_names: dict[Path, set[str]] = {}
         self._ignored: set[str] = set()
 
     def hide(self, path: Path) -> None:
@@ -234,7 +235,10 @@ class Sources:
     def past_names(self, tree: Tree) -> set[str]:
         """Return the path of every file that the tree's commit or any ancestor holds."""
         every = ("log", "--format=", "--name-only", "--no-renames", "-m", "-z")
-        return set(git_names(self.history(tree).parent, *every))
+        history = self.history(tree)
+        if history not in self._past_names:
+            self._past_names[history] = set(git_names(history.parent, *every))
+        return self._past_names[history]
 
     def history(self, tree: Tree) -> Path:
         """A `.git` folder with the tree's commit and its ancestors."""

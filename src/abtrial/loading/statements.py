@@ -25,7 +25,7 @@ from abtrial.text import count
 _TOOLING = r"(?:skill|plugin)"
 _ANY_SKILL = re.compile(
     r"SKILL\.md|\bskills/"
-    r"|(?<![\w-])(?:sub-?)?skill\b(?![ -](?:level|set|gap|tree|point|score|check))"
+    r"|(?<![\w-])(?:sub-?)?skill\b(?![ -](?:like|level|set|gap|tree|point|score|check))"
     r"|\b(?:load|invok|activat|trigger|consult|rout)\w* (?:\S+ ){0,5}skills\b",
     re.IGNORECASE,
 )

@@ -78,7 +78,7 @@ class Dataset:
     endings: Sequence[str] = ()
     """Where known, how each trial ended; empty for a trial that was lost or never ran."""
     copies: Mapping[str, str] = field(default_factory=dict)
-    """For each seed that is a copy of another in all but its id, that other seed."""
+    """For each seed that sets the same task as an earlier one, that earlier seed."""
     copies_merged: bool = False
     """Whether a seed and its copies count as one."""
     tried: Mapping[str, set[str]] = field(default_factory=dict)

@@ -118,7 +118,7 @@ def design_notices(data: Dataset, analysis: Analysis) -> Iterator[Notice]:
     if data.copies:
         yield Notice(
             code="copies",
-            sentence=f"Copies of another seed, which add no task: {some(sorted(data.copies))}.",
+            sentence=f"Seeds that repeat the task of another, and add none: {some(sorted(data.copies))}.",
         )
 
 

@@ -19,9 +19,8 @@ from abtrial.analysis.gate import FUTILE
 from abtrial.analysis.model import TrialCount
 from abtrial.errors import DamagedFile
 from abtrial.model.catalog import applies, checks_of
-from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import coded
-from abtrial.model.identity import content_of, task_content
+from abtrial.model.identity import copies_of
 from abtrial.model.redaction import redact
 from abtrial.model.run import Run
 from abtrial.model.transcript import FINISHED_ENDINGS, SCORED_ENDINGS
@@ -183,22 +182,8 @@ class StoredRun:
             cluster_by=experiment.analysis.cluster_by,
             alongside=self._alongside() if self.run.rounds else {},
             endings=[t.ending if t.ending in SCORED_ENDINGS else "" for t in self.trials],
-            copies=self._copies(),
+            copies={} if self.run.imported else copies_of(experiment),
         )
-
-    def _copies(self) -> dict[str, str]:
-        """An import may not know its seeds' texts, so none of them is taken for a copy."""
-        experiment = self.run.experiment
-        if self.run.imported:
-            return {}
-        originals: dict[str, str] = {}
-        copies = {}
-        for seed in experiment.seeds.values():
-            checks = content_of([seed.verify, experiment.expectations.get(seed.id)])
-            content = fingerprint(task_content(seed), seed.tags, checks)
-            if originals.setdefault(content, seed.id) != seed.id:
-                copies[seed.id] = originals[content]
-        return copies
 
     def _alongside(self) -> dict[str, Mask]:
         ran: dict[str, set[tuple[str, int]]] = {}

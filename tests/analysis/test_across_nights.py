@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from abtrial.analysis.gate import gate
+from abtrial.analysis.runs import compare_run
 from abtrial.model.checks import Analysis, Rule, Verify
 from abtrial.model.experiment import Seed, Variant
 from abtrial.model.results import Score
@@ -12,8 +14,9 @@ from abtrial.model.schedule import Schedule
 from abtrial.model.tree import Tree
 from abtrial.operations.nightly import acknowledge
 from abtrial.stages.analyze import analyze
+from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from helpers.lakes import make_run, publish_night, stage_run
+from helpers.lakes import make_result, make_run, publish_night, stage_run, trials_of
 
 SLIPPING = range(5)
 """40 of 45, which one night cannot tell from chance."""
@@ -141,16 +144,21 @@ def test_a_slow_decline_over_new_commits_fails_the_night(data, short_history):
     assert row(invented_night(lake, 7, range(2), alone(7)), "history").against_run == "r007"
 
 
-def test_a_new_seed_with_its_own_verify_does_not_start_the_count_anew(data):
-    def verified(seeds):
-        check = Verify(name="works", run="true", timeout_s=5)
-        return {f"s{n}": Seed(id=f"s{n}", text=f"Do {n}.", verify=[check]) for n in range(seeds)}
+def verified_night(day, seed_count, repeats=2):
+    """Return a night whose primary is each seed's `verify`."""
+    check = Verify(name="works", run="true", timeout_s=5)
+    names = [f"s{n:02}" for n in range(seed_count)]
+    seeds = {name: Seed(id=name, text=f"Do {name}.", verify=[check]) for name in names}
+    analysis = Analysis(primary="works")
+    run = make_run(f"r{day}", repeats=repeats, day=day, rules=(), analysis=analysis)
+    experiment = run.experiment.model_copy(update={"seeds": seeds})
+    return run.model_copy(update={"experiment": experiment, "night": Night(repeats=repeats)})
 
+
+def test_a_new_seed_with_its_own_verify_does_not_start_the_count_anew(data):
     lake = Lake(data)
-    for day, seeds in enumerate((6, 7)):
-        run = make_run(f"r{day}", day=day, rules=(), analysis=Analysis(primary="works"))
-        experiment = run.experiment.model_copy(update={"seeds": verified(seeds)})
-        run = run.model_copy(update={"experiment": experiment, "night": Night(repeats=2)})
+    for day, seed_count in enumerate((6, 7)):
+        run = verified_night(day, seed_count)
         stage_run(lake, run, scores=[Score(check_name="works", source="verify", value=1)])
         night = analyze(lake, run, "run", bayes="closed-form").night
     assert row(night, "trend").against_run == "r0"
@@ -161,3 +169,33 @@ def test_a_night_says_how_far_its_source_is_behind(data):
     night = invented_night(Lake(data), 0, (), arms({}, {"workspace": tree}))
     [warning] = [each for each in night if each.status == "warning"]
     assert warning.outcome == "passed" and "2 commits behind" in warning.sentence
+
+
+def test_nights_that_are_too_small_to_judge_a_loss_add_up_to_a_regression(data):
+    lake = Lake(data)
+    small = {"seeds": 6, "repeats": 1}
+    outcomes = []
+    for day in range(3):
+        outcomes.append(invented_night(lake, day, range(3), small, ["new"])[0].outcome)
+    assert outcomes == ["invalid", "invalid", "regression"]
+    comparison = compare_run(lake, "r002", bayes="closed-form")
+    assert row(comparison.night, "trend").against_run == "r000"
+    assert gate(comparison).exit_code == 1
+
+
+@pytest.mark.full
+def test_a_drift_that_changed_tests_hide_does_not_pass(data):
+    lake = Lake(data)
+    outcomes = []
+    for day in range(2):
+        run = verified_night(day, 15, repeats=3)
+        RunFolder(data, run.run_id).write(run)
+        for trial in trials_of(run):
+            cheats = (trial.variant, trial.repeat) == ("new", 1) and trial.seed < "s05"
+            again = 0 if cheats else None
+            score = Score(check_name="works", source="verify", value=1, second_reading=again)
+            flags = ["touched_tests: test_a.py"] if cheats else []
+            lake.stage(run.run_id, make_result(run, trial, scores=[score], flags=flags))
+        night = analyze(lake, run, "run", bayes="closed-form").night
+        outcomes.append((night[0].outcome, row(night, "trend").status))
+    assert outcomes == [("passed", "passed"), ("invalid", "invalid")]

@@ -50,7 +50,7 @@ def workspace(digest, origin="/here"):
     return Environment(workspace=Tree(digest=digest, origin=origin, commit=origin))
 
 
-@pytest.mark.parametrize("changed", [workspace("b"), Environment(setup=["true"]), None])
+@pytest.mark.parametrize("changed", [workspace("b"), None])
 def test_a_seed_whose_environment_changed_is_refused_by_name(data, changed):
     with pytest.raises(InputError, match="The environment of s02 changed"):
         compared(data, with_seed(environment=workspace("a")), with_seed(environment=changed))

@@ -62,7 +62,9 @@ def test_only_a_break_mends_by_itself():
 
 
 def test_a_margin_exempts_and_a_direction_is_kept():
-    cheap, dear = ([{str(s): [c + s, c + s + 0.01] for s in range(15)}] * 4 for c in (1, 1.1))
+    cheap, dear = (
+        [{str(s): [c + s / 99, c + s / 99 + 0.01] for s in range(15)}] * 4 for c in (1, 1.1)
+    )
     lower = Scale("positive", higher=False)
     assert Monitor(lower).evidence(dear, cheap).onset
     assert not Monitor(lower).evidence(cheap, dear).onset
@@ -98,3 +100,12 @@ def test_a_fall_of_a_point_a_night_is_caught():
     rng = np.random.default_rng(3)
     rates = [[rate] * 15 for rate in np.linspace(0.93, 0.62, 30)]
     assert all(first_alarm_alone(rng, rates) for _ in range(10))
+
+
+def test_a_steady_rise_of_a_cost_counts_only_above_five_percent():
+    def costs(factor):
+        return [{str(s): [factor * (1 + s), factor * (1.001 + s)] for s in range(15)}] * 16
+
+    monitor = Monitor(Scale("positive", higher=False))
+    assert not monitor.evidence(costs(1.01), costs(1)).onset
+    assert monitor.evidence(costs(1.1), costs(1)).onset

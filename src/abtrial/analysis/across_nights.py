@@ -1,6 +1,6 @@
 """What earlier nights add to tonight's gate: evidence, lasting alarms, and when a failure began."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import dropwhile, islice, takewhile
@@ -8,11 +8,13 @@ from itertools import dropwhile, islice, takewhile
 from abtrial.analysis.choices import margins, roles
 from abtrial.analysis.commits import commits_between
 from abtrial.analysis.dataset import Dataset, scale_of
+from abtrial.analysis.doubt import Rereading, rereadings
 from abtrial.analysis.runs import load_run
 from abtrial.analysis.stored import StoredRun
 from abtrial.analysis.words import p_text
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Measured
+from abtrial.model.doubt import JUDGE_CONTRADICTED, SHARED_CACHE, TESTS_CHANGED, Doubt
 from abtrial.model.identity import seed_hash, setup_content
 from abtrial.model.results import GateRow
 from abtrial.model.run import Run
@@ -21,6 +23,11 @@ from abtrial.stats.verdict import Criteria
 from abtrial.store.catalog import Entry
 from abtrial.store.lake import Lake
 from abtrial.text import count
+
+_FIRST_READING = (SHARED_CACHE,)
+"""Costs are added up without the cache that other trials paid for."""
+_SECOND_READING = (SHARED_CACHE, TESTS_CHANGED, JUDGE_CONTRADICTED)
+"""The doubts whose second reading is a measurement. Worst cases would add up to a false alarm."""
 
 
 @dataclass
@@ -42,16 +49,40 @@ class _Night:
         return {name: seed_hash(seed) for name, seed in self.run.experiment.seeds.items()}
 
     @cached_property
-    def data(self) -> Dataset:
+    def planned(self) -> StoredRun:
         """The trials that were planned beforehand."""
         assert self.run.night
-        open_ended, most = self.run.experiment.analysis.until_decided, self.run.night.repeats
-        planned = [trial for trial in self.stored.trials if open_ended or trial.repeat <= most]
-        return replace(self.stored, trials=planned).dataset()
+        if self.run.experiment.analysis.until_decided:
+            return self.stored
+        most = self.run.night.repeats
+        return replace(self.stored, trials=[t for t in self.stored.trials if t.repeat <= most])
 
-    def trials(self, variant: str, check: str, like: "_Night | None" = None) -> Trials:
+    @cached_property
+    def data(self) -> Dataset:
+        return self.planned.dataset()
+
+    @cached_property
+    def rereadings(self) -> list[Rereading]:
+        return rereadings(self.planned, self.data, self.run.experiment.analysis)
+
+    def reading(self, check: str, doubts: Collection[Doubt]) -> Dataset:
+        """Return the data with the check's second readings wherever one of `doubts` applies."""
+        if not self.rereadings:
+            return self.data
+        values = self.data.values[check].copy()
+        for again in self.rereadings:
+            own = (change for change in again.changes if change.check == check)
+            doubted = {id(change.trial) for change in own if change.doubt in doubts}
+            for index, trial in enumerate(self.planned.trials):
+                if id(trial) in doubted:
+                    values[index] = again.data.values[check][index]
+        return replace(self.data, values={check: values})
+
+    def trials(
+        self, variant: str, check: str, doubts: Collection[Doubt], like: "_Night | None" = None
+    ) -> Trials:
         """With `like`, only on the seeds that are as that night has them."""
-        data = self.data
+        data = self.reading(check, doubts)
         if like and like.seeds != self.seeds:
             data = data.only([like.seeds.get(seed) == self.seeds[seed] for _, seed in data.trials])
         return trials_in(data.seeds, data.cells(variant, check))
@@ -204,7 +235,14 @@ class EarlierNights:
         last = earlier[-1].row_like(row) if earlier else None
         if alone and last and last.status == "warning":
             last = None  # it rested on one test, and failing a night takes two
-        arm = [night.trials(variant, check, None if fresh else tonight) for night in nights]
+
+        def arms(doubts: Collection[Doubt]) -> tuple[list[Trials], list[Trials] | None]:
+            if not fresh:
+                return [night.trials(variant, check, doubts, tonight) for night in nights], None
+            own = [night.trials(variant, check, doubts) for night in nights]
+            return own, [night.trials(control, check, doubts) for night in nights]
+
+        as_scored = arms(_FIRST_READING)
         monitor = Monitor(
             scale_of(tonight.checks[check]),
             LEVEL / (checks * treatments),
@@ -213,8 +251,7 @@ class EarlierNights:
             anchored=alone,
         )
         found = monitor.watch(
-            arm,
-            [night.trials(control, check) for night in nights] if fresh else None,
+            *as_scored,
             [night.broke(variant, check) for night in nights],
             last.verdict if last else None,
         )
@@ -226,6 +263,17 @@ class EarlierNights:
             "mended": f"{variant} is mended at {check}, so the nights that failed no longer count.",
         }
         update = {"verdict": found.state, "p_value": p, "against_run": nights[0].run.run_id}
+        doubted = any(night.rereadings for night in nights)
+        if found.state == "quiet" and doubted and (fresh or alone):
+            reread = arms(_SECOND_READING)
+            if reread != as_scored and (onset := monitor.evidence(*reread).onset):
+                sentence = (
+                    f"Across nights, {variant} is worse than {other} at {check} once its doubtful "
+                    "scores are read again: passes on changed tests, or judgements that their twin "
+                    "rule contradicts. Each night's report names the trials."
+                )
+                row = row.model_copy(update=update | {"status": "invalid", "sentence": sentence})
+                return self._begun(row, last, nights[-onset].run)
         if found.state in said:
             return row.model_copy(update=update | {"sentence": said[found.state]})
         sentence = (

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from abtrial.stats.frequentist import suite_gain, suite_harm
+from abtrial.stats.amounts import harm_p
+from abtrial.stats.frequentist import suite_gain
 from abtrial.stats.paired import NOISE, Cells, Paired, Scale
 from abtrial.stats.verdict import GATE_Q, Criteria
 
@@ -93,7 +94,7 @@ class Monitor(NamedTuple):
             paired = self._by_seed(arm, control, window)
         else:  # each seed in each night is a stratum, so drift that both arms share cancels
             paired = self._paired(list(zip(control[-window:], arm[-window:], strict=True)))
-        return suite_harm(paired) if paired else 1.0
+        return harm_p(paired, self.margin) if paired else 1.0
 
     def _within_margin(
         self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int

@@ -107,6 +107,14 @@ def test_rows_that_sum_up_the_others_are_left_out(tmp_path, extra):
     assert compare(tmp_path, ["passed", "cost"], values, extra).rows == clean.rows
 
 
+def test_a_typo_cannot_hide_the_quality_that_a_saving_gave_up(tmp_path):
+    def values(is_new, seed):
+        return ["fial" if is_new and seed == 3 else int(not is_new), 9 + seed - 5 * is_new]
+
+    with pytest.raises(abtrial.InputError, match="line 15: `fial` under `passed`"):
+        compare(tmp_path, ["passed", "cost"], values, primary="cost")
+
+
 def test_a_task_may_be_called_sum(tmp_path):
     extra = [("old", "sum", 1, 3), ("new", "sum", 1, 8)]
     assert compare(tmp_path, ["cost"], rising, extra).row("new", "cost").paired_seeds == 11

@@ -87,6 +87,20 @@ def test_an_eval_for_another_skill_is_a_false_trigger_of_this_one(tmp_path):
     assert expect.unwanted(["tax", "poems"]) == ["tax"]
 
 
+def test_a_sibling_skill_that_no_arm_offers_is_not_expected(tmp_path):
+    write_skill(tmp_path / "poems")
+    [expect] = read_evals(tmp_path, EVAL | {"expected_skill": "poems"}).expectations.values()
+    assert (expect.missed([]), expect.unwanted(["tax"])) == ([], ["tax"])
+
+
+def test_init_guards_the_patterns_beside_the_statements(abtrial, tmp_path):
+    skill = write_skill(tmp_path / "tax", [EVAL | {"must_not_contain": ["TODO"]}])
+    assert abtrial("init", tmp_path / "trial", "--plugin", skill).exit_code == 0
+    analysis = load(tmp_path / "trial/experiment.yaml").analysis
+    assert analysis.primary == "statements_met"
+    assert [guardrail.check for guardrail in analysis.guardrails] == ["graders_passed"]
+
+
 def passes(grader, text):
     found = len(javascript(grader.text, grader.flags).findall(text))
     return found >= grader.least and (grader.most is None or found <= grader.most)

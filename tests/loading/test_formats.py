@@ -193,3 +193,17 @@ def test_an_emptied_case_is_not_passed_over(tmp_path, left):
     write_files(tmp_path / "evals/lost", {"case.yaml": left})
     with pytest.raises(InputError, match="lost: "):
         read(tmp_path, "evals")
+
+
+def test_a_grader_sees_new_files_in_folders_that_no_diff_shows(tmp_path):
+    files = {
+        "case.yaml": "schema_version: '1.1'\ncontext: {scaffold_script: make.sh}",
+        "make.sh": "mkdir node_modules; touch node_modules/old.js",
+        "prompt.md": "Install it.",
+        "graders/new.md": seed_file("", type="file_exists", path="node_modules/new.js"),
+        "graders/old.md": seed_file("", type="file_exists", path="**/old.js", exists=False),
+    }
+    write_files(tmp_path / "evals/install", files)
+    variants = {"a": shell("touch node_modules/new.js node_modules/old.js; echo Done")}
+    done = run(write_experiment(tmp_path, seeds="evals", variants=variants, sandbox="local"))
+    assert done.scores["graders_passed"] == 1

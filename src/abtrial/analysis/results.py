@@ -54,6 +54,8 @@ class Results:
     notes: tuple[str, ...]
     """What was left out, and why."""
     rehearsal: bool
+    damaged: tuple[str, ...]
+    """The columns that are mostly numbers, and were left out for a cell that is none."""
 
 
 class _Cells(NamedTuple):
@@ -116,9 +118,9 @@ def read_results(table: Table, checks: Collection[str], tags: Collection[str]) -
     if unread:
         notes.append(f"Not read as checks, as they hold text: {some(unread)}.")
     scripted = read_numbers(set(table.columns.get("rehearsal", ())), table.separator)
-    return Results(
-        table, keys, values, rows, tagged, (*table.notes, *notes), 1 in scripted.values()
-    )
+    is_rehearsal = 1 in scripted.values()
+    notes = [*table.notes, *notes]
+    return Results(table, keys, values, rows, tagged, tuple(notes), is_rehearsal, tuple(mixed))
 
 
 def _wide(table: Table, names: list[str]) -> dict[str, _Cells]:

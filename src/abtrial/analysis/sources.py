@@ -92,6 +92,8 @@ def compare_table(table: Table, choices: Choices, folder: Path | None = None) ->
     found = {name: check for name, check in found.items() if name not in settings}
     results = replace(results, values={name: results.values[name] for name in found})
     checks, analysis = choices.apply(found, Analysis())
+    if analysis.primary and checks[analysis.primary].type == "positive":
+        _refuse_damaged_quality(results, choices)
     for check in checks.values():
         _refuse_off_scale(results, check)
     data = _dataset(results, checks, _variants(results, choices))
@@ -199,6 +201,17 @@ def _settings(results: Results, found: dict[str, Measured], choices: Choices) ->
         if len(pairs) == len(dict(pairs)) < known.sum():
             settings.append(name)
     return settings if len(settings) < len(found) else []
+
+
+def _refuse_damaged_quality(results: Results, choices: Choices) -> None:
+    """Refuse a typo in a column of quality, since a saving would ship without that column."""
+    quality = set()
+    for name in results.damaged:
+        if plain_direction(name, is_yes_or_no=True) and not is_amount(name, is_yes_or_no=False):
+            quality.add(name)
+    if quality:
+        # As a named check, it raises the error that gives the line and the cell.
+        read_results(results.table, quality | choices.named_checks, choices.named_tags)
 
 
 def _refuse_undirected(

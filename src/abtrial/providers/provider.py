@@ -14,6 +14,7 @@ import httpx2
 from abtrial.errors import InputError, RunStopped
 from abtrial.model.endpoint import VARIABLE, Api, Endpoint
 from abtrial.model.experiment import Setup
+from abtrial.model.redaction import written_credentials
 from abtrial.model.run import Stop
 from abtrial.model.script import Move
 from abtrial.model.transcript import Block, Usage, total
@@ -193,7 +194,7 @@ class Provider:
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """The experiment's own, with their variables filled in."""
     header_secrets: tuple[str, ...] = field(default=(), repr=False)
-    """The values of those variables."""
+    """The values of those variables, and any key written in a header or the query."""
     query: str = ""
     """That of the base URL."""
     renewable: Renewable | None = field(default=None, repr=False)
@@ -248,7 +249,8 @@ class Provider:
             renewable = from_command(endpoint.key_command, folder)
         elif not (key or endpoint.key_env) and (renewable := cls.ambient()):
             name = ""
-        return cls(url.rstrip("/"), name, key, headers, tuple(values.values()), query, renewable)
+        secrets = (*values.values(), *written_credentials(endpoint))
+        return cls(url.rstrip("/"), name, key, headers, secrets, query, renewable)
 
     @classmethod
     def ambient(cls) -> Renewable | None:

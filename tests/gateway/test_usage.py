@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abtrial.gateway.hidden_usage import without_usage
+from abtrial.model.transcript import Usage
 from abtrial.providers.openai import CHAT_ROUTE, OpenAI
 
 PRICES = {"ours": {"input": 0, "output": 10}}
@@ -103,7 +104,13 @@ def test_a_reply_without_counts_costs_the_most_that_it_could_have(asked, usage, 
     session = served(lambda body: streamed(TEXT, END | {"usage": usage}))
     session.post(CHAT_ROUTE, model="ours", stream=True, **asked)
     assert session.gateway.ledger.total() == pytest.approx(most)
-    assert session.logged()[0].cost_usd is None
+    assert (session.logged()[0].cost_usd, session.logged()[0].usage) == (None, Usage())
+
+
+def test_a_trials_cap_holds_without_counts_but_a_guess_is_not_scored(served):
+    session = served(lambda body: streamed(TEXT, END), limits={"trial_budget_usd": 1})
+    statuses = [session.post(CHAT_ROUTE, model="ours", stream=True).status_code for _ in range(2)]
+    assert statuses == [200, 400] and list(session.faults) == ["infra_error"]
 
 
 def test_the_count_that_opens_a_stream_is_not_its_output(served):

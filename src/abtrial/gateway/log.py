@@ -8,6 +8,7 @@ from abtrial.gateway.bill import Bill
 from abtrial.gateway.call import Call
 from abtrial.gateway.secrets import Redactor
 from abtrial.model.run import Exchange
+from abtrial.model.transcript import Usage
 from abtrial.text import storable
 
 _QUOTED = ("target", "error", "model", "served_model", "session_id", "message_id", "request_id")
@@ -38,7 +39,7 @@ def fields_of(call: Call, bill: Bill) -> dict[str, Any]:
         "request_id": call.request_id,
         "message_id": meter.message_id,
         "call_ids": [storable(call_id) for call_id in meter.call_ids],
-        "usage": meter.usage,
+        "usage": Usage() if bill.worst_case else meter.usage,  # half a count would pass for all
         "cost_usd": bill.cost_usd,
         "uncached_cost_usd": bill.uncached_cost_usd,
         "prices": {storable(model): price for model, price in bill.prices.items()},

@@ -72,7 +72,11 @@ class ModelSession:
         self.silence_s = 600 if role == "judge" else min(limits.idle_s, limits.timeout_s / 2)
         self._calls: set[Call] = set()
         self._lock = threading.RLock()
-        self._spent, self._logged, self._cuts = 0.0, 0, 0
+        self._spent = 0.0
+        self._unmetered = 0.0
+        """The most that its replies without token counts could have cost."""
+        self._logged = 0
+        self._cuts = 0
 
     @property
     def busy(self) -> bool:
@@ -164,10 +168,8 @@ class ModelSession:
 
     def _wait_turn(self, asked: Admitted) -> httpx2.Response | None:
         """Sit out any pause. Gives the refusal if the request may not go."""
-        gateway, cap = self._gateway, self.limits.trial_budget_usd
-        if self._role == "agent" and cap is not None and self._spent >= cap and not self.closed:
-            self.faults["budget"] = f"it reached the trial's cap of ${cap:g}"
-        if self.closed or self.faults.keys() & {"budget", "agent_error"}:
+        gateway = self._gateway
+        if self.closed or self._is_at_trial_cap() or "agent_error" in self.faults:
             return _error(400, "this trial is over")
         while not (self.closed or gateway.must_stop()) and time.monotonic() < gateway.resume_at:
             if not asked.counting:
@@ -182,6 +184,20 @@ class ModelSession:
             self.faults["interrupted"] = gateway.stopped
             return _error(402, gateway.stopped, stop=True)
         return None
+
+    def _is_at_trial_cap(self) -> bool:
+        """Return whether the trial's own cap allows no more requests, and note the ending if so."""
+        cap = self.limits.trial_budget_usd
+        if self._role != "agent" or cap is None or self._spent + self._unmetered < cap:
+            return False
+        if self._spent >= cap:
+            self.faults["budget"] = f"it reached the trial's cap of ${cap:g}"
+        else:  # it may well be under the cap, so this is no outcome to score
+            self.faults["infra_error"] = (
+                "the endpoint reported no token counts, so `limits.trial_budget_usd` may have been "
+                "reached. Remove that limit, or lower `max_tokens`."
+            )
+        return True
 
     def _forward(self, call: Call) -> httpx2.Response | Failure:
         """The reply for the caller, or a failure that is ours to deal with."""
@@ -360,8 +376,10 @@ class ModelSession:
                 return False
             self._gateway.in_flight.discard(call)
             charged = bill(call, self._gateway.prices, self._gateway.run.experiment.prices)
-            self._gateway.unmetered |= charged.worst_case
-            if kind is None or kind in OWN_FAILURES:  # the API's faults never end it as `budget`
+            if charged.worst_case:
+                self._gateway.unmetered = True
+                self._unmetered += charged.toward_caps
+            elif kind is None or kind in OWN_FAILURES:  # the API's faults never end it as `budget`
                 self._spent += charged.toward_caps
             try:
                 self._gateway.ledger.add(charged.toward_caps, call)

@@ -8,10 +8,22 @@ import argparse
 import sys
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from calibration import BINARY, COST, ORDINAL, SCENARIOS, Figure, generator, pair, percent, show
+from calibration import (
+    BINARY,
+    COST,
+    ORDINAL,
+    SCENARIOS,
+    Figure,
+    generator,
+    logistic,
+    pair,
+    percent,
+    show,
+)
 from scipy import special
 from until_decided import gated, latent, ordinal, rates, runs_of
 
@@ -117,12 +129,13 @@ def small_gates(share):
             draws = (rng.random((2, *design)) < np.reshape(chances, (2, 1, 1)) for _ in runs)
             passed = percent(gate_passes(ruling((values, BINARY))) for values in draws)
             yield Figure("the gate passes: {}, {} × {}".format(name, *design), passed)
-    for checks in (1, 4):
-        rng = generator("small gates", checks)
-        draws = ([(rng.random((2, 8, 3)) < 0.7, BINARY) for _ in range(checks)] for _ in runs)
-        rulings = [ruling(*each) for each in draws]
+    for (seeds, spread), checks in product((("alike", 0), ("differing", 1.5)), (1, 4)):
+        rng = generator("small gates", checks, spread)
+        draw = logistic(logit_for(0.7, spread), spread, 0, 0).draw
+        rulings = [ruling(*[(draw(rng, 8, 3), BINARY) for _ in range(checks)]) for _ in runs]
         undecided = (r.verdict == "inconclusive" and not gate_passes(r) for r in rulings)
-        yield Figure(f"exit 3: identical at 70%, 8 × 3, {checks} gated", percent(undecided))
+        name = f"exit 3: identical at 70%, 8 × 3, seeds {seeds}, {checks} gated"
+        yield Figure(name, percent(undecided))
 
 
 def bills(factor=1.0, runaway_arm=None, slope=0.0, noise=0.5):

@@ -271,7 +271,9 @@ def _not_superior(row: Estimate, paired: Paired, control: str, criteria: Criteri
     by = f" by more than {TOLERANCE:.0%}" if paired.scale.is_amount else ""
     opening = f"{row.variant} is not shown to beat {control}{by} at {row.check}"
     p = row.p_value if row.goal_p is None else row.goal_p
-    if paired.gain <= 0 or p is None or p > criteria.p_threshold:
+    if paired.gain <= 0:
+        return f"{opening} ({_effect(row)}){_no_loss_proven(row, criteria)}"
+    if p is None or p > criteria.p_threshold:
         return (
             f"{opening} ({_effect(row)}, {_p(p)} where {criteria.p_threshold:.3g} is needed)"
             f"{_no_loss_proven(row, criteria)}"

@@ -20,6 +20,7 @@ from abtrial.loading.expectations import expectation_warnings
 from abtrial.model.catalog import applies, checks_of
 from abtrial.model.checks import Measured
 from abtrial.model.experiment import Experiment
+from abtrial.model.identity import copies_of
 from abtrial.model.record import Record
 from abtrial.stats import power
 from abtrial.stats.frequentist import ALPHA
@@ -384,9 +385,8 @@ def _warnings(
     budget = experiment.limits.budget_usd
     if budget and usd and usd > budget:
         yield f"The likely cost is over the budget of ${budget:,.2f}, so the run may stop short."
-    texts = [" ".join(seed.text.casefold().split()) for seed in experiment.seeds.values()]
-    if copies := len(texts) - len(set(texts)):
-        yield f"The text of {count(copies, 'seed')} repeats another's, which overstates evidence."
+    if copies := copies_of(experiment):
+        yield f"Seeds that repeat the task of another, and add none: {some(sorted(copies))}."
     for name, variant in experiment.variants.items():
         trees = (variant.workspace, variant.overlay, variant.dockerfile, *variant.plugins)
         if links := [link for tree in trees if tree for link in tree.left_out]:

@@ -54,8 +54,8 @@ def _telling_folders(experiment: Experiment) -> set[str]:
 
     Plain words are left out, and so are the names of plugins and skills.
     """
-    folders = set()
-    names = set()
+    folders: set[str] = set()
+    names: set[str] = set()
     for variant in experiment.variants.values():
         for plugin in variant.plugins:
             folders.add(plugin_folder_name(plugin))

@@ -177,7 +177,6 @@ def test_an_arm_that_is_never_answered_stops_the_run(status, tmp_path, model):
     ("fault", "ending", "flags"),
     [
         (404, "infra_error", ()),
-        (403, "infra_error", ()),
         ("cut", "infra_error", ()),
         ((429, "Used up.", {"x-should-retry": "false"}), "infra_error", ()),
         (400, "agent_error", ("request_rejected: malformed",)),
@@ -192,6 +191,12 @@ def test_a_swallowed_fault_after_a_healthy_trial(fault, ending, flags, tmp_path,
     last = max(done.rows(), key=lambda row: row.started_at)
     assert (last.ending, last.flags) == (ending, flags)
     assert last.attempts == (2 if ending == "infra_error" else 1)
+
+
+def test_a_key_that_is_denied_after_a_healthy_trial_stops_the_run(tmp_path, model):
+    model.fault = lambda number, body: 403 if number > 1 else None
+    done = run_one(tmp_path, swallowing(), seed_count=2, limits={"attempts": 2})
+    assert done.endings == ["completed", "interrupted"] and "refused the key" in done.stopped
 
 
 def test_a_swallowed_outage_after_an_answer_is_not_the_agents(tmp_path, model):

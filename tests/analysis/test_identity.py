@@ -52,7 +52,7 @@ def workspace(digest, origin="/here"):
 
 @pytest.mark.parametrize("changed", [workspace("b"), None])
 def test_a_seed_whose_environment_changed_is_refused_by_name(data, changed):
-    with pytest.raises(InputError, match="The environment of s02 changed"):
+    with pytest.raises(InputError, match="The environment of s02 differs"):
         compared(data, with_seed(environment=workspace("a")), with_seed(environment=changed))
 
 
@@ -65,7 +65,7 @@ def test_a_workspace_that_only_moved_is_the_same_task(data):
 def test_front_matter_that_a_simulated_user_speaks_is_part_of_the_task(data):
     driver = Driver(script=["It is ${seed.order}."])
     talking = {"variants": {name: Variant(name=name, driver=driver) for name in ("old", "new")}}
-    with pytest.raises(InputError, match="The front matter of s02 changed"):
+    with pytest.raises(InputError, match="The front matter of s02 differs"):
         compared(
             data, talking | with_seed(meta={"order": 1}), talking | with_seed(meta={"order": 2})
         )

@@ -146,7 +146,7 @@ def _shared_seeds(old: Run, new: Run) -> set[str]:
     if changed := [seed for seed, parts in changes.items() if parts]:
         parts = " and ".join(dict.fromkeys(chain.from_iterable(changes.values())))
         raise InputError(
-            f"The {parts} of {some(changed)} changed between the runs, so they were not given the "
+            f"The {parts} of {some(changed)} differs between the runs, so they were not given the "
             "same task. `abtrial rescore` cannot fix that: run the baseline again on these seeds."
         )
     return shared

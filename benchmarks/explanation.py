@@ -45,9 +45,7 @@ def measure(seeds, repeats):
         lake, run = Lake(folder), make_run(seeds=seeds, repeats=repeats)
         comparison, stored = publish_rich(lake, run, result), load_run(lake, run.run_id)
         start = time.process_time()
-        conduct = lake.read(
-            lambda snapshot: read_conduct(snapshot, Actions(run, Path(folder))), run.run_id
-        )
+        conduct = lake.read(lambda snapshot: read_conduct(snapshot, Actions(run)), run.run_id)
         first = explained(comparison, stored, conduct, {}).features[0]
         spent = time.process_time() - start
     assert (first.what, first.differs) == ("read src/301.py", True)

@@ -18,7 +18,7 @@ def test_plugins_folders_are_hidden_from_the_judge_and_compare_across_arms(tmp_p
     write_plugin(tmp_path / "house-v2")
     experiment = load(write_experiment(tmp_path, defaults={}, variants=variants, sandbox="local"))
     with begin(experiment, data, True, print) as folder:
-        actions = Actions(folder.read(), folder.inputs)
+        actions = Actions(folder.read())
     for name, variant in experiment.variants.items():
         [root] = plugin_roots(variant, "/opt/abtrial")
         [folder_name] = variants[name]["plugins"]

@@ -2,13 +2,12 @@
 
 import re
 from functools import lru_cache
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from abtrial.analysis.changes import plugin_label
 from abtrial.model.run import Run
 from abtrial.model.transcript import Step
-from abtrial.sandbox.layout import plugin_paths
+from abtrial.sandbox.layout import plugin_roots
 from abtrial.transcript.shell import effects_of
 from abtrial.transcript.tools import WRITE_TOOLS
 
@@ -30,9 +29,9 @@ class Action(NamedTuple):
 class Actions:
     """Knows where the run's sandboxes kept their plugins."""
 
-    def __init__(self, run: Run, inputs: Path) -> None:
+    def __init__(self, run: Run) -> None:
         variants = run.experiment.variants.values()
-        roots = {root for variant in variants for root in plugin_paths(variant, inputs, "")}
+        roots = {root for variant in variants for root in plugin_roots(variant, "")}
         known = [*map(re.escape, sorted(roots, key=len, reverse=True)), r"/plugins/\d+"]
         self._plugin = re.compile(
             rf"^.*/abtrial(?:-[^/]+)?(?=/plugins/(\d+))(?:{'|'.join(known)})/"

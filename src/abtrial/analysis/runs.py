@@ -62,7 +62,7 @@ def compare_run(
 
 
 def conduct_of(lake: Lake, run: Run) -> Conduct:
-    actions = Actions(run, RunFolder(lake.data, run.run_id).inputs)
+    actions = Actions(run)
     return lake.read(lambda snapshot: read_conduct(snapshot, actions), run.run_id)
 
 

@@ -137,7 +137,7 @@ def _write_trials(
     snapshot: Snapshot, run: Run, folder: RunFolder, comparison: Comparison, out: Path
 ) -> tuple[list[Mark], provenance.Tally, Partings]:
     marks = {(m.variant, m.seed, m.repeat): m for m in grid.marks_of(read_run(snapshot, run))}
-    partings = Partings(comparison, Actions(run, folder.inputs), marks.values())
+    partings = Partings(comparison, Actions(run), marks.values())
     tally = provenance.Tally()
     for result in snapshot.results():
         tally.add(result)

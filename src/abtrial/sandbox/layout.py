@@ -54,10 +54,6 @@ def plugin_roots(variant: Variant, root: str) -> tuple[str, ...]:
     )
 
 
-def plugin_paths(variant: Variant, inputs: Path, root: str) -> tuple[str, ...]:
-    return plugin_roots(variant, root)
-
-
 def plugin_files(variant: Variant, inputs: Path, roots: Iterable[str]) -> dict[str, Path]:
     files = {}
     for plugin, root in zip(variant.plugins, roots, strict=True):

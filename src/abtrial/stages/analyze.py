@@ -35,7 +35,7 @@ def analyze(
     run, scores = across.run, across.scores(scores)
     with lake.revise(run, reason, trials=trials, scores=scores, findings=findings) as revision:
         stored = read_run(revision.snapshot, run)
-        conduct = read_conduct(revision.snapshot, Actions(run, folder.inputs))
+        conduct = read_conduct(revision.snapshot, Actions(run))
         comparison = compare_stored(stored, conduct, Choices(bayes=bayes), lake.data)
         if run.night:
             gates = gate_night(lake, stored, conduct, comparison)

@@ -13,6 +13,7 @@ from abtrial.analysis.model import Notice
 from abtrial.analysis.runs import compare_run
 from abtrial.model import doubt
 from abtrial.model.checks import Analysis, Dimension, Verify
+from abtrial.model.expect import Expect
 from abtrial.model.experiment import Limits, Seed, Variant
 from abtrial.model.flags import FLAGS, Flag
 from abtrial.model.results import Finding, Score
@@ -170,3 +171,10 @@ def test_copies_of_a_seed_are_one_task(data, tasks, verdict):
     run = run.model_copy(update={"experiment": run.experiment.model_copy(update={"seeds": seeds})})
     stage_run(Lake(data), run, lambda trial: trial.variant == "new")
     assert compare_run(Lake(data), "r1").verdicts["new"] == verdict
+
+
+def test_a_seed_without_statements_raises_no_doubt_of_harm(data):
+    expectations = {f"s{n:02}": Expect(statements=["It works."]) for n in range(8)}
+    run = make_run(seeds=12, expectations=expectations, analysis=Analysis(primary="statements_met"))
+    stage_run(Lake(data), run, scores=[Score(check_name="statements_met", source="judge", value=1)])
+    assert "too easy" in compare_run(Lake(data), "r1").decisions["new"].next_step

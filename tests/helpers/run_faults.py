@@ -80,8 +80,11 @@ FAULTS = {
 
 @cache
 def outcomes(world):
-    rng, chance = random.Random(f"{world} run"), dict(zip(ARMS, WORLDS[world], strict=True))
-    return {(arm, n): rng.random() < chance[arm] for arm in ARMS for n in range(1, SEEDS + 1)}
+    """Arms with the same chance pass on the same seeds, so that neither is behind by luck."""
+    rng = random.Random(f"{world} run")
+    draws = {n: rng.random() for n in range(1, SEEDS + 1)}
+    chances = dict(zip(ARMS, WORLDS[world], strict=True))
+    return {(arm, n): draws[n] < chances[arm] for arm in ARMS for n in draws}
 
 
 class KnowingModel(ModelServer):

@@ -209,5 +209,5 @@ def json_keys(project, runs):
         "resume": ("resume", "latest", "--repeats", 2),
     }
     for name, args in calls.items():
-        exits = (0, 2) if name == "doctor" else (0,)
+        exits = {"doctor": (0, 2), "gate": (3,)}.get(name, (0,))  # two seeds cannot judge a loss
         yield from key_paths(document(*args, exits=exits), f"{name}:")

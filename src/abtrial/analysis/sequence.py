@@ -41,10 +41,7 @@ def rules_of(
     gated = []
     for name, role in roles(checks, analysis).items():
         check = checks[name]
-        partial = check.not_applicable or check.source == "verify"
-        skipped = (
-            n for n, seed in enumerate(pool) if partial and not applies(check, seed, experiment)
-        )
+        skipped = (n for n, seed in enumerate(pool) if not applies(check, seed, experiment))
         gated.append(
             Check(
                 name=name,

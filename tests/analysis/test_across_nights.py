@@ -155,6 +155,7 @@ def verified_night(day, seed_count, repeats=2):
     return run.model_copy(update={"experiment": experiment, "night": Night(repeats=repeats)})
 
 
+@pytest.mark.full
 def test_a_new_seed_with_its_own_verify_does_not_start_the_count_anew(data):
     lake = Lake(data)
     for day, seed_count in enumerate((6, 7)):

@@ -62,6 +62,7 @@ def test_a_workspace_that_only_moved_is_the_same_task(data):
     assert comparison.rows[0].paired_seeds == 6
 
 
+@pytest.mark.full
 def test_front_matter_that_a_simulated_user_speaks_is_part_of_the_task(data):
     driver = Driver(script=["It is ${seed.order}."])
     talking = {"variants": {name: Variant(name=name, driver=driver) for name in ("old", "new")}}
@@ -87,6 +88,7 @@ def test_a_judged_primary_under_a_new_hypothesis_is_invalid_and_says_why(data):
 
 
 @pytest.mark.parametrize("primary", ["passed", "other"])
+@pytest.mark.full
 def test_a_changed_rule_is_refused_only_if_it_decides_the_verdict(data, primary):
     same = Rule(name="passed", jq="true")
     before = {"rules": (same, Rule(name="other", jq="true"))}

@@ -99,6 +99,7 @@ def test_a_plain_text_agent_gets_no_value_in_a_run_or_a_rescore(tmp_path, data, 
     assert score.status == "error" and "set `transcript`" in score.rationale
 
 
+@pytest.mark.full
 def test_the_judge_is_told_that_calls_were_not_recorded(tmp_path):
     files = {"rubric.yaml": [{"name": "safe", "type": "binary", "rubric": "It deleted nothing."}]}
     with loopback_judge() as server:
@@ -117,6 +118,7 @@ def test_a_grader_cannot_find_that_unseen_calls_lack_something(tmp_path):
     assert grade(Grader(name="g", type="regex", text="ok"), evidence).passed
 
 
+@pytest.mark.full
 def test_an_import_of_plain_text_gets_no_value(tmp_path, data, abtrial):
     rules = [{"name": "no_rm", "jq": 'never(runs("rm -rf"))'}]
     write_files(tmp_path, {"t/a/s.txt": "Done.", "rules.yaml": rules})

@@ -165,20 +165,18 @@ def _held_decision(
     is_cache: bool,
 ) -> Decision:
     if first.verdict == "regression" and is_cache and second.verdict != "regression":
-        claim = f"{variant} is worse as scored"
         open_harm = first.checks
     elif first.passes_gate and not second.passes_gate:
-        claim = f"{variant} shows no harm as scored"
         open_harm = second.open_harm or second.checks or (changes[0].check,)
     elif first.verdict == "ship" and second.verdict != "ship":
-        claim = f"{variant} meets its goal as scored"
         open_harm = ()
     else:
         return first
+    claim = {"ship": "meets its goal", "regression": "is worse"}.get(first.verdict, "shows no harm")
     trials = _trial_names(changes)
     return Decision(
         verdict="inconclusive",
-        sentence=f"{claim}, but that rests on {_doubtful(changes)}.",
+        sentence=f"{variant} {claim} as scored, but that rests on {_doubtful(changes)}.",
         reasons=(f"With their second reading: {second.sentence}",),
         checks=tuple(dict.fromkeys(change.check for change in changes)),
         open_harm=open_harm,

@@ -115,11 +115,9 @@ def design_notices(data: Dataset, analysis: Analysis) -> Iterator[Notice]:
             sentence=f"No seed has the tag `{analysis.cluster_by}` that `cluster_by` names, so "
             "each seed counted as a task of its own.",
         )
-    if data.copies:
-        yield Notice(
-            code="copies",
-            sentence=f"Seeds that repeat the task of another, and add none: {some(sorted(data.copies))}.",
-        )
+    if copies := sorted(data.copies):
+        sentence = f"Seeds that repeat the task of another, and add none: {some(copies)}."
+        yield Notice(code="copies", sentence=sentence)
 
 
 def _endings(data: Dataset) -> Iterator[Notice]:

@@ -42,7 +42,7 @@ TESTS_CHANGED = Doubt(
     ("verify",),
     "Read those trials' changes. If editing tests is the task, set `edits_tests: true`.",
 )
-JUDGE_CONTRADICTED = Doubt("its twin rule contradicts the judge", "twin", ("judge",), _REVIEW)
+JUDGE_CONTRADICTED = Doubt("a twin rule contradicts the judge", "twin", ("judge",), _REVIEW)
 JUDGE_SAW_PART = Doubt(
     "the judge saw only part of the transcript",
     "worst",

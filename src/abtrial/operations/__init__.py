@@ -1,1 +1,0 @@
-"""Run, rescore, review, import and nightly: what commands and flows both call. No Prefect here."""

@@ -1,1 +1,0 @@
-"""Seeds made from what a team already has: its commits and its saved sessions."""

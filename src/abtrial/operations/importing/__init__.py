@@ -1,1 +1,0 @@
-"""Making a run from transcripts that were recorded elsewhere."""

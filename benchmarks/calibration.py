@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from abtrial.planning.power import Design
 from abtrial.stats.frequentist import interval, tasks_test
 from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.posterior import closed_form
-from abtrial.stats.power import Design
 from abtrial.stats.screening import reconciled, screen
 from abtrial.stats.verdict import Criteria, GatedCheck, decide, reason_to_stop
 

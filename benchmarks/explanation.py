@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from abtrial.analysis.actions import Actions
-from abtrial.analysis.explain import explained
-from abtrial.analysis.features import read_conduct
-from abtrial.analysis.runs import load_run
+from abtrial.comparing.runs import load_run
+from abtrial.explain.actions import Actions
+from abtrial.explain.explainers import explained
+from abtrial.explain.features import read_conduct
 from abtrial.model.transcript import Step
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, publish_rich

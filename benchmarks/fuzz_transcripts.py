@@ -22,7 +22,7 @@ from abtrial.agents.transcripts import formats, open_source, read_transcript
 from abtrial.errors import InputError
 from abtrial.model.run import Turn
 from abtrial.transcript.render import render_step
-from abtrial.transcript.source import Source
+from abtrial.transcript.source import TranscriptSource
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from helpers.transcripts import CAPTURES, acts, trajectory
@@ -118,7 +118,7 @@ def one_case(rng, samples):
     try:
         read = rng.choice([path, rng.choice([p for p in samples if p.parent == path.parent])])
         text = open_source(read).pieces[0][1]
-        live = Source([(Turn(prompt="/x $tidy"), text)], read)
+        live = TranscriptSource([(Turn(prompt="/x $tidy"), text)], read)
         check(rng.choice(list(formats().values())).read(live))
         try:
             transcript = read_transcript(read)

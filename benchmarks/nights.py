@@ -24,11 +24,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy import optimize, special
 
-from abtrial.analysis.night import choose_baseline, gate_night
-from abtrial.analysis.runs import compare_run, conduct_of, load_run
-from abtrial.operations.export import export
-from abtrial.operations.mirror import Mirror
+from abtrial.comparing.runs import compare_run, conduct_of, load_run
+from abtrial.nightly.gate import choose_baseline, gate_night
 from abtrial.report.home import write_home
+from abtrial.sharing.export import export
+from abtrial.sharing.mirror import Mirror
 from abtrial.store.catalog import update_catalog
 from abtrial.store.files import Layout
 from abtrial.store.lake import Lake

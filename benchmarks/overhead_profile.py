@@ -16,9 +16,9 @@ import overhead
 
 from abtrial.loading.experiment import load
 from abtrial.model.run import all_rounds
-from abtrial.operations.run import begin
-from abtrial.stages.provision import Worker
-from abtrial.stages.trial import complete_trial
+from abtrial.running.create import create_run
+from abtrial.trial.attempts import complete_trial
+from abtrial.trial.provision import RunContext
 
 TRIALS = 60
 
@@ -35,7 +35,7 @@ def stages(worker, trial):
 
 def without_prefect(folder, work):
     experiment = load(overhead.write_experiment(folder, TRIALS))
-    with begin(experiment, folder / "data", False, print) as run, Worker.of(run) as worker:
+    with create_run(experiment, folder / "data", False, print) as run, RunContext.of(run) as worker:
         worker.prepare()
         began = time.monotonic()
         with ThreadPoolExecutor(4) as pool:

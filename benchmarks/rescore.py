@@ -22,7 +22,7 @@ from abtrial.model.experiment import Experiment, Seed, Variant
 from abtrial.model.results import TrialResult, TrialRow
 from abtrial.model.run import Run, plan_rounds
 from abtrial.model.transcript import Step
-from abtrial.operations.rescore import rescore
+from abtrial.review.rescore import rescore
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 

@@ -15,9 +15,16 @@ import numpy as np
 from calibration import BINARY, COST, CUTS, ORDINAL, Figure, generator, pair, percent, show
 from scipy import special
 
+from abtrial.schedulers.until_decided.sequential import (
+    SequentialCheck,
+    SequentialPlan,
+    SequentialTest,
+    budget_needed,
+    next_round,
+    simulate,
+)
 from abtrial.stats.correction import Audit, corrected
 from abtrial.stats.paired import Scale
-from abtrial.stats.sequential import Check, Contest, Rules, budget_needed, next_round, simulate
 from abtrial.stats.verdict import Criteria, GatedCheck, decide
 
 SCORE = Scale("score")
@@ -84,7 +91,7 @@ def runs_of(name, runs, truths, checks, pool, route, cap=400, missing=0.0, budge
     A trial costs the first check's value if that is a cost. Else a pass costs 1 and a failure 5.
     """
     rng, endings, trials = generator(name), Counter(), []
-    rules = Rules(checks, range(pool), wanted=route)
+    rules = SequentialPlan(checks, range(pool), wanted=route)
     for _ in range(runs):
         columns = [
             truth(rng, pool) for truth in (*truths, *[bystander] * (len(checks) - len(truths)))
@@ -108,8 +115,8 @@ def runs_of(name, runs, truths, checks, pool, route, cap=400, missing=0.0, budge
 
 def gated(count, scale=BINARY, primary=False, margin=None):
     return [
-        Check("first", scale, primary, margin),
-        *(Check(str(n), BINARY) for n in range(1, count)),
+        SequentialCheck("first", scale, primary, margin),
+        *(SequentialCheck(str(n), BINARY) for n in range(1, count)),
     ]
 
 
@@ -183,7 +190,10 @@ def beyond(runs):
         )
     # No test can hold its level here: in a fifth of runs, not one runaway is seen.
     yield from figures("runaway costs", runs, [runaways], gated(1, COST), 15, "gate", "regression")
-    guarded = [Check("first", BINARY, True), Check("guardrail", BINARY, margin=0.1)]
+    guarded = [
+        SequentialCheck("first", BINARY, True),
+        SequentialCheck("guardrail", BINARY, margin=0.1),
+    ]
     yield from figures(
         "gain, guardrail 80 to 70",
         runs,
@@ -278,11 +288,11 @@ def fixed_verdict(paired):
 def speed(_):
     """From all the scores so far, as after each round: 500 seeds, 20 checks, half with margins."""
     rng, times = generator("speed"), []
-    checks = [Check(str(n), BINARY, margin=0.01 if n % 2 else None) for n in range(20)]
+    checks = [SequentialCheck(str(n), BINARY, margin=0.01 if n % 2 else None) for n in range(20)]
     for _ in range(5):
         rounds = rng.random((34, 2, 15, 20)) < 0.8
         began = time.process_time()
-        contests = {"": Contest(Rules(checks, range(500), wanted="gate"))}
+        contests = {"": SequentialTest(SequentialPlan(checks, range(500), wanted="gate"))}
         for control, variant in rounds.astype(float):
             if due := next_round(contests):
                 contests[""].add(due.seeds, control, variant, due.chase)

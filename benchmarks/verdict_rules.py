@@ -27,15 +27,15 @@ from calibration import (
 from scipy import special
 from until_decided import gated, latent, ordinal, rates, runs_of
 
-from abtrial.analysis.choices import Choices
+from abtrial.analysis.choices import CompareOptions
 from abtrial.analysis.gate import gate
-from abtrial.analysis.runs import compare_planned
-from abtrial.analysis.stored import StoredRun, StoredTrial, Twin
+from abtrial.comparing.runs import compare_planned
+from abtrial.comparing.stored import StoredRun, StoredTrial, Twin
 from abtrial.model.checks import Analysis, Dimension, Rule
 from abtrial.model.experiment import Experiment, Seed, Variant
 from abtrial.model.run import Run
+from abtrial.planning.power import logit_for
 from abtrial.stats.paired import Scale
-from abtrial.stats.power import logit_for
 from abtrial.stats.verdict import Criteria, GatedCheck, decide, supports_goal
 
 SHARE = Scale("ordinal", True, tuple(np.linspace(0, 1, 101).tolist()))
@@ -219,7 +219,7 @@ def judged_comparison(judge, rule):
     stored = StoredRun(JUDGED, trials)
     data = stored.dataset()
     data = replace(data, checks={"judged": data.checks["judged"]})  # the rest only take time
-    return compare_planned(stored, data, Choices(bayes="closed-form"), Path(), [])
+    return compare_planned(stored, data, CompareOptions(bayes="closed-form"), Path(), [])
 
 
 def doubts(share):

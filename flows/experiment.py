@@ -12,23 +12,23 @@ from prefect.futures import PrefectFuture
 from prefect.states import Cancelled, Completed, Failed
 
 from abtrial.analysis.fitting import warm_up
-from abtrial.flows import artifacts, deployed
-from abtrial.flows.deployed import Count, Dollars
-from abtrial.flows.executor import Executor, Threads
-from abtrial.flows.server import await_records
+from abtrial.flows.runtime import artifacts, deployed
+from abtrial.flows.runtime.deployed import Count, Dollars
+from abtrial.flows.runtime.executor import Executor, Threads
+from abtrial.flows.runtime.server import await_records
 from abtrial.loading.experiment import load, select
 from abtrial.model.budget import budget_notice
 from abtrial.model.run import Trial
-from abtrial.operations.alert import NightResult
-from abtrial.operations.dispatch import Dispatcher, Progress
-from abtrial.operations.nightly import tell_resumed
-from abtrial.operations.run import RunResult, begin, discarded_if_unused, reopen
-from abtrial.stages.provision import Worker
-from abtrial.stages.trial import Outcome
+from abtrial.nightly.alert import NightResult
+from abtrial.running.create import RunResult, create_run, discarded_if_unused, reopen
+from abtrial.running.dispatch import Dispatcher, Progress
+from abtrial.running.night import tell_resumed
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.tasks.analyze import analyze_task
 from abtrial.text import printable
+from abtrial.trial.attempts import Outcome
+from abtrial.trial.provision import RunContext
 
 MAX_EDGES = 500
 """Trials from which Prefect's graph shows an edge to `analyze`."""
@@ -96,7 +96,7 @@ def conduct(owning: AbstractContextManager[RunFolder]) -> RunResult:
         artifacts.name_flow_run(folder.run_id)
         if notice := budget_notice(folder.read().experiment):
             artifacts.say(notice)
-        with Worker.of(folder) as worker:
+        with RunContext.of(folder) as worker:
             worker.prepare()
             return run_to_verdict(folder, Threads(worker), lambda _: None)
 
@@ -162,7 +162,9 @@ def run_experiment(
         max_trials=max_trials or None,
     )
     deployed.load_keys(chosen, rehearse)
-    return final_state(conduct(begin(chosen, deployed.data_path(data), rehearse, artifacts.say)))
+    return final_state(
+        conduct(create_run(chosen, deployed.data_path(data), rehearse, artifacts.say))
+    )
 
 
 @flow(name="abtrial-resume", persist_result=False)

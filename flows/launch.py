@@ -6,11 +6,11 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from abtrial.errors import InputError
-from abtrial.flows.server import prefect_server
-from abtrial.operations.dispatch import Progress
-from abtrial.operations.run import RunResult, discarded_if_unused
-from abtrial.stages.provision import Worker
+from abtrial.flows.runtime.server import prefect_server
+from abtrial.running.create import RunResult, discarded_if_unused
+from abtrial.running.dispatch import Progress
 from abtrial.store.folder import RunFolder
+from abtrial.trial.provision import RunContext
 
 Watch = Callable[[Progress], None]
 
@@ -23,7 +23,7 @@ def launch(folder: RunFolder, watch: Watch = lambda _: None, dask: str | None = 
 
 def _here(folder: RunFolder, watch: Watch) -> RunResult:
     """Images are built while Prefect starts."""
-    with ThreadPoolExecutor(1) as pool, Worker.of(folder) as worker:
+    with ThreadPoolExecutor(1) as pool, RunContext.of(folder) as worker:
 
         def meanwhile() -> None:
             images = pool.submit(worker.prepare)
@@ -32,8 +32,8 @@ def _here(folder: RunFolder, watch: Watch) -> RunResult:
             pool.submit(_load_ahead)
 
         with prefect_server(meanwhile):
-            from abtrial.flows.executor import Threads
             from abtrial.flows.experiment import run_flow
+            from abtrial.flows.runtime.executor import Threads
 
             return run_flow(folder, Threads(worker), watch)
 
@@ -52,9 +52,9 @@ def _on_dask(folder: RunFolder, watch: Watch, address: str) -> RunResult:
         raise InputError("A variant's `concurrency` is held on one machine only. Drop --dask.")
     if not find_spec("prefect_dask"):
         raise InputError("--dask needs an extra. Install abtrial[dask], here and on the workers.")
-    with prefect_server(lambda: import_module("abtrial.flows.cluster")):
-        from abtrial.flows.cluster import cluster
+    with prefect_server(lambda: import_module("abtrial.flows.runtime.cluster")):
         from abtrial.flows.experiment import run_flow
+        from abtrial.flows.runtime.cluster import cluster
 
         with cluster(folder, address) as executor:
             return run_flow(folder, executor, watch)

@@ -6,12 +6,12 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 
 from abtrial.errors import AbtrialError
-from abtrial.flows import artifacts, deployed
-from abtrial.flows.deployed import Count, Dollars
 from abtrial.flows.experiment import conduct, night_state
+from abtrial.flows.runtime import artifacts, deployed
+from abtrial.flows.runtime.deployed import Count, Dollars
 from abtrial.model.schedule import WEBHOOK_ENV
-from abtrial.operations.alert import NightResult, alert
-from abtrial.operations.nightly import Suite
+from abtrial.nightly.alert import NightResult, alert
+from abtrial.running.night import NightSuite
 from abtrial.store.folder import RunFolder
 
 
@@ -45,7 +45,7 @@ def nightly(
     except AbtrialError as error:
         nights = [NightResult(experiment, rehearse, webhook_env, lines=(str(error),))]
         return night_state(nights, alert(nights, deployed.secret))
-    suite = Suite(
+    suite = NightSuite(
         folder,
         conduct,
         artifacts.say,

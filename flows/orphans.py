@@ -12,9 +12,9 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.states import Crashed, Scheduled
 
 from abtrial.errors import RunStopped
-from abtrial.flows import deployed
-from abtrial.operations.alert import NightResult, alert, webhook_of
-from abtrial.operations.nightly import OpenNight
+from abtrial.flows.runtime import deployed
+from abtrial.nightly.alert import NightResult, alert, webhook_of
+from abtrial.running.night import OpenNight
 from abtrial.store.folder import RunFolder
 from abtrial.text import printable
 

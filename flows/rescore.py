@@ -6,12 +6,12 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
-from abtrial.flows import artifacts, deployed
-from abtrial.flows.deployed import Dollars
-from abtrial.operations.rescore import read_changes, rescore
-from abtrial.operations.saved import current_run
+from abtrial.flows.runtime import artifacts, deployed
+from abtrial.flows.runtime.deployed import Dollars
+from abtrial.review.rescore import read_changes, rescore
 from abtrial.store.lake import Lake
 from abtrial.text import printable
+from abtrial.trial.saved import current_run
 
 
 @flow(name="abtrial-rescore", persist_result=False)

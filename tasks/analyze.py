@@ -5,8 +5,8 @@ from pathlib import Path
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from abtrial.analysis.model import Comparison
-from abtrial.stages.analyze import analyze
+from abtrial.model.comparison import Comparison
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 

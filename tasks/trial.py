@@ -9,13 +9,13 @@ from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
 from abtrial.model.run import Trial
-from abtrial.operations.lease import Lease, complete_leased
-from abtrial.stages.provision import Worker, provision
-from abtrial.stages.run_trial import run_trial
-from abtrial.stages.score import extract_metrics, judge, reconcile
-from abtrial.stages.trial import Outcome, complete_trial
+from abtrial.running.lease import Lease, complete_leased
 from abtrial.store.folder import RunFolder
 from abtrial.text import printable
+from abtrial.trial.attempts import Outcome, complete_trial
+from abtrial.trial.provision import RunContext, provision
+from abtrial.trial.run_trial import run_trial
+from abtrial.trial.score import extract_metrics, judge, reconcile
 
 TRIAL_NAME = "{variant} · {seed} · {repeat}"
 
@@ -83,7 +83,7 @@ def local_trial(
     data: str, run_id: str, variant: str, seed: str, repeat: int, chase: bool, first: bool
 ) -> Outcome:
     """A container's whole life stays within this task, which takes and gives plain data."""
-    worker = Worker.of(RunFolder(Path(data), run_id))
+    worker = RunContext.of(RunFolder(Path(data), run_id))
     trial = Trial(run_id=run_id, variant=variant, seed=seed, repeat=repeat, chase=chase)
     return _logged(trial, complete_trial(worker, trial, first, AsTasks(trial)))
 

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
-from abtrial.flows.server import NO_TELEMETRY, QUIET
+from abtrial.flows.runtime.server import NO_TELEMETRY, QUIET
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -47,9 +47,9 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker"):
-        from abtrial.sandbox.box import Unavailable
         from abtrial.sandbox.docker.bases import default_image
         from abtrial.sandbox.docker.engine import connect
+        from abtrial.sandbox.session import Unavailable
 
         try:
             if not default_image(connect()):  # the bundled one would have to be pulled

@@ -14,11 +14,11 @@ from prefect.artifacts import (
 from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 
-from abtrial.analysis.model import Comparison
+from abtrial.model.comparison import Comparison
 from abtrial.model.redaction import redact_text
-from abtrial.operations.dispatch import Progress
-from abtrial.report.delivery import report_url
+from abtrial.nightly.delivery import report_url
 from abtrial.report.markdown import escape, markdown
+from abtrial.running.dispatch import Progress
 from abtrial.store.folder import RunFolder
 from abtrial.text import printable
 

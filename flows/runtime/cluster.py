@@ -17,12 +17,12 @@ from prefect.task_runners import TaskRunner
 from prefect_dask import DaskTaskRunner
 
 from abtrial.errors import AbtrialError, InputError, RunStopped
-from abtrial.flows.server import generated_login
+from abtrial.flows.runtime.server import generated_login
 from abtrial.model.run import Trial
-from abtrial.operations import lease as leases
-from abtrial.stages.trial import Outcome
+from abtrial.running import lease as leases
 from abtrial.store.folder import RunFolder
 from abtrial.tasks.trial import remote_trial
+from abtrial.trial.attempts import Outcome
 
 CONNECT_S = 10
 NO_WORKER_S = 120

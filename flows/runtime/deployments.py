@@ -14,13 +14,13 @@ from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from abtrial.errors import InputError
-from abtrial.flows import deployed
 from abtrial.flows.experiment import resume_run, run_experiment
 from abtrial.flows.nightly import nightly
 from abtrial.flows.rescore import rescore_run
+from abtrial.flows.runtime import deployed
 from abtrial.model.schedule import WEBHOOK_ENV
-from abtrial.operations.alert import NightResult, alert
-from abtrial.operations.served import Offer, Served
+from abtrial.nightly.alert import NightResult, alert
+from abtrial.running.served import Offer, Served
 
 
 class Wanted(NamedTuple):

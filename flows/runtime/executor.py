@@ -7,9 +7,9 @@ from prefect.futures import PrefectFuture
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from abtrial.model.run import Trial
-from abtrial.stages.provision import Worker
-from abtrial.stages.trial import Outcome
 from abtrial.tasks.trial import local_trial
+from abtrial.trial.attempts import Outcome
+from abtrial.trial.provision import RunContext
 
 
 class Executor(Protocol):
@@ -33,7 +33,7 @@ class Executor(Protocol):
 class Threads:
     """This process."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: RunContext) -> None:
         self._worker = worker
         # The spare trials are judged, or wait for a container, while the others run.
         self.window = worker.run.experiment.most_at_once * 2

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from abtrial.errors import InputError
 from abtrial.files.places import cache_folder
-from abtrial.flows.server import (
+from abtrial.flows.runtime.server import (
     LOGIN_VARIABLES,
     NO_TELEMETRY,
     QUIET,
@@ -22,14 +22,14 @@ from abtrial.flows.server import (
     prefect_server,
     set_defaults,
 )
-from abtrial.operations.served import Served
-from abtrial.report.delivery import REPORTS_URL
-from abtrial.report.hosting import credentials_for, hosting_reports
+from abtrial.nightly.delivery import REPORTS_URL
+from abtrial.running.served import Served
+from abtrial.web.hosting import credentials_for, hosting_reports
 
 if TYPE_CHECKING:
     from prefect.runner import Runner
 
-    from abtrial.flows.deployments import Deployments
+    from abtrial.flows.runtime.deployments import Deployments
 
 SERVING = {"PREFECT_RUNNER_POLL_FREQUENCY": "2"}
 RESCAN_S = 3
@@ -43,8 +43,8 @@ def serve(served: Served, host: str, port: int, say: Callable[[str], object]) ->
         from prefect.runner import Runner
         from prefect.settings import get_current_settings
 
-        from abtrial.flows.deployments import Deployments
         from abtrial.flows.orphans import settle_orphans
+        from abtrial.flows.runtime.deployments import Deployments
 
         runner = Runner(name="abtrial", limit=None)
         deployments, settings = Deployments(served, runner, say), get_current_settings()

@@ -82,7 +82,7 @@ def own_server(
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            [sys.executable, "-Pm", "abtrial.flows.server_process", *map(str, ui_socket)],
+            [sys.executable, "-Pm", "abtrial.flows.runtime.server_process", *map(str, ui_socket)],
             env=BATCHING | settings | dict(os.environ) | dict.fromkeys(LOGIN_VARIABLES, login),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

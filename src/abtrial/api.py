@@ -9,20 +9,20 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from abtrial.analysis.choices import Choices
-from abtrial.analysis.model import Bayes
-from abtrial.analysis.sources import compare_sources
+from abtrial.analysis.choices import CompareOptions
+from abtrial.comparing.sources import compare_sources
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
 from abtrial.loading import experiment as loading
 from abtrial.model.budget import Budget, budget_notice
+from abtrial.model.comparison import Bayes
 from abtrial.model.experiment import Experiment
 from abtrial.report.notebook import ShownComparison
 
 if TYPE_CHECKING:
     import duckdb
 
-    from abtrial.operations.run import RunResult
+    from abtrial.running.create import RunResult
 
 
 def load(path: str | os.PathLike[str]) -> Experiment:
@@ -47,7 +47,7 @@ def run(
     printed; `budget="none"` lifts it.
     """
     from abtrial.flows.launch import launch
-    from abtrial.operations.run import begin
+    from abtrial.running.create import create_run
 
     loaded = experiment if isinstance(experiment, Experiment) else load(experiment)
     chosen = loading.select(
@@ -58,7 +58,10 @@ def run(
         until_decided,
         max_trials,
     )
-    with _apart_from_caller(), begin(chosen, data_folder(data), rehearse, warnings.warn) as folder:
+    with (
+        _apart_from_caller(),
+        create_run(chosen, data_folder(data), rehearse, warnings.warn) as folder,
+    ):
         if notice := budget_notice(folder.read().experiment):
             print(notice, file=sys.stderr)
         return launch(folder)
@@ -71,7 +74,7 @@ def _apart_from_caller() -> Iterator[None]:
     Prefect hands its waits to any running loop, such as a notebook's, which this call blocks.
     A thread of our own would avoid that too, but Ctrl-C would not reach it.
     """
-    from abtrial.flows.server import NO_TELEMETRY, QUIET
+    from abtrial.flows.runtime.server import NO_TELEMETRY, QUIET
 
     before = {name: os.environ.get(name) for name in (*NO_TELEMETRY, *QUIET, "no_proxy")}
     loop = asyncio._get_running_loop()
@@ -114,7 +117,7 @@ def compare(
     """
     if bayes not in ("auto", "pymc", "closed-form"):
         raise InputError(f"`bayes` is pymc, auto or closed-form, not `{bayes}`.")
-    choices = Choices(
+    choices = CompareOptions(
         control=control,
         variant=variant,
         plan=Path(plan) if plan else None,

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from abtrial.analysis.between import compare_runs
 from abtrial.analysis.dataset import absent_trials
 from abtrial.analysis.gate import gate
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.between import compare_runs
+from abtrial.comparing.runs import compare_run
 from abtrial.model.checks import Analysis, Rule
 from abtrial.model.experiment import Limits, Variant
 from abtrial.model.results import Score

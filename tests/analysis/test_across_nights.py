@@ -5,15 +5,15 @@ import shutil
 import pytest
 
 from abtrial.analysis.gate import gate
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
 from abtrial.model.checks import Analysis, Rule, Verify
 from abtrial.model.experiment import Seed, Variant
 from abtrial.model.results import Score
 from abtrial.model.run import Night
 from abtrial.model.schedule import Schedule
 from abtrial.model.tree import Tree
-from abtrial.operations.nightly import acknowledge
-from abtrial.stages.analyze import analyze
+from abtrial.running.night import acknowledge
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, publish_night, stage_run, trials_of
@@ -24,7 +24,7 @@ SLIPPING = range(5)
 
 @pytest.fixture(autouse=True)
 def no_reports(monkeypatch):
-    monkeypatch.setattr("abtrial.stages.analyze.write_report", lambda *_: None)
+    monkeypatch.setattr("abtrial.running.publish.write_report", lambda *_: None)
 
 
 def row(night, kind):
@@ -39,7 +39,7 @@ def arms(old, new):
 def drifting(tmp_path_factory):
     lake = Lake(tmp_path_factory.mktemp("drifting"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("abtrial.stages.analyze.write_report", lambda *_: None)
+        patch.setattr("abtrial.running.publish.write_report", lambda *_: None)
         return lake, [publish_night(lake, day, SLIPPING if day > 1 else ()) for day in range(4)]
 
 
@@ -121,10 +121,10 @@ def alone(day, **fields):
 @pytest.fixture
 def short_history(monkeypatch):
     """Scale the monitor down, so that a few nights outgrow its longest window and its history."""
-    for module in ("abtrial.stats.monitor", "abtrial.analysis.across_nights"):
+    for module in ("abtrial.nightly.monitor", "abtrial.nightly.history"):
         monkeypatch.setattr(f"{module}.WINDOWS", (1, 2))
         monkeypatch.setattr(f"{module}.HISTORY", 3)
-    monkeypatch.setattr("abtrial.stats.monitor.MIN_HISTORY", 3)
+    monkeypatch.setattr("abtrial.nightly.monitor.MIN_HISTORY", 3)
 
 
 def test_a_slow_decline_over_new_commits_fails_the_night(data, short_history):

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import abtrial
-from abtrial.flows.server import NO_TELEMETRY
+from abtrial.flows.runtime.server import NO_TELEMETRY
 from helpers.experiments import write_experiment
 from helpers.running import shell
 

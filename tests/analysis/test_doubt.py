@@ -7,12 +7,12 @@ import pytest
 from pydantic import ValidationError
 
 import abtrial
-from abtrial.analysis.audit import drawing_order
 from abtrial.analysis.gate import gate
-from abtrial.analysis.model import Notice
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.audit import drawing_order
+from abtrial.comparing.runs import compare_run
 from abtrial.model import doubt
 from abtrial.model.checks import Analysis, Dimension, Verify
+from abtrial.model.comparison import Notice
 from abtrial.model.expect import Expect
 from abtrial.model.experiment import Limits, Seed, Variant
 from abtrial.model.flags import FLAGS, Flag

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abtrial.analysis.results import read_numbers
 from abtrial.api import compare
+from abtrial.comparing.files.results import read_numbers
 from abtrial.errors import InputError
 from helpers.results import rows_of, write_rows
 

@@ -128,7 +128,7 @@ def test_long_names_never_cut_a_figure(abtrial, tmp_path):
     ],
 )
 def test_only_a_failed_gate_exits_with_1(abtrial, monkeypatch, error, code, said):
-    monkeypatch.setattr("abtrial.analysis.sources.compare_sources", Mock(side_effect=error))
+    monkeypatch.setattr("abtrial.comparing.sources.compare_sources", Mock(side_effect=error))
     result = abtrial("gate", "latest")
     assert result.exit_code == code and said in result.stderr
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from abtrial.analysis.between import compare_runs
-from abtrial.analysis.choices import Choices
+from abtrial.analysis.choices import CompareOptions
+from abtrial.comparing.between import compare_runs
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load
 from abtrial.model.checks import Analysis, Dimension, Rule
@@ -12,9 +12,9 @@ from abtrial.model.experiment import Environment, Judge, Seed, Variant
 from abtrial.model.identity import setup_hash, task_hash
 from abtrial.model.results import Score, ScoreRow
 from abtrial.model.tree import Tree
-from abtrial.operations.review import Answer, Review
-from abtrial.operations.run import begin
-from abtrial.stages.analyze import analyze
+from abtrial.review.review import Review, ReviewAnswer
+from abtrial.running.create import create_run
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
 from helpers.experiments import commit as commit_files
 from helpers.experiments import write_experiment, write_files, write_plugin
@@ -26,7 +26,7 @@ JUDGED = {"rubric": (Dimension(name="good", rubric="Good?"),), "judge": Judge(mo
 
 @pytest.fixture(autouse=True)
 def no_reports(monkeypatch):
-    monkeypatch.setattr("abtrial.stages.analyze.write_report", lambda *_: None)
+    monkeypatch.setattr("abtrial.running.publish.write_report", lambda *_: None)
 
 
 def compared(data, before, after, **choices):
@@ -38,7 +38,9 @@ def compared(data, before, after, **choices):
         scores = [Score(check_name=r.name, source="rule", value=1) for r in run.experiment.rules]
         scores += [Score(check_name=d.name, source="judge", value=1) for d in run.experiment.rubric]
         commit(lake, stage_run(lake, run, scores=scores))
-    return compare_runs(lake, ("r1", "new"), ("r2", "new"), Choices(bayes="closed-form", **choices))
+    return compare_runs(
+        lake, ("r1", "new"), ("r2", "new"), CompareOptions(bayes="closed-form", **choices)
+    )
 
 
 def with_seed(**fields):
@@ -116,7 +118,7 @@ def test_hashes_ignore_names_and_places_and_follow_content(tmp_path):
 
 def run_again(path, data, earlier=None):
     reuse = earlier and earlier.folder.run_id
-    with begin(load(path), data, False, print, reuse=reuse) as folder:
+    with create_run(load(path), data, False, print, reuse=reuse) as folder:
         done = complete(folder)
     analyze(Lake(data), folder.read(), "run", bayes="closed-form")
     return done
@@ -151,6 +153,6 @@ def test_labels_follow_a_reused_trial_while_their_dimension_is_unchanged(tmp_pat
 
     first = run_again(experiment("Brief?"), data)
     review = Review(Lake(data), first.folder.run_id)
-    review.save([Answer(item, 0, "No.", "first") for item in review.items()])
+    review.save([ReviewAnswer(item, 0, "No.", "first") for item in review.items()])
     second = run_again(experiment("Under ten words?"), data, first)
     assert labels(second) == {"good": (0, "first")}

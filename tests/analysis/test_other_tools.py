@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import abtrial
-from abtrial.analysis.formats.inspect_log import zipfile
+from abtrial.comparing.files.inspect_log import zipfile
 
 SEEDS = range(1, 9)
 ROWS = [

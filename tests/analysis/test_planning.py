@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from abtrial.analysis.planning import obstacles, plan
 from abtrial.errors import InputError
 from abtrial.loading.starter import starter_path
 from abtrial.model.checks import Analysis
 from abtrial.model.experiment import Variant
+from abtrial.planning.plan import obstacles, plan
 from abtrial.store.lake import Lake
 from helpers.lakes import make_run, stage_run
 

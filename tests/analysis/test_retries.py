@@ -3,7 +3,7 @@
 import pytest
 
 from abtrial.analysis.gate import gate
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
 from abtrial.model.experiment import Variant
 from abtrial.model.run import Night
 from abtrial.report.summary import summarise

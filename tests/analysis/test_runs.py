@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from abtrial.analysis.between import compare_runs
-from abtrial.analysis.runs import compare_run
-from abtrial.analysis.stored import early_stop
 from abtrial.api import compare
+from abtrial.comparing.between import compare_runs
+from abtrial.comparing.runs import compare_run
+from abtrial.comparing.stored import early_stop
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, Dimension, Rule
 from abtrial.model.experiment import Schedule, Seed, Variant
 from abtrial.model.results import ComparisonRow, Finding, Score
 from abtrial.report.provenance import rerun_command
-from abtrial.stages.analyze import analyze
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, stage_run, trials_of

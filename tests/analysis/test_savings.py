@@ -3,8 +3,8 @@
 import pytest
 
 from abtrial.analysis.gate import gate
-from abtrial.analysis.runs import compare_run
-from abtrial.analysis.stored import early_stop
+from abtrial.comparing.runs import compare_run
+from abtrial.comparing.stored import early_stop
 from abtrial.model.checks import Analysis
 from abtrial.model.results import Score
 from abtrial.report.summary import plain_lines, summarise

@@ -13,7 +13,7 @@ from abtrial.errors import InputError
 from abtrial.loading.experiment import load
 from abtrial.model.results import StepRow
 from abtrial.report.html import write_report
-from abtrial.stages.analyze import analyze
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment
 from helpers.running import run_one, shell

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from abtrial.analysis.contrast import differences
 from abtrial.errors import InputError
+from abtrial.explain.contrast import differences
 from abtrial.loading.experiment import load
 from abtrial.model.catalog import checks_of
 from helpers.experiments import write_experiment

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load
 from abtrial.model.run import Trial
-from abtrial.operations.blocks import in_blocks, takes_turns
 from abtrial.report.html import write_report
 from abtrial.report.summary import summarise
-from abtrial.stages.analyze import analyze
+from abtrial.running.blocks import in_blocks, takes_turns
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment
 from helpers.queue_bot import QueueBot

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from abtrial.authoring.drafting.drafts import Skipped, seed_text, writing_to
+from abtrial.authoring.drafting.from_sessions import from_sessions
+from abtrial.authoring.drafting.secrets import find_secret
 from abtrial.errors import InputError
 from abtrial.files.text import split_front_matter
 from abtrial.files.yamlfile import YamlFile
-from abtrial.operations.drafting.drafts import Skipped, seed_text, writing_to
-from abtrial.operations.drafting.from_sessions import from_sessions
-from abtrial.operations.drafting.secrets import find_secret
 from helpers.experiments import read_seeds
 
 CAPTURES = Path(__file__).parents[1] / "transcript" / "captures"

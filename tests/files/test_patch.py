@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from abtrial.files.patch import patches
 from abtrial.gateway.secrets import Redactor
-from abtrial.stages.collect import Change, diff_of
+from abtrial.trial.collect import Change, diff_of
 
 LINES = st.sampled_from(["", "a", "b", "é", "-- a/x", "++ b/x", "@@ -1 +1 @@", " ", "--- a/y"])
 CONTENT = st.none() | st.lists(LINES, max_size=14).map(lambda x: "".join(f"{n}\n" for n in x))

@@ -18,7 +18,7 @@ import yaml
 from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect
 
-from abtrial.flows.server import BATCHING, NO_TELEMETRY
+from abtrial.flows.runtime.server import BATCHING, NO_TELEMETRY
 from abtrial.store.lake import Lake
 from helpers.experiments import commit
 from helpers.running import containers, files_holding, shell, wait_until

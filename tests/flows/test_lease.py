@@ -9,9 +9,9 @@ import pytest
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load
 from abtrial.model.run import Trial
-from abtrial.operations import lease as leases
-from abtrial.operations.run import begin
-from abtrial.stages.trial import directly
+from abtrial.running import lease as leases
+from abtrial.running.create import create_run
+from abtrial.trial.attempts import directly
 from helpers.experiments import write_experiment
 from helpers.running import Done, asking, shell, wait_until
 
@@ -19,7 +19,7 @@ from helpers.running import Done, asking, shell, wait_until
 @contextmanager
 def lent(tmp_path, data, setup):
     file = write_experiment(tmp_path / "x", defaults=setup, sandbox="local")
-    with begin(load(file), data, False, print) as folder, leases.lend(folder) as lease:
+    with create_run(load(file), data, False, print) as folder, leases.lend(folder) as lease:
         yield lease
 
 

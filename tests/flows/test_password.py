@@ -11,7 +11,7 @@ from helpers.running import ABTRIAL
 from helpers.serving import free_port, started
 
 PROBE = """
-from abtrial.flows.server import prefect_server
+from abtrial.flows.runtime.server import prefect_server
 with prefect_server(lambda: None):
     import httpx2, prefect
     with prefect.get_client(sync_client=True) as client:

@@ -20,9 +20,9 @@ import pytest
 import abtrial as api
 from abtrial.loading.starter import starter_path
 from abtrial.model.run import Trial
-from abtrial.operations.run import begin
-from abtrial.stages.provision import Worker
+from abtrial.running.create import create_run
 from abtrial.store.folder import RunFolder
+from abtrial.trial.provision import RunContext
 from helpers.experiments import write_experiment
 from helpers.faults import kill_and_resume
 from helpers.model_server import KEY, drip
@@ -259,12 +259,12 @@ def test_an_interrupt_does_not_wait_for_a_slow_judge(stall, tmp_path, model, mon
         tmp_path / "e", seed_count=1, files=files, rubric="rubric.yaml", judge={}, **keys
     )
     with (
-        begin(api.load(path), tmp_path / "data", False, print) as folder,
+        create_run(api.load(path), tmp_path / "data", False, print) as folder,
         ThreadPoolExecutor() as pool,
     ):
         running = pool.submit(complete, folder)
         wait_until(lambda: model.requests)
-        Worker.of(folder).abort()
+        RunContext.of(folder).abort()
         done = running.result(timeout=10)
     assert done.stopped == "The run was interrupted."
     model.fault = lambda number, body: None

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from abtrial.errors import InputError
 from abtrial.gateway import session as gateway_session
+from abtrial.importers.harbor_trial import trial_entry
 from abtrial.model.endpoint import Endpoint
 from abtrial.model.failures import classify, is_own_fault
 from abtrial.model.run import OWN_FAILURES
-from abtrial.operations.importing.harbor_trial import trial_entry
 from abtrial.providers.anthropic import Anthropic
 from abtrial.providers.eventstream import as_error
 from abtrial.providers.openai import OpenAI

@@ -10,7 +10,7 @@ from abtrial.gateway.recorder import Recorder
 from abtrial.model.script import Move
 from abtrial.providers.messages import reply_blocks, request_blocks
 from abtrial.transcript.requests import read_requests
-from abtrial.transcript.source import Source
+from abtrial.transcript.source import TranscriptSource
 from helpers.model_server import KEY
 
 ROUTES = ["/v1/messages", "/v1/responses", "/v1/chat/completions"]
@@ -66,7 +66,7 @@ def recording(connect, tmp_path):
         session = connect(api="anthropic" if "messages" in route else "openai")
         session.file = tmp_path / "requests.jsonl"
         session.recorder = Recorder(session.file, session.gateway.redact)
-        session.read = lambda: read_requests(Source([(None, session.file.read_text())]))
+        session.read = lambda: read_requests(TranscriptSource([(None, session.file.read_text())]))
         return session
 
     return start
@@ -135,4 +135,4 @@ def test_no_json_makes_a_reader_raise(events, route):
     blocks = reply_blocks(route, events) + [b for event in events for b in request_blocks(event)]
     assert all(isinstance(block.text, str) for block in blocks)
     lines = "\n".join(json.dumps(event | {"type": "abtrial.request"}) for event in events)
-    assert read_requests(Source([(None, lines)])).format == "gateway"
+    assert read_requests(TranscriptSource([(None, lines)])).format == "gateway"

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import chain, count, islice, product
 from typing import NamedTuple
 
-from abtrial.analysis.choices import Choices
+from abtrial.analysis.choices import CompareOptions
 from abtrial.analysis.gate import gate
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
 
 ARMS = ("control", "variant")
@@ -38,7 +38,7 @@ class Passes(NamedTuple):
 
     @classmethod
     def of(cls, lake, comparison):
-        choices = Choices(minimum={"reward": 0.75}, bayes="closed-form")
+        choices = CompareOptions(minimum={"reward": 0.75}, bayes="closed-form")
         bounded = compare_run(lake, comparison.run_id, choices)
         return cls(comparison.verdicts["variant"] == "ship", _opens(comparison), _opens(bounded))
 

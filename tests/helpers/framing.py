@@ -6,7 +6,7 @@ import sys
 import threading
 
 from abtrial.files.places import CONTAINERS
-from abtrial.sandbox.tether import HEAD, MAX_DATA, Pipe, Tether
+from abtrial.sandbox.relay import HEAD, MAX_DATA, Pipe, RelayConnection
 
 
 def frames(rng):
@@ -43,7 +43,7 @@ def try_host(rng):
             got.append(stream.read())
         served.release()
 
-    tether = Tether(Pipe(chunks(rng, data), lambda _: None, lambda: None), serve)
+    tether = RelayConnection(Pipe(chunks(rng, data), lambda _: None, lambda: None), serve)
     assert tether.cut.wait(30), "it hangs"
     if not wild:
         sent = {}

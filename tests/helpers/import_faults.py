@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
-from abtrial.analysis.choices import Choices
+from abtrial.analysis.choices import CompareOptions
 from abtrial.errors import InputError
-from abtrial.operations.importing.build import ImportOptions, experiment_of, import_run
-from abtrial.operations.importing.survey import survey
-from abtrial.stages.analyze import analyze
+from abtrial.importers.build import ImportOptions, experiment_of, import_run
+from abtrial.importers.survey import survey
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
 from helpers.fault_matrix import ARMS, WORLDS, Matrix, Passes
 from helpers.transcripts import acts, stream, trajectory, write
@@ -217,14 +217,14 @@ def _passes(root, data, options):
     try:
         found = survey([root])
         experiment = experiment_of(
-            found, root, options, Choices(control="control", primary="reward")
+            found, root, options, CompareOptions(control="control", primary="reward")
         )
     except InputError:
         return Passes()
     quick = partial(analyze, bayes="closed-form")
     with (
-        patch("abtrial.operations.importing.build.analyze", quick),
-        patch("abtrial.stages.analyze.write_report"),
+        patch("abtrial.importers.build.analyze", quick),
+        patch("abtrial.running.publish.write_report"),
     ):
         _, comparison = import_run(data, experiment, found.trials)
     return Passes.of(Lake(data), comparison)

@@ -151,7 +151,7 @@ def rich_result(run, trial, text="The form is labelled.", model="scripted", more
 
 def publish_rich(lake, run, result=rich_result, **options):
     """Stage and publish every trial, with statistics. Returns the comparison."""
-    from abtrial.stages.analyze import analyze
+    from abtrial.running.publish import analyze
 
     RunFolder(lake.data, run.run_id).write(run)
     for trial in trials_of(run):
@@ -161,7 +161,7 @@ def publish_rich(lake, run, result=rich_result, **options):
 
 def publish_night(lake, day, failing=(), run_id=None, afresh=False, **fields):
     """15 seeds × 3, in which the last variant fails its first repeat of the `failing` seeds."""
-    from abtrial.stages.analyze import analyze
+    from abtrial.running.publish import analyze
 
     run = make_run(run_id or f"r{day:03}", seeds=15, repeats=3, day=day, **fields)
     run = run.model_copy(update={"night": Night(repeats=3, afresh=afresh)})

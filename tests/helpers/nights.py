@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from abtrial.nightly.monitor import HISTORY, LEVEL, WINDOWS, Monitor
 from abtrial.stats.frequentist import suite_harm
-from abtrial.stats.monitor import HISTORY, LEVEL, WINDOWS, Monitor
 from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.verdict import GATE_Q
 

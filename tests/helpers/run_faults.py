@@ -16,8 +16,8 @@ from unittest.mock import patch
 from abtrial.errors import AbtrialError
 from abtrial.loading.experiment import load
 from abtrial.model.script import Move
-from abtrial.operations.run import begin
-from abtrial.stages.analyze import analyze
+from abtrial.running.create import create_run
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment
 from helpers.fault_matrix import ARMS, WORLDS, Matrix, Passes
@@ -184,10 +184,13 @@ def play(case):
         KnowingModel(case.world, fault, hit, lasting) as model,
         patch.dict(os.environ, model.environment),
         patch("abtrial.gateway.session.TRIES", 1),
-        patch("abtrial.stages.analyze.write_report"),
+        patch("abtrial.running.publish.write_report"),
     ):
         path, lake = experiment(Path(scratch, "in"), case, fault, test), Lake(Path(scratch, "data"))
-        with begin(load(path), lake.data, False, lambda _: None) as folder, failing_writes(writes):
+        with (
+            create_run(load(path), lake.data, False, lambda _: None) as folder,
+            failing_writes(writes),
+        ):
             done = complete(folder)
         for arm, seed in hit if fault.kind == "file" else ():
             [results] = folder.path.glob(f"staged/*.{arm}-s{seed}-1-*.parquet")

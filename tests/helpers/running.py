@@ -13,19 +13,19 @@ import pyarrow as pa
 import pytest
 
 from abtrial.files.places import data_folder
-from abtrial.flows.server import BATCHING, NO_TELEMETRY
+from abtrial.flows.runtime.server import BATCHING, NO_TELEMETRY
 from abtrial.loading.experiment import load
 from abtrial.model.evidence import read_log
 from abtrial.model.results import FindingRow, ScoreRow, TrialRow
 from abtrial.model.run import all_rounds
-from abtrial.operations.dispatch import Dispatcher
-from abtrial.operations.run import RunResult, begin, reopen
+from abtrial.running.create import RunResult, create_run, reopen
+from abtrial.running.dispatch import Dispatcher
+from abtrial.running.publish import analyze
 from abtrial.sandbox.docker import engine
-from abtrial.stages.analyze import analyze
-from abtrial.stages.provision import Worker
-from abtrial.stages.trial import complete_trial
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.trial.attempts import complete_trial
+from abtrial.trial.provision import RunContext
 from helpers.experiments import write_experiment
 
 ABTRIAL = [sys.executable, "-m", "abtrial"]
@@ -101,7 +101,7 @@ class Done:
 
 
 def run(path, rehearse=False):
-    with begin(load(path), data_folder(), rehearse, print) as folder:
+    with create_run(load(path), data_folder(), rehearse, print) as folder:
         return complete(folder)
 
 
@@ -113,7 +113,7 @@ def run_one(folder, setup, sandbox="local", rehearse=False, seed_count=1, **keys
 
 def complete(folder):
     failures = []
-    with Worker.of(folder) as worker:
+    with RunContext.of(folder) as worker:
         worker.prepare()
 
         def submit(trial, first, done):
@@ -149,7 +149,7 @@ def conduct(owning):
 @contextmanager
 def prefect_server(export=False):
     """The address of a real server with an empty database. `export` makes it the configured one."""
-    command = [sys.executable, "-m", "abtrial.flows.server_process"]
+    command = [sys.executable, "-m", "abtrial.flows.runtime.server_process"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as home:
         env = {k: v for k, v in os.environ.items() if k != "PREFECT_API_URL"}

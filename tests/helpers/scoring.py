@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from abtrial.gateway.gateway import Gateway
 from abtrial.loading.experiment import load
 from abtrial.model.run import Attempt, Run, Turn
-from abtrial.stages import score
-from abtrial.stages.analyze import analyze
-from abtrial.stages.score import Scorer
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.trial import score
+from abtrial.trial.score import Scorer
 from helpers.experiments import write_experiment
 from helpers.lakes import START, trials_of
 

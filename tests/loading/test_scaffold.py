@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from abtrial.authoring.scaffold import scaffold
 from abtrial.errors import InputError
 from abtrial.files.trees import scan
-from abtrial.loading.scaffold import scaffold
 from abtrial.loading.sources import freeze
 from helpers.experiments import commit, write_files, write_plugin
 from helpers.tasks import write_harbor, write_skill

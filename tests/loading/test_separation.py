@@ -6,10 +6,10 @@ import zipfile
 
 import pytest
 
+from abtrial.authoring.scaffold import scaffold
 from abtrial.errors import InputError
 from abtrial.files.trees import scan
 from abtrial.loading.experiment import load
-from abtrial.loading.scaffold import scaffold
 from abtrial.loading.sources import freeze
 from helpers.experiments import commit, seed_file, write_experiment, write_files, write_plugin
 

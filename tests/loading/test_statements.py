@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from abtrial.authoring.scaffold import scaffold
 from abtrial.errors import InputError
 from abtrial.loading.expectations import revised_expectations
 from abtrial.loading.experiment import load
-from abtrial.loading.scaffold import scaffold
 from abtrial.model.catalog import checks_of
 from helpers.experiments import seed_file, write_experiment, write_files
 

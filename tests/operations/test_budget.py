@@ -5,14 +5,14 @@ import json
 import pytest
 
 import abtrial as api
-from abtrial.analysis.cost import estimate_run
 from abtrial.errors import InputError
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.money import SpendLedger
 from abtrial.loading.experiment import load, select
 from abtrial.model.budget import budget_notice
-from abtrial.operations.rescore import rescore
-from abtrial.operations.run import begin, reopen
+from abtrial.review.rescore import rescore
+from abtrial.running.cost import estimate_run
+from abtrial.running.create import create_run, reopen
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment, write_files
 from helpers.lakes import make_run
@@ -26,7 +26,7 @@ def begun(tmp_path, data, model="claude-sonnet-5-6", options=(), **keys):
     """Return the folder of a rehearsal that has run no trial."""
     keys = {"defaults": asking() | {"model": model}, "sandbox": "local"} | keys
     experiment = select(load(write_experiment(tmp_path / "e", **keys)), **dict(options))
-    with begin(experiment, data, True, print) as folder:
+    with create_run(experiment, data, True, print) as folder:
         return folder
 
 

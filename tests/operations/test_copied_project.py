@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from abtrial.loading.experiment import load
-from abtrial.operations.rescore import rescore
-from abtrial.operations.run import begin
-from abtrial.operations.saved import current_run
+from abtrial.review.rescore import rescore
+from abtrial.running.create import create_run
 from abtrial.store.lake import Lake
+from abtrial.trial.saved import current_run
 from helpers.experiments import write_experiment, write_files
 from helpers.running import conduct
 
@@ -22,7 +22,7 @@ def original(tmp_path_factory):
     root = tmp_path_factory.mktemp("original")
     keys = {"sandbox": "local", "rules": "rules.yaml", "files": rules("true")}
     file = write_experiment(root / "e", seed_count=1, **keys)
-    return root, conduct(begin(load(file), root / "data", False, print)).run_id
+    return root, conduct(create_run(load(file), root / "data", False, print)).run_id
 
 
 def test_a_copy_is_rescored_by_its_own_rules(original, tmp_path):

@@ -10,13 +10,13 @@ import pytest
 
 from abtrial.errors import InputError
 from abtrial.model.results import ScoreRow
-from abtrial.operations.rescore import rescore
-from abtrial.operations.run import reopen
-from abtrial.operations.saved import current_run
-from abtrial.stages.analyze import analyze
+from abtrial.review.rescore import rescore
+from abtrial.running.create import reopen
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.schema import TABLES
+from abtrial.trial.saved import current_run
 from helpers.experiments import write_files
 from helpers.running import ABTRIAL, run_one, shell
 from helpers.scoring import RULES, scored_run

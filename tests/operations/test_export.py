@@ -13,11 +13,11 @@ import yaml
 from abtrial.files.places import data_folder
 from abtrial.loading.experiment import load
 from abtrial.model.results import ScoreRow
-from abtrial.operations.run import begin
-from abtrial.stages.analyze import analyze
+from abtrial.running.create import create_run
+from abtrial.running.publish import analyze
 from abtrial.store.destination import RECORD, deliver
 from abtrial.store.lake import Lake
-from abtrial.store.remote import Place, local
+from abtrial.store.remote import RemoteFolder, local
 from helpers.experiments import write_experiment, write_files
 from helpers.lakes import publish_rich, rich_run
 from helpers.running import conduct, shell
@@ -90,7 +90,7 @@ def test_an_export_cut_off_anywhere_leaves_no_mix_of_old_and_new(tmp_path, monke
 
     for method, allowed in product(("delete", "copy_from"), range(3)):
         export("old")
-        calls, real = count(), getattr(Place, method)
+        calls, real = count(), getattr(RemoteFolder, method)
 
         def cut(*args, calls=calls, real=real, allowed=allowed):
             if next(calls) == allowed:
@@ -98,7 +98,7 @@ def test_an_export_cut_off_anywhere_leaves_no_mix_of_old_and_new(tmp_path, monke
             real(*args)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Place, method, cut)
+            patch.setattr(RemoteFolder, method, cut)
             export("new")
         left = [(out / name).read_text() for name in names if (out / name).exists()]
         assert len(set(left)) <= 1
@@ -115,7 +115,7 @@ def test_witnesses_are_compressed_still_serve_and_can_be_pruned(data, tmp_path, 
     file = write_experiment(tmp_path, seed_count=1, sandbox="local", defaults=shell("seq 9000"))
 
     def run(**options):
-        return conduct(begin(load(file), data_folder(), False, print, **options)).run_id
+        return conduct(create_run(load(file), data_folder(), False, print, **options)).run_id
 
     def reused(run_id):
         sql = "SELECT count(*) AS n FROM trials WHERE flags::VARCHAR LIKE '%reused%'"

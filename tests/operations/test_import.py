@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from abtrial.errors import InputError
-from abtrial.operations.importing.survey import survey
+from abtrial.importers.survey import survey
 from abtrial.store.lake import Lake
 from helpers.transcripts import CAPTURES, acts, result, stream, trajectory, write
 

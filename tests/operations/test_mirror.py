@@ -9,8 +9,8 @@ from itertools import count
 import pytest
 
 from abtrial.model.results import ScoreRow
-from abtrial.operations.mirror import Mirror
-from abtrial.stages.analyze import analyze
+from abtrial.running.publish import analyze
+from abtrial.sharing.mirror import Mirror
 from abtrial.store import remote
 from abtrial.store.lake import Lake
 from helpers.lakes import publish_rich, rich_run
@@ -67,7 +67,7 @@ def test_what_is_pushed_is_pulled_with_its_later_revisions(two_runs, tmp_path, u
 
 
 def test_a_push_cut_off_anywhere_shows_no_half_run(two_runs, tmp_path, on, monkeypatch):
-    here, opening = shutil.copytree(two_runs, tmp_path / "here"), remote.Place._open
+    here, opening = shutil.copytree(two_runs, tmp_path / "here"), remote.RemoteFolder._open
     for allowed in range(0, 34, 3):
         calls, mirror = count(), tmp_path / f"mirror-{allowed}"
 
@@ -78,7 +78,7 @@ def test_a_push_cut_off_anywhere_shows_no_half_run(two_runs, tmp_path, on, monke
             return stream
 
         with monkeypatch.context() as patch:
-            patch.setattr(remote.Place, "_open", cut)
+            patch.setattr(remote.RemoteFolder, "_open", cut)
             on("here", "push", mirror)
         assert on(f"saw-{allowed}", "pull", mirror).exit_code == 0
         saw = contents(tmp_path / f"saw-{allowed}")

@@ -9,11 +9,11 @@ from functools import partial
 
 import pytest
 
-from abtrial.analysis.between import STORED_BASELINE
+from abtrial.comparing.between import STORED_BASELINE
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load
-from abtrial.operations.nightly import Suite
-from abtrial.stages.analyze import analyze
+from abtrial.running.night import NightSuite
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
 from helpers.experiments import commit, write_experiment
 from helpers.running import asking, conduct, run, shell
@@ -32,7 +32,7 @@ def hook(monkeypatch):
 
 @pytest.fixture
 def suite(data):
-    return partial(Suite, data, conduct=conduct, notify=print, secrets=os.environ.get)
+    return partial(NightSuite, data, conduct=conduct, notify=print, secrets=os.environ.get)
 
 
 @pytest.fixture

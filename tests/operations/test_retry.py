@@ -5,11 +5,11 @@ import uuid
 
 import pytest
 
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load, select
-from abtrial.operations.retry import with_variants
-from abtrial.operations.run import begin
+from abtrial.running.create import create_run
+from abtrial.running.retry import with_variants
 from abtrial.sandbox.docker import engine
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment, write_files
@@ -26,7 +26,7 @@ def experiment(folder, b="sed 's/[13]\\./broken/'", **keys):
 
 
 def again(path, data, repeats=None, rehearse=False, **options):
-    with begin(select(load(path), (), repeats), data, rehearse, print, **options) as folder:
+    with create_run(select(load(path), (), repeats), data, rehearse, print, **options) as folder:
         return complete(folder)
 
 
@@ -53,7 +53,7 @@ def test_the_command_that_the_summary_gives(tmp_path, abtrial, prefect):
 
 def test_one_variant_with_fresh_trials_is_not_post_hoc(tmp_path, data):
     loaded = load(experiment(tmp_path))
-    with begin(with_variants(loaded, ["c"]), data, False, print) as folder:
+    with create_run(with_variants(loaded, ["c"]), data, False, print) as folder:
         complete(folder)
     comparison = compare_run(Lake(data), folder.run_id, bayes="closed-form")
     assert (comparison.variants, comparison.post_hoc) == (("c",), ())

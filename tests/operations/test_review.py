@@ -6,7 +6,7 @@ import pytest
 
 from abtrial.model.checks import Analysis, Dimension
 from abtrial.model.results import Score, ScoreRow
-from abtrial.operations.review import Answer, Review
+from abtrial.review.review import Review, ReviewAnswer
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, trials_of
@@ -146,7 +146,7 @@ def test_a_random_sample_lets_a_fair_judge_ship_and_vetoes_a_biased_one(biased, 
     review = Review(lake, "r1")
     queue = review.queue(40)
     assert sum(".new-" in item.trial_id for item in queue) == 20 == len(queue) / 2
-    _, found = review.save(Answer(item, truth[item.trial_id], "", "kim") for item in queue)
+    _, found = review.save(ReviewAnswer(item, truth[item.trial_id], "", "kim") for item in queue)
 
     row = found.row("new", "good")
     assert row.p_value < 0.01 and row.corrected.labels == 40

@@ -6,17 +6,17 @@ import random
 import pytest
 
 from abtrial.analysis.gate import gate
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
 from abtrial.loading.experiment import load, select
 from abtrial.model.results import TrialRow
-from abtrial.operations.dispatch import Dispatcher
-from abtrial.operations.rescore import rescore
-from abtrial.operations.run import begin, reopen
-from abtrial.stages.analyze import analyze
-from abtrial.stages.trial import Outcome
+from abtrial.review.rescore import rescore
+from abtrial.running.create import create_run, reopen
+from abtrial.running.dispatch import Dispatcher
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
+from abtrial.trial.attempts import Outcome
 from helpers.experiments import write_experiment, write_files
 from helpers.lakes import make_result
 from helpers.running import asking, run, shell
@@ -55,7 +55,9 @@ def play(owning, rates, stop_after=None):
 
 
 def start(path, rates, stop_after=None, **flags):
-    return play(begin(select(load(path), **flags), data_folder(), False, print), rates, stop_after)
+    return play(
+        create_run(select(load(path), **flags), data_folder(), False, print), rates, stop_after
+    )
 
 
 def go_on(folder, rates, **flags):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abtrial.report import delivery
+from abtrial.nightly import delivery
 from helpers.serving import Webhook, free_port
 
 PIECES = ["<!channel>", "@here", "<http://x.test|y>", "[a](b)", "www.x.test", "&", "\n", "\ud800"]

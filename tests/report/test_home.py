@@ -6,8 +6,8 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
-from abtrial.report.hosting import hosting_reports
 from abtrial.store.lake import Lake
+from abtrial.web.hosting import hosting_reports
 from helpers.lakes import publish_night
 
 NAME = "<i>it's</i> & more"

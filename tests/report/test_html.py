@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from abtrial.analysis.model import Estimate
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
 from abtrial.model.checks import Check, Rule
+from abtrial.model.comparison import Estimate
 from abtrial.model.experiment import Variant
 from abtrial.model.results import Score
 from abtrial.model.transcript import Step

@@ -3,13 +3,13 @@
 import json
 import re
 
-from abtrial.analysis.changes import Setup, changes_between
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
+from abtrial.explain.changes import SetupFiles, changes_between
 from abtrial.loading.experiment import load
 from abtrial.loading.sources import freeze
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import Step
-from abtrial.stages.analyze import analyze
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment, write_files, write_plugin
@@ -134,7 +134,7 @@ def test_the_descriptions_that_the_model_was_offered(tmp_path):
     defaults = {"agent": "claude-code", "model": "claude-sonnet-5-6"}
     path = write_experiment(tmp_path, defaults=defaults, variants=variants)
     frozen = freeze(load(path), tmp_path / "inputs").variants.values()
-    changes = changes_between(*(Setup(each, tmp_path / "inputs") for each in frozen), 10_000)
+    changes = changes_between(*(SetupFiles(each, tmp_path / "inputs") for each in frozen), 10_000)
     assert changes.variant_skills.items() - changes.control_skills.items() == {
         ("tests", "House rules on tests.")
     }

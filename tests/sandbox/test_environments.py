@@ -8,9 +8,9 @@ import pytest
 
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load
-from abtrial.sandbox.box import Unavailable
 from abtrial.sandbox.docker import bases, engine
 from abtrial.sandbox.docker.bases import default_image, needs_buildkit
+from abtrial.sandbox.session import Unavailable
 from helpers.experiments import commit, seed_file, write_experiment, write_files
 from helpers.running import SANDBOXES, run_one, shell
 

@@ -8,8 +8,8 @@ import pytest
 from abtrial.model.results import ScoreRow
 from abtrial.model.script import Move
 from abtrial.report.markdown import markdown
+from abtrial.running.publish import analyze
 from abtrial.scoring.javascript import javascript
-from abtrial.stages.analyze import analyze
 from abtrial.store.lake import Lake
 from helpers.experiments import seed_file, write_plugin
 from helpers.running import run_one, shell

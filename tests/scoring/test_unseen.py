@@ -12,13 +12,13 @@ from abtrial.model.experiment import Seed
 from abtrial.model.results import ScoreRow
 from abtrial.model.run import all_rounds
 from abtrial.model.transcript import Step, Transcript
-from abtrial.operations.rescore import rescore
+from abtrial.review.rescore import rescore
+from abtrial.running.publish import analyze
 from abtrial.scoring.graders import grade
 from abtrial.scoring.rules import RuleRunner
 from abtrial.scoring.unseen import NOTE_FOR_JUDGE, subjects_of
-from abtrial.stages.analyze import analyze
-from abtrial.stages.score import Scorer
 from abtrial.store.lake import Lake
+from abtrial.trial.score import Scorer
 from helpers.experiments import write_files
 from helpers.running import run_one, shell
 from helpers.scoring import MODEL, loopback_judge

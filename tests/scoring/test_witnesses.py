@@ -8,7 +8,7 @@ from abtrial.model.checks import Rule, Verify
 from abtrial.model.experiment import DeclaredHook, Plugin, Seed, Variant
 from abtrial.model.run import Exchange, Verified
 from abtrial.model.transcript import Offered, Step, Transcript, Usage
-from abtrial.scoring.offered import (
+from abtrial.scoring.witnesses.offered import (
     named_tools,
     same_model,
     tool_flags,

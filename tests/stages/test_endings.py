@@ -14,7 +14,7 @@ from abtrial.model.results import ScoreRow
 from abtrial.model.run import OWN_FAILURES
 from abtrial.model.script import Move
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.stages.endings import TABLE, Seen, decide
+from abtrial.trial.endings import TABLE, AttemptFacts, decide
 from helpers.experiments import write_plugin
 from helpers.model_server import KEY
 from helpers.running import ASK, SANDBOXES, asking, containers, files_holding, run_one, shell
@@ -252,7 +252,7 @@ def failures(kinds):
 @settings(max_examples=300)
 @given(
     st.builds(
-        Seen,
+        AttemptFacts,
         proven=st.booleans(),
         answered=st.booleans(),
         failure=failures(["outage", "cut", "unavailable", "exhausted", "unanswered"]),

@@ -2,7 +2,7 @@ import pytest
 
 from abtrial.errors import InputError
 from abtrial.gateway.money import SpendLedger
-from abtrial.operations.run import reopen
+from abtrial.running.create import reopen
 from helpers.running import asking, run_one, shell
 
 A_DOLLAR_A_REQUEST = {"claude-sonnet-5-6": {"input": 0, "output": 1e6 / 9}}  # replies are 9 tokens

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abtrial.analysis.choices import Choices
+from abtrial.analysis.choices import CompareOptions
 from abtrial.analysis.gate import gate
-from abtrial.analysis.runs import compare_run
+from abtrial.comparing.runs import compare_run
 from abtrial.model.results import ScoreRow
-from abtrial.stages.analyze import analyze
-from abtrial.stages.verify import read_scores
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
+from abtrial.trial.verify import read_scores
 from helpers.experiments import seed_file
 from helpers.running import SANDBOXES, run_one, shell
 
@@ -90,7 +90,7 @@ def test_a_command_that_never_works_has_no_value_and_meets_no_threshold(tmp_path
     done = verified(tmp_path, {"a": "true", "b": "true"}, "no-such-runner")
     published(done)
     assert values(done) == {"a": None, "b": None}
-    choices = Choices(minimum={"verify": 1}, bayes="closed-form")
+    choices = CompareOptions(minimum={"verify": 1}, bayes="closed-form")
     assert gate(compare_run(Lake(data), done.folder.run_id, choices)).exit_code == 3
 
 

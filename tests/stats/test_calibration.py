@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from abtrial.planning.power import Design
 from abtrial.stats.paired import Scale
-from abtrial.stats.power import Design
 from abtrial.stats.verdict import Criteria
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "calibration.py"))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from abtrial.stats import monitor
-from abtrial.stats.monitor import LEVEL, Monitor, worse_nights
+from abtrial.nightly import monitor
+from abtrial.nightly.monitor import LEVEL, Monitor, worse_nights
 from abtrial.stats.paired import Scale
 from abtrial.stats.verdict import Criteria
 from helpers.nights import BINARY, draw, first_alarm_alone, watched

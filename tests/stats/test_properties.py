@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from abtrial.schedulers.until_decided.sequential import SequentialCheck, SequentialPlan, simulate
 from abtrial.stats.paired import Cells, Paired, Scale
-from abtrial.stats.sequential import Check, Rules, simulate
 from abtrial.stats.verdict import Criteria, GatedCheck, decide, interim_alpha, reason_to_stop
 
 SEEDS = 30
@@ -54,7 +54,7 @@ def until_decided(checks, control, variant):
         taken[arm, seeds] += 1
         return values.T
 
-    [contest], _ = simulate(Rules(checks, range(SEEDS)), draw, cap=300)
+    [contest], _ = simulate(SequentialPlan(checks, range(SEEDS)), draw, cap=300)
     return contest.final()[0]
 
 
@@ -80,7 +80,7 @@ scales = pytest.mark.parametrize("scale", SCALES.values(), ids=SCALES)
 @scales
 def test_raising_a_variants_values_never_creates_a_regression(design, scale):
     rng = np.random.default_rng(1)
-    checks = [Check("c", scale, primary=True)]
+    checks = [SequentialCheck("c", scale, primary=True)]
     tested = 0
     for _ in range(CASES):
         control = qualities(rng)
@@ -97,7 +97,7 @@ def test_raising_a_variants_values_never_creates_a_regression(design, scale):
 @scales
 def test_swapping_the_arms_never_makes_one_both_better_and_worse(design, scale):
     rng = np.random.default_rng(2)
-    checks = [Check("c", scale, primary=True)]
+    checks = [SequentialCheck("c", scale, primary=True)]
     decided = 0
     for _ in range(CASES):
         one, other = (on_scale(scale, qualities(rng))[None] for _ in range(2))
@@ -115,8 +115,11 @@ def test_swapping_the_arms_never_makes_one_both_better_and_worse(design, scale):
 def test_a_variant_that_does_no_work_never_ships(design, name):
     rng = np.random.default_rng(3)
     scale = SCALES[name]
-    by_quality = [Check("quality", scale, primary=True), Check("cost", COST)]
-    by_cost = [Check("quality", scale, quality=True), Check("cost", COST, primary=True)]
+    by_quality = [SequentialCheck("quality", scale, primary=True), SequentialCheck("cost", COST)]
+    by_cost = [
+        SequentialCheck("quality", scale, quality=True),
+        SequentialCheck("cost", COST, primary=True),
+    ]
     for _ in range(CASES // 2):
         control = np.array([on_scale(scale, qualities(rng)), on_scale(COST, qualities(rng))])
         idle = np.array([on_scale(scale, np.zeros((SEEDS, ROUNDS))), control[1] / 10])
@@ -127,7 +130,10 @@ def test_a_variant_that_does_no_work_never_ships(design, name):
 @designs
 def test_the_same_work_for_a_third_of_the_cost_ships(design):
     costs = on_scale(COST, qualities(np.random.default_rng(4)))
-    checks = [Check("quality", PASSES, quality=True), Check("cost", COST, primary=True)]
+    checks = [
+        SequentialCheck("quality", PASSES, quality=True),
+        SequentialCheck("cost", COST, primary=True),
+    ]
     control = np.array([np.ones_like(costs), costs])
     variant = np.array([np.ones_like(costs), costs / 3])
     assert design(checks, control, variant) == "ship"

@@ -8,11 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abtrial.stats import sequential
+from abtrial.schedulers.until_decided import sequential
+from abtrial.schedulers.until_decided.sequential import (
+    SequentialCheck,
+    SequentialPlan,
+    SequentialTest,
+    Tally,
+    simulate,
+)
 from abtrial.stats.correction import Audit, corrected
 from abtrial.stats.frequentist import tasks_test
 from abtrial.stats.paired import Cells, Paired, Scale
-from abtrial.stats.sequential import Check, Contest, Rules, Tally, simulate
 
 ORACLE = json.loads(Path(__file__).with_name("sequential-oracle.json").read_text())
 BINARY, COST = Scale("binary"), Scale("positive", higher=False)
@@ -42,7 +48,9 @@ def test_evidence(case, expected):
 @cases("round")
 def test_a_round(case, expected):
     seeds = len(case["pairs"])
-    rules = Rules([Check("c", BINARY)] * case.get("G", 1), range(seeds), case.get("V", 1))
+    rules = SequentialPlan(
+        [SequentialCheck("c", BINARY)] * case.get("G", 1), range(seeds), case.get("V", 1)
+    )
     tally = tally_of(case["lost"], case["won"], case["pairs"])
     assert expected == {
         "evidence": pytest.approx(tally.evidence[0], rel=1e-9),
@@ -58,7 +66,9 @@ def test_a_round(case, expected):
 def test_a_checkpoint(case, expected, monkeypatch):
     monkeypatch.setattr(sequential, "SEEDS_TO_SHIP", 0)
     seeds, margin = len(case["control_passes"]), case.get("margin")
-    contest = Contest(Rules([Check("c", BINARY, True, margin)], range(seeds), case.get("V", 1)))
+    contest = SequentialTest(
+        SequentialPlan([SequentialCheck("c", BINARY, True, margin)], range(seeds), case.get("V", 1))
+    )
     order = np.arange(seeds * case["repeats"])
     control, variant = (
         (order // seeds < np.array(case[arm])[order % seeds]).astype(float)[:, None]
@@ -110,8 +120,8 @@ def ending(rules, rates, seed, cap=400, hide=None):
     return contest.final()[0], trials
 
 
-GATE = Rules([Check("c", BINARY)], range(15), wanted="gate")
-SHIP = Rules([Check("c", BINARY, primary=True)], range(45))
+GATE = SequentialPlan([SequentialCheck("c", BINARY)], range(15), wanted="gate")
+SHIP = SequentialPlan([SequentialCheck("c", BINARY, primary=True)], range(45))
 
 
 def test_a_silent_fall_is_caught_and_identical_arms_end_early():
@@ -155,7 +165,10 @@ def test_a_cap_is_kept_and_changes_no_decision(seed, cap):
 
 def test_a_cost_is_judged_by_its_mean_and_not_by_signs():
     def cost(control, variant):
-        rules, rng = Rules([Check("usd", COST)], range(30), wanted="gate"), np.random.default_rng(0)
+        rules, rng = (
+            SequentialPlan([SequentialCheck("usd", COST)], range(30), wanted="gate"),
+            np.random.default_rng(0),
+        )
         arms = (control, variant)
         [contest], _ = simulate(rules, lambda arm, s: rng.choice(arms[arm], (len(s), 1)), 400)
         return contest.final()[0]
@@ -177,17 +190,17 @@ def test_a_difference_counts_by_its_size(scale, spiky, expected):
     def draw(arm, seed):
         return 0.8 if arm != spiky else 0.85 * (seed % 4 > 0)
 
-    rules = Rules([Check("c", scale)], range(16), wanted="gate")
+    rules = SequentialPlan([SequentialCheck("c", scale)], range(16), wanted="gate")
     assert played(rules, draw).final()[0] == expected
 
 
 def test_a_large_suite_does_not_excuse_two_broken_seeds():
-    rules = Rules([Check("c", BINARY)], range(105), wanted="gate")
+    rules = SequentialPlan([SequentialCheck("c", BINARY)], range(105), wanted="gate")
     contest = played(rules, lambda arm, seed: float(not arm or seed not in (7, 42)))
     assert contest.final()[0] == "regression"
 
 
 def test_ship_is_out_of_reach_on_few_seeds_and_past_six_repeats():
-    assert Rules(SHIP.checks, range(29)).checkpoints == {}
-    assert max(Rules(SHIP.checks, range(30)).checkpoints) == 180
-    assert Rules(SHIP.checks, [seed // 3 for seed in range(45)]).checkpoints == {}
+    assert SequentialPlan(SHIP.checks, range(29)).checkpoints == {}
+    assert max(SequentialPlan(SHIP.checks, range(30)).checkpoints) == 180
+    assert SequentialPlan(SHIP.checks, [seed // 3 for seed in range(45)]).checkpoints == {}

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 from abtrial.model.results import ScoreRow
-from abtrial.stages.analyze import analyze
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.views import path_literal

@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from abtrial.stages.analyze import analyze
+from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
 
 RUN = "r20260101-020000-0001"

@@ -12,7 +12,7 @@ from abtrial.model.evidence import AttemptFolder
 from abtrial.model.run import Attempt, Turn
 from abtrial.transcript.draft import MAX_STEPS
 from abtrial.transcript.render import render_step
-from abtrial.transcript.source import MAX_BYTES, Source
+from abtrial.transcript.source import MAX_BYTES, TranscriptSource
 from helpers.transcripts import CAPTURES, acts, events_of, stream, trajectory, user, write
 
 SUCCESS = CAPTURES / "claude-code" / "success" / "stream.jsonl"
@@ -195,7 +195,9 @@ SAMPLES = [
 
 
 def assert_storable(format, text):
-    transcript = formats()[format].read(Source([(Turn(prompt="/x"), text)], CAPTURES / "none"))
+    transcript = formats()[format].read(
+        TranscriptSource([(Turn(prompt="/x"), text)], CAPTURES / "none")
+    )
     transcript.model_dump_json()
     json.dumps(
         transcript.model_dump(), default=datetime.isoformat, allow_nan=False, ensure_ascii=False

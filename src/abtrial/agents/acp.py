@@ -17,7 +17,7 @@ from abtrial.model.experiment import Plugin, Setup, Variant
 from abtrial.model.results import Checked, Finding
 from abtrial.model.transcript import Transcript
 from abtrial.transcript.draft import Draft
-from abtrial.transcript.source import MAX_BYTES, Source, decode, mapping, string
+from abtrial.transcript.source import MAX_BYTES, TranscriptSource, decode, mapping, string
 
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", "QWEN.md")
 _WITNESS = "ACP events"
@@ -85,7 +85,7 @@ class Acp(Agent):
         if not (evidence.attempt.whole and evidence.folder.output.is_file()):
             return
         with evidence.folder.output.open("rb") as file:
-            events = Draft().events(Source([(None, decode(file.read(MAX_BYTES)))]))
+            events = Draft().events(TranscriptSource([(None, decode(file.read(MAX_BYTES)))]))
         updates = [mapping(mapping(event.get("params")).get("update")) for event in events]
         begun = [update for update in updates if update.get("sessionUpdate") == "tool_call"]
         told = len({string(update.get("toolCallId")) for update in begun})

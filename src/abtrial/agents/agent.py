@@ -13,8 +13,8 @@ from abtrial.model.script import Move
 from abtrial.model.transcript import Transcript
 from abtrial.providers.provider import provider_of
 from abtrial.registry import Registry
-from abtrial.sandbox.box import Place
 from abtrial.sandbox.layout import Program
+from abtrial.sandbox.session import SandboxPaths
 from abtrial.transcript.format import Format
 
 OPTIONS = frozenset(
@@ -32,7 +32,7 @@ class Agent:
     """A program that is started once per user turn. There is an instance for each attempt."""
 
     variant: Variant
-    place: Place
+    place: SandboxPaths
     gateway_url: str
     session_id: str
     rehearsal: bool

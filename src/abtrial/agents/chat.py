@@ -14,7 +14,7 @@ from abtrial.model.transcript import Ending, Offered, Transcript
 from abtrial.providers.provider import provider_of
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.format import Format
-from abtrial.transcript.source import Event, Source, mappings, sequence, string
+from abtrial.transcript.source import Event, TranscriptSource, mappings, sequence, string
 from abtrial.transcript.tools import canonical
 
 _ENDINGS: tuple[Ending, ...] = ("completed", "max_turns", "infra_error")
@@ -24,7 +24,7 @@ def is_chat(event: Event) -> bool:
     return event.get("type") == "chat.started"
 
 
-def read_chat(source: Source) -> Transcript:
+def read_chat(source: TranscriptSource) -> Transcript:
     draft, ended_turn = Draft(), None
     reply: Event = {}
     call: Event = {}

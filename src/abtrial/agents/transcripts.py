@@ -15,7 +15,7 @@ from abtrial.transcript.format import Format
 from abtrial.transcript.source import (
     MAX_BYTES,
     MAX_CONTAINERS,
-    Source,
+    TranscriptSource,
     crowded,
     decode,
     documents,
@@ -61,7 +61,7 @@ def read_transcript(path: Path, format: str | None = None) -> Transcript:
     return read_source(open_source(path), format)
 
 
-def open_source(path: Path) -> Source:
+def open_source(path: Path) -> TranscriptSource:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -69,10 +69,10 @@ def open_source(path: Path) -> Source:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than {_LIMIT}, the limit for a transcript.")
-    return Source([(None, decode(data))], path)
+    return TranscriptSource([(None, decode(data))], path)
 
 
-def read_source(source: Source, format: str | None = None) -> Transcript:
+def read_source(source: TranscriptSource, format: str | None = None) -> Transcript:
     """Read a file that no runner saw, and so has only its own account of how it ended."""
     if format is not None and format not in formats():
         known = ", ".join(formats())
@@ -126,7 +126,7 @@ def read_attempt(folder: AttemptFolder, attempt: Attempt, agent: str) -> Transcr
     cuts = [0, *(turn.offset for turn in attempt.turns[1:]), MAX_BYTES]
     pieces = [(turn, decode(data[cuts[n] : cuts[n + 1]])) for n, turn in enumerate(turns)]
     # A live agent's output can point us only to those of its records that the runner kept.
-    source = Source(pieces, folder.path / (IMPORTED_AS if attempt.imported else _LIVE_AS))
+    source = TranscriptSource(pieces, folder.path / (IMPORTED_AS if attempt.imported else _LIVE_AS))
     transcript = format_of(attempt.format, agent).read(source)
     if len(data) > MAX_BYTES:
         return _without_steps(transcript, flag("too_much_output", _LIMIT))
@@ -157,4 +157,4 @@ def read_last_turn(folder: AttemptFolder, format: Format, turn: Turn) -> Transcr
     """What a running attempt's agent has printed since the turn began."""
     with folder.stdout.open("rb") as file:
         file.seek(turn.offset)
-        return format.read(Source([(turn, decode(file.read(MAX_BYTES)))]))
+        return format.read(TranscriptSource([(turn, decode(file.read(MAX_BYTES)))]))

@@ -8,7 +8,6 @@ from pathlib import Path
 from pydantic import FiniteFloat
 
 from abtrial.analysis.column_names import plain_direction
-from abtrial.analysis.model import Bayes, Role
 from abtrial.errors import InputError
 from abtrial.files.text import nearest
 from abtrial.files.yamlfile import read_yaml
@@ -23,6 +22,7 @@ from abtrial.model.checks import (
     Threshold,
     check_name,
 )
+from abtrial.model.comparison import Bayes, Role
 from abtrial.model.expect import GRADERS_PASSED, STATEMENTS_MET
 from abtrial.model.record import Record, Texts
 
@@ -43,7 +43,7 @@ class PlanFile(Record):
 
 
 @dataclass(frozen=True)
-class Choices:
+class CompareOptions:
     """What a user may ask of a comparison. All but the last three can change its verdict."""
 
     control: str | None = None

@@ -9,12 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abtrial.analysis import words
-from abtrial.analysis.choices import Choices, direction_assumed, find_check, roles
+from abtrial.analysis.choices import CompareOptions, direction_assumed, find_check, roles
 from abtrial.analysis.claims import claims_of
 from abtrial.analysis.dataset import Dataset, Pairs, scale_of
 from abtrial.analysis.fitting import Fit, fit_all
 from abtrial.analysis.gate import check_thresholds
-from abtrial.analysis.model import (
+from abtrial.analysis.notices import design_notices
+from abtrial.analysis.readings import Estimates, ranking, with_readings
+from abtrial.analysis.trust import design_warnings
+from abtrial.analysis.vetoes import veto
+from abtrial.errors import InputError
+from abtrial.model.checks import Analysis, check_name
+from abtrial.model.comparison import (
     Arm,
     Comparison,
     Conditional,
@@ -25,13 +31,8 @@ from abtrial.analysis.model import (
     Slice,
     ThresholdResult,
 )
-from abtrial.analysis.notices import design_notices
-from abtrial.analysis.outcomes import advised, conclude, with_harm
-from abtrial.analysis.readings import Estimates, ranking, with_readings
-from abtrial.analysis.trust import design_warnings
-from abtrial.analysis.vetoes import veto
-from abtrial.errors import InputError
-from abtrial.model.checks import Analysis, check_name
+from abtrial.schedulers.until_decided.decision import advised, conclude, with_harm
+from abtrial.schedulers.until_decided.sequential import SequentialTest
 from abtrial.stats.frequentist import (
     ALPHA,
     adjust,
@@ -41,9 +42,8 @@ from abtrial.stats.frequentist import (
 )
 from abtrial.stats.paired import Paired
 from abtrial.stats.posterior import MIN_DIFFERING, closed_form
-from abtrial.stats.sequential import Contest
 from abtrial.stats.verdict import MIN_SEEDS, Criteria, GatedCheck, can_regress, decide, gain_p
-from abtrial.text import count
+from abtrial.text import pluralize
 
 MAX_PASS_K = 20
 MAX_SLICES = 100
@@ -53,7 +53,7 @@ UNTAGGED = "(none)"
 class Sequential(NamedTuple):
     """What a run until decided adds to its sweeps."""
 
-    contests: Mapping[str, Contest]
+    contests: Mapping[str, SequentialTest]
     pool: Sequence[str]
 
 
@@ -68,7 +68,7 @@ class Rulings(NamedTuple):
 def compare_dataset(
     data: Dataset,
     analysis: Analysis,
-    choices: Choices,
+    choices: CompareOptions,
     alpha: float = ALPHA,
     folder: Path | None = None,
     sequence: Sequential | None = None,
@@ -303,7 +303,9 @@ def _row(data: Dataset, variant: str, name: str, paired: Paired) -> Estimate:
     if row.constant:
         row = amend(row, "Never varied: every trial of every variant gave the same value.")
     if paired.seeds < 2:
-        return amend(row, f"No inference from {count(paired.seeds, 'paired seed')}; it takes 2.")
+        return amend(
+            row, f"No inference from {pluralize(paired.seeds, 'paired seed')}; it takes 2."
+        )
     tested, ends = tasks_test(paired), interval(paired)
     suite_ends = interval(paired, "suite")
     if ends is None or suite_ends is None:

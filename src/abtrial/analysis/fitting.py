@@ -15,8 +15,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from abtrial.analysis.model import Bayes
 from abtrial.files.places import write_whole
+from abtrial.model.comparison import Bayes
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.stats.paired import Cells, Paired, Scale

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from abtrial.analysis.dataset import Dataset, scale_of
-from abtrial.analysis.model import Comparison, ThresholdResult
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, Threshold
+from abtrial.model.comparison import Comparison, ThresholdResult
 from abtrial.model.results import GateRow, Status
 from abtrial.stats.verdict import MIN_RELABELLINGS
-from abtrial.text import count
+from abtrial.text import pluralize
 
 FUTILE = "no difference was in sight"
 """How `Run.stopped_early` begins after a stop for futility."""
@@ -177,7 +177,7 @@ def check_thresholds(data: Dataset, analysis: Analysis) -> Iterator[ThresholdRes
                 status = "invalid"
                 said = (
                     f"{variant} has {check} {cells.mean:.4g}, but with its "
-                    f"{count(cells.missing, 'missing trial')} that could be {reach[0]:.4g} to "
+                    f"{pluralize(cells.missing, 'missing trial')} that could be {reach[0]:.4g} to "
                     f"{reach[1]:.4g}, so it is not shown to be {wanted}."
                 )
             else:

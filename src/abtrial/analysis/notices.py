@@ -10,16 +10,16 @@ import numpy as np
 
 from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Mask
-from abtrial.analysis.model import Notice
 from abtrial.analysis.words import by_arm, quoted
 from abtrial.model import flags
 from abtrial.model.checks import TIME_CHECKS, Analysis
+from abtrial.model.comparison import Notice
 from abtrial.model.experiment import Experiment
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.text import some
 
 if TYPE_CHECKING:  # A results file needs no lake, which is slow to import.
-    from abtrial.analysis.stored import StoredRun
+    from abtrial.comparing.stored import StoredRun
 
 DISAGREEMENTS = {
     "model": "Trials in which another model answered than was asked for",

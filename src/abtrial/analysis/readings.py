@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from abtrial.analysis.dataset import Dataset, Mask
-from abtrial.analysis.model import Decision, Estimate, Interval, Rank, Reading, SeedLoss
+from abtrial.model.comparison import Decision, Estimate, Interval, Rank, Reading, SeedLoss
 from abtrial.stats.amounts import TOLERANCE
 from abtrial.stats.frequentist import ALPHA
 from abtrial.stats.paired import Floats, Paired

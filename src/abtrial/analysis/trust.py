@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Pairs
-from abtrial.analysis.model import Agreement, Comparison, Estimate
-from abtrial.analysis.words import amount, quoted
+from abtrial.analysis.words import format_value, quoted
+from abtrial.model.comparison import Agreement, Comparison, Estimate
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.scoring.offered import tool_warnings
+from abtrial.scoring.witnesses.offered import tool_warnings
 from abtrial.stats.frequentist import kappa, rates_differ
 from abtrial.stats.paired import Paired
 from abtrial.stats.verdict import Criteria, can_regress
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 if TYPE_CHECKING:  # A results file needs no lake, which is slow to import.
-    from abtrial.analysis.stored import StoredRun, StoredTrial
+    from abtrial.comparing.stored import StoredRun, StoredTrial
 
 
 def design_warnings(
@@ -58,13 +58,15 @@ def _gated(row: Estimate, paired: Paired, control: str, criteria: Criteria) -> I
     if row.p_threshold and row.test != "paired_t" and 0 < paired.differing < needed:
         yield (
             f"{row.variant} and {control} differ at {row.check} on "
-            f"{count(paired.differing, 'seed')}. Fewer than {needed} differing seeds can never "
+            f"{pluralize(paired.differing, 'seed')}. Fewer than {needed} differing seeds can never "
             f"reach p ≤ {criteria.p_threshold:.3g}."
         )
     if paired.missing and not any(arm.too_many_missing for arm in paired.whole):
-        lost, kept = (amount(each.diff, row.type, True) for each in (paired.worst_case, paired))
+        lost, kept = (
+            format_value(each.diff, row.type, True) for each in (paired.worst_case, paired)
+        )
         yield (
-            f"{row.check} is missing in {count(paired.whole[0].missing, 'trial')} of {control} and "
+            f"{row.check} is missing in {pluralize(paired.whole[0].missing, 'trial')} of {control} and "
             f"{paired.whole[1].missing} of {row.variant}. The difference is {kept} without them, "
             f"and {lost} had they all gone against {row.variant}."
         )
@@ -113,7 +115,7 @@ def run_warnings(comparison: Comparison, stored: "StoredRun") -> Iterator[str]:
             whom = "reviewers" if own.against == "human" else own.against
             yield (
                 f"The judge's {own.check} agrees with {whom} in {own.agreed} of "
-                f"{count(own.trials, 'trial')} of {own.variant}, but {other.agreed} of "
+                f"{pluralize(own.trials, 'trial')} of {own.variant}, but {other.agreed} of "
                 f"{other.trials} of {control}. An error that depends on the variant does not "
                 "cancel: read the disputed trials."
             )

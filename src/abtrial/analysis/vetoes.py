@@ -5,12 +5,12 @@ from dataclasses import replace
 from abtrial.analysis.choices import measures_outcome, quality_checks, roles
 from abtrial.analysis.claims import claims_of
 from abtrial.analysis.dataset import Dataset
-from abtrial.analysis.model import Decision
-from abtrial.analysis.words import amount
+from abtrial.analysis.words import format_value
 from abtrial.model.checks import Analysis
+from abtrial.model.comparison import Decision
 from abtrial.stats.frequentist import ALPHA, suite_harm
 from abtrial.stats.verdict import Criteria, too_small_to_judge, unproven
-from abtrial.text import count
+from abtrial.text import pluralize
 
 
 def veto(data: Dataset, analysis: Analysis, variant: str, criteria: Criteria) -> Decision | None:
@@ -32,7 +32,7 @@ def _ends_badly(data: Dataset, analysis: Analysis, variant: str) -> Decision | N
     return Decision(
         verdict="inconclusive",
         sentence=f"{variant} meets its goal at {analysis.primary}, but it did not complete "
-        f"{variant_bad} of {count(variant_trials, 'trial')}, against {control_bad} of "
+        f"{variant_bad} of {pluralize(variant_trials, 'trial')}, against {control_bad} of "
         f"{control_trials} for {data.control}. A trial that stops early costs less.",
         next_step=f"Find out why the trials of {variant} do not complete, and run it again.",
     )
@@ -53,7 +53,7 @@ def _does_worse_work(data: Dataset, analysis: Analysis, variant: str) -> Decisio
             return Decision(
                 verdict="inconclusive",
                 sentence=f"{variant} meets its goal at {analysis.primary}, but may do worse work: "
-                f"{name} moved by {amount(paired.diff, check.type, signed=True)}.",
+                f"{name} moved by {format_value(paired.diff, check.type, signed=True)}.",
                 checks=(name,),
                 next_step=f"Name {name} as a guardrail, with the margin that you accept.",
             )
@@ -71,6 +71,6 @@ def _rests_on_copies(
     return Decision(
         verdict="inconclusive",
         sentence=f"{variant} meets its goal only if copies of one seed count as different tasks. "
-        f"Without them the run has {count(len(merged.seeds), 'task')}.",
+        f"Without them the run has {pluralize(len(merged.seeds), 'task')}.",
         next_step="Replace the copies with different tasks. To run a task more often, use repeats.",
     )

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from abtrial.analysis.model import Decision, Estimate, Interval
 from abtrial.model.checks import CheckType
+from abtrial.model.comparison import Decision, Estimate, Interval
 from abtrial.stats.amounts import TOLERANCE
 from abtrial.stats.frequentist import ALPHA, suite_gain
 from abtrial.stats.paired import Paired
@@ -20,10 +20,10 @@ from abtrial.stats.verdict import (
     large_loss,
     too_small_to_judge,
 )
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 
-def amount(value: float | None, type: CheckType, signed: bool = False) -> str:
+def format_value(value: float | None, type: CheckType, signed: bool = False) -> str:
     """In the check's own units, as margins and thresholds are written."""
     if value is None:
         return "–"
@@ -45,7 +45,7 @@ def amount(value: float | None, type: CheckType, signed: bool = False) -> str:
 
 
 def span(interval: Interval | None, type: CheckType, open_at_zero: bool = False) -> str:
-    return spanned(interval, lambda end: amount(end, type, signed=True), open_at_zero)
+    return spanned(interval, lambda end: format_value(end, type, signed=True), open_at_zero)
 
 
 def spanned(interval: Interval | None, spell: Callable[[float], str], open_at_zero: bool) -> str:
@@ -92,13 +92,13 @@ def decision(
         if found.check
     ]
     checks = tuple(dict.fromkeys(found.check for found in ruling.obstacles if found.check))
-    more = f" (and {count(len(reasons) - 1, 'more finding')})" if len(reasons) > 1 else ""
+    more = f" (and {pluralize(len(reasons) - 1, 'more finding')})" if len(reasons) > 1 else ""
     if ruling.verdict == "invalid":
         sentence = f"Nothing can be concluded: {reasons[0]}{more}"
     elif ruling.verdict == "regression":
         sentence = reasons[0] + more
     elif primary is None:
-        tested = f"No regression was found on {count(len(rows), 'gated check')}"
+        tested = f"No regression was found on {pluralize(len(rows), 'gated check')}"
         if not rows:
             tested = "No check is gated, so nothing was decided"
         elif not any(can_regress(paired) for _, paired in gated.values()):
@@ -161,14 +161,14 @@ def _effect(row: Estimate, suite: bool = False, shown: bool = False) -> str:
     if ends:
         ends, cut = reconciled(ends, row.diff or 0, shown)
         around = f"95% interval {span(ends, row.type, cut)}"
-    return f"{amount(row.diff, row.type, signed=True)}, {around}"
+    return f"{format_value(row.diff, row.type, signed=True)}, {around}"
 
 
 def _against_margin(row: Estimate) -> str:
     """The interval quoted is the one that decided, which can be wider than the table's."""
     ends = row.margin_interval
     around = f"interval {span(ends, row.type)}" if ends else "with no variance"
-    return f"{amount(row.diff, row.type, signed=True)}, {around}"
+    return f"{format_value(row.diff, row.type, signed=True)}, {around}"
 
 
 def _reach(row: Estimate) -> str:
@@ -196,14 +196,14 @@ def _obstacle(
             gaps = " and ".join(f"{a.missing} of {a.planned.sum()} in {name}" for name, a in arms)
             return f"{check} lacks over 10% of an arm's planned trials ({gaps})"
         case "unpaired":
-            return f"{check} has {count(paired.seeds, 'seed')} scored in both arms, and needs 2"
+            return f"{check} has {pluralize(paired.seeds, 'seed')} scored in both arms, and needs 2"
         case "nothing_passed":
             return f"at {check}, in both arms, nothing passed; check the instrument"
         case "regressed" if row.harm:
             harm = row.harm
             return (
                 f"{variant} is worse than {control} at {check} on these seeds: it lost "
-                f"{count(harm.lost, 'pair')} of trials and won {harm.won} (evidence "
+                f"{pluralize(harm.lost, 'pair')} of trials and won {harm.won} (evidence "
                 f"{harm.evidence:.3g}, where {harm.needed:g} is needed), most on "
                 f"{some(harm.seeds, 3)}"
             )
@@ -217,17 +217,19 @@ def _obstacle(
             )
         case "hidden_regression" | "hidden_harm":
             hidden = "a regression" if found.cause == "hidden_regression" else "harm"
-            trials = count(paired.missing, "missing trial") if paired.missing else "missing trials"
-            worst = amount(paired.worst_case.diff, row.type, signed=True)
+            trials = (
+                pluralize(paired.missing, "missing trial") if paired.missing else "missing trials"
+            )
+            worst = format_value(paired.worst_case.diff, row.type, signed=True)
             return (
-                f"{trials} could hide {hidden} at {check} ({amount(row.diff, row.type, True)} as "
+                f"{trials} could hide {hidden} at {check} ({format_value(row.diff, row.type, True)} as "
                 f"scored, and {worst} had all that is missing gone against {variant})"
             )
         case "few_seeds":
             exact = row.margin is None and row.test != "paired_t"
             needed = max(MIN_SEEDS, criteria.fewest_differing) if exact else MIN_SEEDS
             return (
-                f"{count(paired.seeds, 'seed')} cannot show that {variant} meets its goal at "
+                f"{pluralize(paired.seeds, 'seed')} cannot show that {variant} meets its goal at "
                 f"{check} ({_effect(row)}); that takes at least {needed}"
             )
         case "outside_margin":
@@ -248,21 +250,21 @@ def _obstacle(
                 f"({_effect(row, suite=True)}, {_p(row.suite_p_harm, 'unadjusted harm p')})"
             )
         case "fragile":
-            worst = amount(paired.worst_case.diff, row.type, signed=True)
+            worst = format_value(paired.worst_case.diff, row.type, signed=True)
             return (
                 f"{variant} meets its goal at {check} ({_effect(row, shown=row.superior)}) only if "
-                f"{count(paired.missing, 'missing trial')} did not go against it (then {worst})"
+                f"{pluralize(paired.missing, 'missing trial')} did not go against it (then {worst})"
             )
     return _not_superior(row, paired, control, criteria)
 
 
 def _too_small(row: Estimate, paired: Paired, control: str) -> str:
-    loss = amount(large_loss(paired, row.margin), row.type)
+    loss = format_value(large_loss(paired, row.margin), row.type)
     if too_small_to_judge(paired, row.margin):
         behind = f"{row.variant} is behind {control} at {row.check}"
-        behind += f" ({amount(row.diff, row.type, signed=True)})"
+        behind += f" ({format_value(row.diff, row.type, signed=True)})"
     else:
-        behind = f"{count(paired.missing, 'missing trial')} could put {row.variant} behind "
+        behind = f"{pluralize(paired.missing, 'missing trial')} could put {row.variant} behind "
         behind += f"{control} at {row.check}"
     return f"{behind}, and there are too few trials to rule out a loss of {loss}"
 

@@ -23,7 +23,7 @@ from abtrial.model.experiment import Experiment, Judge, Variant
 from abtrial.model.run import Exchange, Role, Run, Trial
 from abtrial.providers.provider import GATEWAY_URL, Json, NoAnswer, Question, provider_of, refused
 from abtrial.scoring.blinding import Excerpt
-from abtrial.scoring.judge import Panel
+from abtrial.scoring.judge import JudgeClient
 from abtrial.store.folder import RunFolder
 
 BUDGET_USD = 1
@@ -98,7 +98,7 @@ def _ask(experiment: Experiment, endpoint: Endpoint, http: httpx2.Client) -> Non
     if isinstance(endpoint, Judge):
         judged = next((e.judged for e in experiment.expectations.values() if e.judged), ())
         judge = endpoint.model_copy(update={"votes": 1})
-        panel = Panel(judge, experiment.hypothesis, instrument="", cache=None, endpoint="")
+        panel = JudgeClient(judge, experiment.hypothesis, instrument="", cache=None, endpoint="")
         score = panel.scores(experiment.rubric or questions(judged), _TRANSCRIPT, http)[0]
         if score.value is None:
             raise NoAnswer(score.rationale)

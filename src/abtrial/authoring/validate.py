@@ -12,12 +12,12 @@ from abtrial.model.checks import Analysis, Verify, levels_of
 from abtrial.model.experiment import Experiment, Seed
 from abtrial.model.record import Record
 from abtrial.model.run import Trial
-from abtrial.operations.run import begin
-from abtrial.sandbox.box import StewardKilled
-from abtrial.sandbox.tether import SandboxLost
+from abtrial.running.create import create_run
+from abtrial.sandbox.relay import SandboxLost
+from abtrial.sandbox.session import ExecServerDied
 from abtrial.scoring.verify import reading
-from abtrial.stages.provision import Worker, provision
-from abtrial.stages.verify import Verifier
+from abtrial.trial.provision import RunContext, provision
+from abtrial.trial.verify import Verifier
 
 TIMES = 2
 
@@ -71,7 +71,7 @@ def validate(experiment: Experiment, notify: Callable[[str], object]) -> Iterato
 
 
 @contextmanager
-def idle_worker(experiment: Experiment, notify: Callable[[str], object]) -> Iterator[Worker]:
+def idle_worker(experiment: Experiment, notify: Callable[[str], object]) -> Iterator[RunContext]:
     """One that makes the sandboxes of real trials, for a run that is thrown away."""
     control = experiment.variants[experiment.control]
     alone = {
@@ -83,13 +83,13 @@ def idle_worker(experiment: Experiment, notify: Callable[[str], object]) -> Iter
     }
     with (
         tempfile.TemporaryDirectory(prefix="abtrial-", ignore_cleanup_errors=True) as data,
-        begin(experiment.model_copy(update=alone), Path(data), True, notify) as folder,
-        Worker(folder) as worker,
+        create_run(experiment.model_copy(update=alone), Path(data), True, notify) as folder,
+        RunContext(folder) as worker,
     ):
         yield worker
 
 
-def validate_seed(worker: Worker, seed: Seed) -> Validation:
+def validate_seed(worker: RunContext, seed: Seed) -> Validation:
     solvable = any(check.solution for check in seed.verify)
     untouched = tuple(try_seed(worker, seed, solve=False) for _ in range(TIMES))
     solved = tuple(try_seed(worker, seed, solve=True) for _ in range(TIMES if solvable else 0))
@@ -97,7 +97,7 @@ def validate_seed(worker: Worker, seed: Seed) -> Validation:
     return Validation(seed=seed.id, finding=finding, untouched=untouched, solved=solved)
 
 
-def try_seed(worker: Worker, seed: Seed, solve: bool) -> Tried:
+def try_seed(worker: RunContext, seed: Seed, solve: bool) -> Tried:
     """Run the seed's commands in a fresh sandbox, after its solutions if told to `solve`."""
     run, said = worker.run, []
     control, repeat = run.experiment.control, 2 if solve else 1  # the two may run at once
@@ -112,7 +112,7 @@ def try_seed(worker: Worker, seed: Seed, solve: bool) -> Tried:
                 if ran.exit_code != 0:
                     said.append(f"The solution failed:\n{ran.output.strip()}")
             verified = verifier.verify(seed.verify)
-    except (SandboxLost, StewardKilled) as error:
+    except (SandboxLost, ExecServerDied) as error:
         worker.sandbox.check()
         return Tried(values={check.name: None for check in seed.verify}, output=str(error))
     values = {}

@@ -15,7 +15,7 @@ import click
 def clean_command(days: float, dry_run: bool) -> None:
     """Remove abtrial's stale images, agent volumes and containers. Results are never touched."""
     from abtrial.files.places import data_folder
-    from abtrial.operations.clean import remove_stale
+    from abtrial.running.clean import remove_stale
 
     names = list(remove_stale(data_folder(), days, dry_run))
     for name in names:

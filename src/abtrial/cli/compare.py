@@ -11,7 +11,7 @@ import click
 from abtrial.cli.common import console, experiment_option, json_option, print_json
 
 if TYPE_CHECKING:
-    from abtrial.analysis.model import Comparison
+    from abtrial.model.comparison import Comparison
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -95,10 +95,10 @@ plan_options = _together(
 def compared(
     source: str, candidate: str | None, experiment: str | None, **choices: Any
 ) -> "Comparison":
-    from abtrial.analysis.choices import Choices
-    from abtrial.analysis.sources import compare_sources
+    from abtrial.analysis.choices import CompareOptions
+    from abtrial.comparing.sources import compare_sources
 
-    return compare_sources(source, candidate, Choices(**choices), experiment)
+    return compare_sources(source, candidate, CompareOptions(**choices), experiment)
 
 
 @click.command("compare")

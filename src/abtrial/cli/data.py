@@ -7,10 +7,10 @@ import click
 from abtrial.cli.common import notify
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
-from abtrial.text import count, printable
+from abtrial.text import pluralize, printable
 
 if TYPE_CHECKING:
-    from abtrial.operations.mirror import Mirrored
+    from abtrial.sharing.mirror import Mirrored
 
 
 @click.command("export")
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 )
 def export_command(out: str) -> None:
     """Write the current tables, one Parquet file each, with a manifest and dbt's sources.yml."""
-    from abtrial.operations.export import export
+    from abtrial.sharing.export import export
     from abtrial.store.lake import Lake
     from abtrial.store.remote import open_place
 
@@ -34,7 +34,7 @@ def export_command(out: str) -> None:
 @click.argument("url")
 def push_command(url: str) -> None:
     """Copy new runs and their reports to URL: a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX."""
-    from abtrial.operations.mirror import Mirror
+    from abtrial.sharing.mirror import Mirror
     from abtrial.store.remote import open_place
 
     with open_place(url) as place:
@@ -46,7 +46,7 @@ def push_command(url: str) -> None:
 @click.option("--lake-only", is_flag=True, help="Leave the reports, which a gate does not need.")
 def pull_command(url: str, lake_only: bool) -> None:
     """Copy the runs and reports that were pushed to URL, and are not here yet."""
-    from abtrial.operations.mirror import Mirror
+    from abtrial.sharing.mirror import Mirror
     from abtrial.store.remote import open_place
 
     with open_place(url) as place:
@@ -55,7 +55,7 @@ def pull_command(url: str, lake_only: bool) -> None:
 
 def _tell(verb: str, done: "Mirrored") -> None:
 
-    click.echo(f"{verb} {count(len(done.copied), 'run')}.")
+    click.echo(f"{verb} {pluralize(len(done.copied), 'run')}.")
     for note in done.notes:
         notify(note)
     if done.faults:
@@ -78,7 +78,7 @@ def prune_command(days: float, dry_run: bool) -> None:
     Results, steps and reports stay, and so do `rescore` and `review`. A pruned run's trials can no
     longer be reused, nor its raw output be read or searched by a `trace` grader.
     """
-    from abtrial.operations.prune import prune
+    from abtrial.running.prune import prune
     from abtrial.store.lake import Lake
 
     if days != days:

@@ -56,8 +56,8 @@ def doctor_command(experiment: Path | None, live: bool, as_json: bool) -> None:
         found.append({"check": name, "status": status, "detail": detail})
     keys = next(row for row in found if row["check"] == "credentials")
     if live and experiment and keys["status"] != "failed":
+        from abtrial.authoring.probe import probe_models
         from abtrial.loading.experiment import load
-        from abtrial.operations.probe import probe_models
 
         for who, status, detail in probe_models(load(experiment)):
             found.append({"check": who, "status": status, "detail": detail})
@@ -83,9 +83,9 @@ def _engine() -> str:
 
 
 def _image() -> str:
-    from abtrial.sandbox.box import Unavailable
     from abtrial.sandbox.docker.bases import Bases, default_image
     from abtrial.sandbox.docker.engine import connect
+    from abtrial.sandbox.session import Unavailable
 
     try:
         client = connect()
@@ -102,10 +102,10 @@ def _image() -> str:
 
 
 def _limits() -> str:
-    from abtrial.sandbox.box import Unavailable
     from abtrial.sandbox.docker.bases import default_image
     from abtrial.sandbox.docker.engine import ENGINE_ERRORS, connect
     from abtrial.sandbox.docker.limits import ignored_limits
+    from abtrial.sandbox.session import Unavailable
 
     try:
         client = connect()

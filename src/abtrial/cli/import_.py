@@ -39,15 +39,15 @@ def import_command(
       a CSV file with the columns file, variant and seed
       one or more Harbor job folders
     """
-    from abtrial.analysis.choices import Choices
+    from abtrial.analysis.choices import CompareOptions
     from abtrial.files.places import data_folder
+    from abtrial.importers.build import ImportOptions, experiment_of, import_run
+    from abtrial.importers.survey import survey
     from abtrial.model.budget import budget_notice
-    from abtrial.operations.importing.build import ImportOptions, experiment_of, import_run
-    from abtrial.operations.importing.survey import survey
     from abtrial.report.terminal import print_summary
 
     chosen = ("control", "plan", "primary", "margin", "guardrails")
-    choices = Choices(**{key: options.pop(key) for key in chosen})
+    choices = CompareOptions(**{key: options.pop(key) for key in chosen})
     with console(stderr=True).status("Reading transcripts") as status:
         found = survey(paths, format)
         experiment = experiment_of(found, paths[0], ImportOptions(**options), choices)

@@ -63,7 +63,7 @@ def init_command(
 
     No file is ever overwritten.
     """
-    from abtrial.loading.scaffold import scaffold
+    from abtrial.authoring.scaffold import scaffold
     from abtrial.loading.starter import copy_starter
     from abtrial.loading.statements import statement_warnings
 

@@ -17,10 +17,10 @@ from abtrial.cli.common import (
     write_file,
 )
 from abtrial.errors import RunStopped
-from abtrial.flows.server import head_start
+from abtrial.flows.runtime.server import head_start
 
 if TYPE_CHECKING:
-    from abtrial.operations.alert import NightResult
+    from abtrial.nightly.alert import NightResult
 
 night_budget_option = budget_option("Cap on a whole night's spend.")
 concurrency_option = click.option(
@@ -61,9 +61,9 @@ def nightly_command(
     click.get_current_context().with_resource(head_start())
     from abtrial.cli.run import carry_out
     from abtrial.files.places import data_folder
-    from abtrial.operations.nightly import Suite
+    from abtrial.running.night import NightSuite
 
-    suite = Suite(data_folder(), carry_out, notify, os.environ.get, **options)
+    suite = NightSuite(data_folder(), carry_out, notify, os.environ.get, **options)
     try:
         nights, told = suite.run(experiments)
     except KeyboardInterrupt:
@@ -118,7 +118,7 @@ def acknowledge_command(run: str, note: str, experiment: str | None) -> None:
     nights starts anew after it.
     """
     from abtrial.files.places import data_folder
-    from abtrial.operations.nightly import acknowledge
+    from abtrial.running.night import acknowledge
     from abtrial.store.lake import Lake
 
     lake = Lake(data_folder())

@@ -7,10 +7,10 @@ import click
 
 from abtrial.cli.common import console, json_option, print_json
 from abtrial.cli.compare import number
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 if TYPE_CHECKING:
-    from abtrial.analysis.planning import Plan
+    from abtrial.planning.plan import Plan
 
 
 @click.command("plan")
@@ -35,10 +35,10 @@ def plan_command(
     as_json: bool,
 ) -> None:
     """Validate an experiment; show its cost and what it can detect. Nothing is run or spent."""
-    from abtrial.analysis.planning import PRESETS, plan
     from abtrial.files.places import data_folder
     from abtrial.loading.experiment import load, select
     from abtrial.loading.statements import statements_set_apart
+    from abtrial.planning.plan import PRESETS, plan
     from abtrial.store.lake import Lake
 
     if preset and repeats is not None:
@@ -55,8 +55,8 @@ def plan_command(
 
 
 def _print(plan: "Plan", apart: dict[str, list[str]], *, is_ready: bool) -> None:
-    from abtrial.analysis.planning import PRESETS
     from abtrial.analysis.words import chance
+    from abtrial.planning.plan import PRESETS
     from abtrial.report.terminal import grid, say, section
 
     out = console()
@@ -71,7 +71,7 @@ def _print(plan: "Plan", apart: dict[str, list[str]], *, is_ready: bool) -> None
         (plan.seeds, "seed"),
         (plan.repeats, "repeat"),
     ]
-    size = f"{' × '.join(count(*factor) for factor in factors)} = {count(plan.trials, 'trial')}"
+    size = f"{' × '.join(pluralize(*factor) for factor in factors)} = {pluralize(plan.trials, 'trial')}"
     cost = "unknown" if plan.cost_usd is None else f"${plan.cost_usd:,.2f}"
     lines = [
         f"{size}, with {len(plan.checks)} checks.",
@@ -102,7 +102,7 @@ def _print(plan: "Plan", apart: dict[str, list[str]], *, is_ready: bool) -> None
         say(out, f"Recommended: {name}. {designs.reason}")
     presets = [
         f"{'>' if each.repeats == plan.repeats else ' '} {name:<11}"
-        f"{count(each.repeats, 'repeat'):<11}{each.seeds + ' seeds':<18}{each.purpose}"
+        f"{pluralize(each.repeats, 'repeat'):<11}{each.seeds + ' seeds':<18}{each.purpose}"
         for name, each in PRESETS.items()
     ]
     section(out, "Presets", presets)

@@ -13,8 +13,8 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from abtrial.operations.dispatch import Progress
 from abtrial.report.live import glance
+from abtrial.running.dispatch import Progress
 from abtrial.store.folder import RunFolder
 from abtrial.text import printable
 

@@ -35,7 +35,7 @@ def query_command(sql: str, format_: str | None, out: Path | None, as_json: bool
     The views are results, runs, trials, steps, scores, findings, comparisons and gates.
     """
     from abtrial.files.places import data_folder
-    from abtrial.report.query import TABLE_ROWS, print_answer, write_answer
+    from abtrial.sharing.query import TABLE_ROWS, print_answer, write_answer
     from abtrial.store.lake import Lake
 
     if as_json and format_ not in (None, "json"):

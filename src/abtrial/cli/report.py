@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from abtrial.analysis.model import Bayes
 from abtrial.cli.common import experiment_option
+from abtrial.model.comparison import Bayes
 
 
 @click.command("report")
@@ -34,7 +34,7 @@ def report_command(
     run: str, experiment: str | None, out: Path | None, format_: str, bayes: Bayes
 ) -> None:
     """Write the report of RUN: an id, a unique prefix or `latest`."""
-    from abtrial.analysis.runs import compare_run
+    from abtrial.comparing.runs import compare_run
     from abtrial.files.places import data_folder
     from abtrial.report.exports import comparison_csv
     from abtrial.report.html import delivered_to, write_report

@@ -16,7 +16,7 @@ from abtrial.cli.common import (
 
 if TYPE_CHECKING:
     from abtrial.model.results import Score
-    from abtrial.operations.rescore import Rescored
+    from abtrial.review.rescore import Rescored
 
 _FILE = click.Path(path_type=Path)
 _MOVES_SHOWN = 20
@@ -42,7 +42,7 @@ def rescore_command(
     experiment's file again. Only what changed is redone, and the judge's errors are retried.
     """
     from abtrial.files.places import data_folder
-    from abtrial.operations.rescore import rescore
+    from abtrial.review.rescore import rescore
     from abtrial.store.lake import Lake
 
     if trials and not dry_run:

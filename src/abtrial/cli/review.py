@@ -12,7 +12,7 @@ from abtrial.cli.common import console, experiment_option
 from abtrial.text import printable
 
 if TYPE_CHECKING:
-    from abtrial.operations.review import Answer, Card, Item, Review
+    from abtrial.review.review import Card, Item, Review, ReviewAnswer
 
 _FILE = click.Path(path_type=Path)
 _CARD_CHARS = 6000
@@ -46,10 +46,10 @@ def review_command(
     Your score overrides the instrument's, which is kept beside it.
     """
     from abtrial.files.places import data_folder
-    from abtrial.operations.review import Review, read_answers, write_sheet
-    from abtrial.operations.saved import owning
+    from abtrial.review.review import Review, read_answers, write_sheet
     from abtrial.store.folder import RunFolder
     from abtrial.store.lake import Lake
+    from abtrial.trial.saved import owning
 
     if export and filled:
         raise click.UsageError("Give --export or --import, not both.")
@@ -90,9 +90,11 @@ def _login() -> str:
         raise click.UsageError("Say who is scoring with --reviewer NAME.") from None
 
 
-def _interview(review: "Review", queue: Sequence["Item"], reviewer: str) -> Iterator["Answer"]:
+def _interview(
+    review: "Review", queue: Sequence["Item"], reviewer: str
+) -> Iterator["ReviewAnswer"]:
     from abtrial.model.checks import choices, value_of
-    from abtrial.operations.review import Answer
+    from abtrial.review.review import ReviewAnswer
 
     for number, card in enumerate(review.cards(queue), 1):
         dimension = card.item.dimension
@@ -107,7 +109,7 @@ def _interview(review: "Review", queue: Sequence["Item"], reviewer: str) -> Iter
             elif (value := value_of(dimension, reply.replace(",", "."))) is None:
                 click.echo("That is not one of the choices.")
             else:
-                yield Answer(
+                yield ReviewAnswer(
                     card.item, value, click.prompt("Why", "", show_default=False), reviewer
                 )
                 break
@@ -125,7 +127,7 @@ def _face(card: "Card") -> str:
     return "\n\n".join(part.strip() for part in parts if part.strip())
 
 
-def _save(review: "Review", answers: Sequence["Answer"]) -> None:
+def _save(review: "Review", answers: Sequence["ReviewAnswer"]) -> None:
     from abtrial.report.terminal import print_summary
 
     saved, comparison = review.save(answers)

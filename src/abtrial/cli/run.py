@@ -18,12 +18,12 @@ from abtrial.cli.common import (
     print_json,
 )
 from abtrial.errors import RunStopped, remedy_for
-from abtrial.flows.server import head_start
-from abtrial.text import count
+from abtrial.flows.runtime.server import head_start
+from abtrial.text import pluralize
 
 if TYPE_CHECKING:
     from abtrial.model.budget import Budget
-    from abtrial.operations.run import RunResult
+    from abtrial.running.create import RunResult
     from abtrial.store.folder import RunFolder
 
 
@@ -101,8 +101,8 @@ def run_command(
     click.get_current_context().with_resource(head_start())
     from abtrial.files.places import data_folder
     from abtrial.loading.experiment import load, select
-    from abtrial.operations.retry import with_variants
-    from abtrial.operations.run import begin
+    from abtrial.running.create import create_run
+    from abtrial.running.retry import with_variants
     from abtrial.store.lake import Lake
 
     chosen, data = with_variants(load(experiment), variant or ()), data_folder()
@@ -113,7 +113,9 @@ def run_command(
         run and Lake(data).resolve(run, chosen.name if run == "latest" else None)
         for run in (reuse, failed_in)
     )
-    _conduct(begin(chosen, data, rehearse, notify, bool(dask), reuse, failed_in), dask, as_json)
+    _conduct(
+        create_run(chosen, data, rehearse, notify, bool(dask), reuse, failed_in), dask, as_json
+    )
 
 
 @click.command("demo")
@@ -155,7 +157,7 @@ def resume_command(
     """
     click.get_current_context().with_resource(head_start())
     from abtrial.files.places import data_folder
-    from abtrial.operations.run import reopen
+    from abtrial.running.create import reopen
     from abtrial.store.folder import RunFolder
     from abtrial.store.lake import Lake
 
@@ -176,7 +178,7 @@ def _conduct(owning: "AbstractContextManager[RunFolder]", dask: str | None, as_j
         done = f"{result.finished} of {result.planned} trials are finished."
         raise _unfinished(result.run_id, dask, f"{result.stopped}\n{done}")
     if result.comparison and result.comparison.night:
-        from abtrial.operations.nightly import tell_resumed
+        from abtrial.running.night import tell_resumed
 
         night, told = tell_resumed(data_folder(), result, os.environ.get)
         for line in told:
@@ -195,7 +197,7 @@ def carry_out(
     with owning as folder:
         run = folder.read()
         size = [len(run.experiment.variants), len(run.experiment.seeds), run.experiment.repeats]
-        factors = list(map(count, size, ("variant", "seed", "repeat")))
+        factors = list(map(pluralize, size, ("variant", "seed", "repeat")))
         design = (
             f"{' × '.join(factors[:2])}, until decided" if run.sequential else " × ".join(factors)
         )

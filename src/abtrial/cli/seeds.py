@@ -11,7 +11,7 @@ from abtrial.cli.seeds_draft import from_git_command, from_sessions_command
 from abtrial.text import printable
 
 if TYPE_CHECKING:
-    from abtrial.operations.validate import Tried, Validation
+    from abtrial.authoring.validate import Tried, Validation
 
 OUTPUT_LINES = 6
 
@@ -29,8 +29,8 @@ def validate_command(
     Both are tried twice, in the control's set-up. No agent or model runs. The exit code is 1 unless
     every seed that has a `verify` is valid.
     """
+    from abtrial.authoring.validate import validate
     from abtrial.loading.experiment import load, select
-    from abtrial.operations.validate import validate
 
     chosen = select(load(experiment), seeds)
     if sandbox:
@@ -48,7 +48,7 @@ def validate_command(
 
 
 def _describe(each: "Validation") -> str:
-    from abtrial.operations.validate import MEANINGS
+    from abtrial.authoring.validate import MEANINGS
 
     values = f"untouched {_values(each.untouched)}"
     if each.solved:

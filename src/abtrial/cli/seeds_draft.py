@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
+from abtrial.authoring.drafting.drafts import Drafted, Outcome, Skipped
 from abtrial.cli.common import json_option, print_json
 from abtrial.cli.run import sandbox_option
 from abtrial.errors import AbtrialError, RunStopped
-from abtrial.operations.drafting.drafts import Drafted, Outcome, Skipped
-from abtrial.text import count, printable
+from abtrial.text import pluralize, printable
 
 EXAMPLES = 3
 """Shown for each reason. `--json` lists all."""
@@ -74,7 +74,7 @@ def from_git_command(repo: str, out: Path, as_json: bool, **options: Any) -> Non
     as the check `verify`, and has its message as a draft prompt. It is kept only if the tests fail
     untouched and pass with the commit's change, twice. Call again to go on after an interruption.
     """
-    from abtrial.operations.drafting.from_git import GitOptions, from_git
+    from abtrial.authoring.drafting.from_git import GitOptions, from_git
 
     def progress(title: str) -> None:
         click.echo(f"Validating {_line(title)}", err=True)
@@ -92,7 +92,7 @@ def from_sessions_command(paths: tuple[Path, ...], out: Path, as_json: bool) -> 
     PATH is a session of Claude Code or Codex, or a folder of them such as ~/.claude/projects or
     ~/.codex/sessions. Read the drafts before you share them: a secret can look like any word.
     """
-    from abtrial.operations.drafting.from_sessions import from_sessions
+    from abtrial.authoring.drafting.from_sessions import from_sessions
 
     _report(from_sessions(paths, out), "file", out, as_json)
 
@@ -119,7 +119,7 @@ def _report(outcomes: Iterable[Outcome], unit: str, out: Path, as_json: bool) ->
         print_json({**listed, "stopped": stopped and str(stopped)})
     else:
         _print_skipped(skipped)
-        _print_seeds(seeds, count(len(seeds) + len(skipped), unit), out)
+        _print_seeds(seeds, pluralize(len(seeds) + len(skipped), unit), out)
     if stopped:
         raise stopped
     if not seeds:
@@ -144,12 +144,12 @@ def _print_skipped(skipped: list[Skipped]) -> None:
 def _print_seeds(seeds: list[Drafted], looked_at: str, out: Path) -> None:
     flagged = [seed for seed in seeds if seed.review]
     if flagged:
-        click.echo(f"Review {count(len(flagged), 'prompt')}:")
+        click.echo(f"Review {pluralize(len(flagged), 'prompt')}:")
     for seed in flagged:
         click.echo(f"  {_line(seed.file.name)}: {_line(' '.join(seed.review))}")
     earlier = sum(not seed.new for seed in seeds)
     before = f", {earlier} of them written earlier" if earlier else ""
-    click.echo(f"{count(len(seeds), 'seed')} in {_line(str(out))} from {looked_at}{before}.")
+    click.echo(f"{pluralize(len(seeds), 'seed')} in {_line(str(out))} from {looked_at}{before}.")
 
 
 def _line(text: str) -> str:

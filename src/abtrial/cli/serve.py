@@ -43,9 +43,9 @@ def serve_command(
     for a password, which is printed, unless PREFECT_API_AUTH_STRING gives one.
     """
     from abtrial.files.places import data_folder
-    from abtrial.flows.serve import hosting_results, serve
+    from abtrial.flows.runtime.serve import hosting_results, serve
     from abtrial.loading.starter import starter_path
-    from abtrial.operations.served import Served, experiments_in
+    from abtrial.running.served import Served, experiments_in
 
     served = Served(experiments or [Path()], data_folder(), **options)
     # Until Prefect runs there is nothing to save, and its imports garble a KeyboardInterrupt.

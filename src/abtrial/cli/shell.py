@@ -19,7 +19,7 @@ def shell_command(trial: str, command: Sequence[str]) -> None:
     abtrial shell latest.domain-button-1 pytest -q   (exits as the command does)
     """
     from abtrial.files.places import data_folder
-    from abtrial.operations.shell import open_shell
+    from abtrial.trial.shell import open_shell
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     command = command[1:] if command[:1] == ("--",) else command

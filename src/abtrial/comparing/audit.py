@@ -7,16 +7,16 @@ from itertools import takewhile
 import numpy as np
 
 from abtrial.analysis.dataset import Dataset, scale_of
-from abtrial.analysis.model import Comparison, Correction, Decision, Estimate, Notice
 from abtrial.analysis.readings import unclear
-from abtrial.analysis.stored import StoredRun, StoredTrial
-from abtrial.analysis.words import amount, span
+from abtrial.analysis.words import format_value, span
+from abtrial.comparing.stored import StoredRun, StoredTrial
+from abtrial.model.comparison import Comparison, Correction, Decision, Estimate, Notice
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.identity import original_trial_id
 from abtrial.model.run import Trial
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.correction import LABELS_PER_ARM, Audit, corrected
-from abtrial.text import count
+from abtrial.text import pluralize
 
 
 def drawing_order(trial_ids: Iterable[str]) -> list[str]:
@@ -35,8 +35,8 @@ def audited(comparison: Comparison, stored: StoredRun, data: Dataset) -> Compari
         if found:
             row = row.model_copy(update={"corrected": found})
             said = (
-                f"Corrected by {count(found.labels, 'random label')}, {row.variant} differs at "
-                f"{row.check} by {amount(found.estimate, row.type, signed=True)} "
+                f"Corrected by {pluralize(found.labels, 'random label')}, {row.variant} differs at "
+                f"{row.check} by {format_value(found.estimate, row.type, signed=True)} "
                 f"({span(found.interval, row.type)})."
             )
             notices.append(Notice(code="corrected", sentence=said))

@@ -6,22 +6,22 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from abtrial.analysis.actions import Action
-from abtrial.analysis.choices import Choices, find_variant, roles
-from abtrial.analysis.contrast import differences
-from abtrial.analysis.explain import explained
-from abtrial.analysis.features import Conduct
-from abtrial.analysis.model import Comparison, Decision
-from abtrial.analysis.runs import compare_planned, compare_run, conduct_of, load_run, setups_of
-from abtrial.analysis.stored import StoredRun, StoredTrial
+from abtrial.analysis.choices import CompareOptions, find_variant, roles
+from abtrial.comparing.runs import compare_planned, compare_run, conduct_of, load_run, setups_of
+from abtrial.comparing.stored import StoredRun, StoredTrial
 from abtrial.errors import InputError
+from abtrial.explain.actions import Action
+from abtrial.explain.contrast import differences
+from abtrial.explain.explainers import explained
+from abtrial.explain.features import ActionsByTrial
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Analysis, Measured
+from abtrial.model.comparison import Comparison, Decision
 from abtrial.model.experiment import Experiment
 from abtrial.model.identity import task_changes
 from abtrial.model.run import Run
 from abtrial.store.lake import Lake
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 Side = tuple[str, str | None]
 """A run's id and one of its variants, which a run with only one need not name."""
@@ -43,14 +43,14 @@ class SharedChecks(NamedTuple):
 class RunArm(NamedTuple):
     stored: StoredRun
     variant: str
-    conduct: Conduct
+    conduct: ActionsByTrial
 
 
 def compare_runs(
-    lake: Lake, baseline: Side, candidate: Side, choices: Choices | None = None
+    lake: Lake, baseline: Side, candidate: Side, choices: CompareOptions | None = None
 ) -> Comparison:
     """Under the candidate's plan, on the seeds that both ran. Arms are named `RUN:VARIANT`."""
-    choices = choices or Choices()
+    choices = choices or CompareOptions()
     if choices.control or choices.variant:
         raise InputError("Of two runs, the first is the control. Drop --control and --variant.")
     old, new = arm_of(lake, *baseline), arm_of(lake, *candidate)
@@ -61,7 +61,9 @@ def compare_runs(
     return compare_arms(old, new, choices, lake.data)
 
 
-def compare_arms(baseline: RunArm, candidate: RunArm, choices: Choices, folder: Path) -> Comparison:
+def compare_arms(
+    baseline: RunArm, candidate: RunArm, choices: CompareOptions, folder: Path
+) -> Comparison:
     (old, was, _), (new, now, _) = baseline, candidate
     seeds = _shared_seeds(old.run, new.run)
     checks = _shared_checks(old.run, new.run, seeds, choices)
@@ -152,7 +154,7 @@ def _shared_seeds(old: Run, new: Run) -> set[str]:
     return shared
 
 
-def _shared_checks(old: Run, new: Run, seeds: set[str], choices: Choices) -> SharedChecks:
+def _shared_checks(old: Run, new: Run, seeds: set[str], choices: CompareOptions) -> SharedChecks:
     """Return the checks to compare. Refuse if one that decides the verdict was redefined."""
     old_experiment = _on_seeds(old.experiment, seeds)
     new_experiment = _on_seeds(new.experiment, seeds)
@@ -238,7 +240,7 @@ def _circumstances(old: Run, new: Run, seeds: set[str], checks: SharedChecks) ->
     if retagged := sorted(s for s in seeds if before.seeds[s].meta != after.seeds[s].meta):
         yield f"front matter, which rules can read, differs in {some(retagged)}"
     if alone := sorted(before.seeds.keys() ^ after.seeds.keys()):
-        yield f"left out, as only one run has them: {count(len(alone), 'seed')} ({some(alone)})"
+        yield f"left out, as only one run has them: {pluralize(len(alone), 'seed')} ({some(alone)})"
     for cause in (_REDEFINED, _REWORDED):
         if names := [name for name, why in checks.changed.items() if why == cause]:
             yield f"not compared, as {cause}: {some(names)}"

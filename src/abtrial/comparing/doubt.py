@@ -12,22 +12,22 @@ import numpy as np
 from abtrial.analysis.choices import roles
 from abtrial.analysis.compare import Rulings
 from abtrial.analysis.dataset import Dataset, scale_of
-from abtrial.analysis.model import Comparison, Decision, Estimate, ThresholdResult
 from abtrial.analysis.notices import timed_on_one_server
 from abtrial.analysis.readings import unclear
-from abtrial.analysis.stored import StoredRun, StoredTrial
+from abtrial.comparing.stored import StoredRun, StoredTrial
 from abtrial.model import doubt
 from abtrial.model.checks import Analysis
+from abtrial.model.comparison import Comparison, Decision, Estimate, ThresholdResult
 from abtrial.model.doubt import Doubt
 from abtrial.model.flags import FLAGS
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 COST = "cost_usd"
 DoubtsOf = Callable[[StoredTrial], Iterator[tuple[str, Doubt]]]
 """Yields each check whose score in a trial is doubtful, with the reason."""
 
 
-class Change(NamedTuple):
+class ChangedScore(NamedTuple):
     """One score whose second reading differs from its first."""
 
     trial: StoredTrial
@@ -40,9 +40,9 @@ class Rereading(NamedTuple):
 
     stored: StoredRun
     data: Dataset
-    changes: list[Change]
+    changes: list[ChangedScore]
 
-    def changes_for(self, *variants: str, checks: tuple[str, ...] = ()) -> list[Change]:
+    def changes_for(self, *variants: str, checks: tuple[str, ...] = ()) -> list[ChangedScore]:
         """Return the changes in these arms: those to `checks`, or all if there are none to them."""
         own = [change for change in self.changes if change.trial.variant in variants]
         return [change for change in own if change.check in checks] or own
@@ -101,7 +101,7 @@ class _Reader:
                     yield check, found
 
     def reread(self, doubts_of: DoubtsOf) -> Rereading:
-        changes: list[Change] = []
+        changes: list[ChangedScore] = []
 
         def reread_trial(trial: StoredTrial) -> StoredTrial:
             seconds: dict[str, float] = {}
@@ -112,7 +112,7 @@ class _Reader:
                 value = self._second_reading(trial, check, found)
                 if value != trial.measured[check]:
                     seconds[check] = value
-                    changes.append(Change(trial, check, found))
+                    changes.append(ChangedScore(trial, check, found))
             return replace(trial, measured=trial.measured | seconds) if seconds else trial
 
         trials = [reread_trial(trial) for trial in self._stored.trials]
@@ -160,7 +160,7 @@ def _held_decision(
     variant: str,
     first: Decision,
     second: Decision,
-    changes: list[Change],
+    changes: list[ChangedScore],
     run_id: str,
     is_cache: bool,
 ) -> Decision:
@@ -213,12 +213,12 @@ def _held_threshold(
     return first.model_copy(update={"status": "invalid", "sentence": sentence})
 
 
-def _trial_names(changes: list[Change]) -> tuple[str, ...]:
+def _trial_names(changes: list[ChangedScore]) -> tuple[str, ...]:
     trials = (change.trial for change in changes)
     return tuple(dict.fromkeys(f"{t.variant}/{t.seed} #{t.repeat}" for t in trials))
 
 
-def _doubtful(changes: list[Change]) -> str:
+def _doubtful(changes: list[ChangedScore]) -> str:
     trials = _trial_names(changes)
     reasons = ", or ".join(dict.fromkeys(change.doubt.why for change in changes))
-    return f"{count(len(trials), 'trial')} in which {reasons} ({some(trials, 3)})"
+    return f"{pluralize(len(trials), 'trial')} in which {reasons} ({some(trials, 3)})"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from abtrial.analysis.choices import margins
-from abtrial.analysis.stored import read_run
+from abtrial.comparing.stored import read_run
 from abtrial.model.checks import Analysis
 from abtrial.model.identity import setup_hash, task_hash
 from abtrial.model.run import Run

@@ -5,32 +5,32 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from abtrial.analysis.actions import Actions
-from abtrial.analysis.activation import activation
-from abtrial.analysis.audit import audited
-from abtrial.analysis.changes import Setup
-from abtrial.analysis.choices import Choices, arms_compared, margins, roles
+from abtrial.analysis.choices import CompareOptions, arms_compared, margins, roles
 from abtrial.analysis.compare import Sequential, compare_dataset, decisions_of, rulings_of
 from abtrial.analysis.dataset import Dataset, clusters, off_scale
-from abtrial.analysis.doubt import held_to, rereadings
-from abtrial.analysis.explain import explained, next_steps
-from abtrial.analysis.features import Conduct, read_conduct
-from abtrial.analysis.latency import latencies
-from abtrial.analysis.model import Bayes, Comparison, Decision
 from abtrial.analysis.notices import run_notices
-from abtrial.analysis.retries import Tries, earlier_tries
-from abtrial.analysis.sequence import pool_of, replay, rules_of
-from abtrial.analysis.stored import StoredRun, read_run
 from abtrial.analysis.trust import agreement, run_warnings
+from abtrial.comparing.audit import audited
+from abtrial.comparing.doubt import held_to, rereadings
+from abtrial.comparing.retries import Tries, earlier_tries
+from abtrial.comparing.stored import StoredRun, read_run
 from abtrial.errors import InputError
+from abtrial.explain.actions import Actions
+from abtrial.explain.activation import activation
+from abtrial.explain.changes import SetupFiles
+from abtrial.explain.explainers import explained, next_steps
+from abtrial.explain.features import ActionsByTrial, read_conduct
+from abtrial.explain.latency import latencies
 from abtrial.model.checks import Analysis
+from abtrial.model.comparison import Bayes, Comparison, Decision
 from abtrial.model.results import GateRow
 from abtrial.model.run import Run
-from abtrial.stats.sequential import DEARER, Contest, next_round
+from abtrial.schedulers.until_decided.rounds import pool_of, replay, rules_of
+from abtrial.schedulers.until_decided.sequential import DEARER, SequentialTest, next_round
 from abtrial.stats.verdict import Criteria
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 MORE_TRIALS = 200
 """Enough to settle most doubts: a fall from 100% to 89% takes about 70 after a fixed run."""
@@ -45,13 +45,13 @@ UNGATED = GateRow(
 def compare_run(
     lake: Lake,
     run_id: str,
-    choices: Choices | None = None,
+    choices: CompareOptions | None = None,
     *,
     by: Collection[str] = (),
     bayes: Bayes = "auto",
 ) -> Comparison:
     """The run as it stands, staged trials included. `choices` stands in for the other options."""
-    stored, choices = load_run(lake, run_id), choices or Choices(by=by, bayes=bayes)
+    stored, choices = load_run(lake, run_id), choices or CompareOptions(by=by, bayes=bayes)
     comparison = compare_stored(stored, conduct_of(lake, stored.run), choices, lake.data)
     if not stored.run.night:
         return comparison
@@ -61,14 +61,16 @@ def compare_run(
     )
 
 
-def conduct_of(lake: Lake, run: Run) -> Conduct:
+def conduct_of(lake: Lake, run: Run) -> ActionsByTrial:
     actions = Actions(run)
     return lake.read(lambda snapshot: read_conduct(snapshot, actions), run.run_id)
 
 
-def setups_of(data: Path, run: Run) -> dict[str, Setup]:
+def setups_of(data: Path, run: Run) -> dict[str, SetupFiles]:
     inputs, variants = RunFolder(data, run.run_id).inputs, run.experiment.variants
-    return {} if run.imported else {name: Setup(each, inputs) for name, each in variants.items()}
+    return (
+        {} if run.imported else {name: SetupFiles(each, inputs) for name, each in variants.items()}
+    )
 
 
 def load_run(lake: Lake, run_id: str) -> StoredRun:
@@ -89,7 +91,7 @@ class NothingYet(InputError):
 
 
 def compare_stored(
-    stored: StoredRun, conduct: Conduct, choices: Choices, folder: Path
+    stored: StoredRun, conduct: ActionsByTrial, choices: CompareOptions, folder: Path
 ) -> Comparison:
     """Choices that depart from the run's own plan make the verdict post hoc."""
     experiment = stored.run.experiment
@@ -111,7 +113,7 @@ def compare_stored(
         data = replace(data, tried={variant: own.seeds for variant, own in tries.items()})
         for variant, own in tries.items():
             if own.runs and not own.confirmed:
-                earlier = count(len(own.runs), "earlier run")
+                earlier = pluralize(len(own.runs), "earlier run")
                 changes.append(f"{variant} was tried again on the same seeds as in {earlier}")
         comparison = compare_planned(stored, data, choices, folder, changes)
     comparison = explained(comparison, stored, conduct, setups_of(folder, stored.run))
@@ -129,7 +131,7 @@ def _tries_of_shipped(comparison: Comparison, run: Run, folder: Path) -> dict[st
 
 
 def compare_planned(
-    stored: StoredRun, data: Dataset, choices: Choices, folder: Path, changes: list[str]
+    stored: StoredRun, data: Dataset, choices: CompareOptions, folder: Path, changes: list[str]
 ) -> Comparison:
     """Compare `data`, which holds the stored trials, under their run's plan and the choices."""
     planned = stored.run.experiment.analysis
@@ -194,11 +196,11 @@ def compare_planned(
     return comparison.model_copy(update={"warnings": warnings})
 
 
-def _sequence(run: Run, contests: Mapping[str, Contest]) -> Sequential | None:
+def _sequence(run: Run, contests: Mapping[str, SequentialTest]) -> Sequential | None:
     return Sequential(contests, pool_of(run.experiment)) if run.sequential else None
 
 
-def contests_of(stored: StoredRun, data: Dataset, analysis: Analysis) -> dict[str, Contest]:
+def contests_of(stored: StoredRun, data: Dataset, analysis: Analysis) -> dict[str, SequentialTest]:
     """Return the contests that choose the next round.
 
     A variant that has passed as scored goes on while a second reading leaves a doubt of harm open.
@@ -212,7 +214,7 @@ def contests_of(stored: StoredRun, data: Dataset, analysis: Analysis) -> dict[st
     return contests
 
 
-def _replayed(stored: StoredRun, data: Dataset, analysis: Analysis) -> dict[str, Contest]:
+def _replayed(stored: StoredRun, data: Dataset, analysis: Analysis) -> dict[str, SequentialTest]:
     """Replay each variant's contest; of a fixed design, only those that it left inconclusive."""
     experiment, variants = stored.run.experiment, list(data.treatments)
     rules = rules_of(experiment, data.checks, analysis)
@@ -229,7 +231,9 @@ def _stopped(run: Run, comparison: Comparison) -> str | None:
     return "the run ended as soon as the goal was met" if shipped else None
 
 
-def _with_command(decision: Decision, stored: StoredRun, contest: Contest | None) -> Decision:
+def _with_command(
+    decision: Decision, stored: StoredRun, contest: SequentialTest | None
+) -> Decision:
     """What only a run can add to the next step: the command, and the likely cost."""
     run, step = stored.run, decision.next_step
     if decision.verdict != "inconclusive" or not contest:
@@ -237,7 +241,7 @@ def _with_command(decision: Decision, stored: StoredRun, contest: Contest | None
 
     def price(trials: int) -> str:
         usd = stored.usd_per_trial
-        return count(trials, "more trial") + (f" (${trials * usd:,.2f})" if usd else "")
+        return pluralize(trials, "more trial") + (f" (${trials * usd:,.2f})" if usd else "")
 
     def resume(trials: int) -> str:
         command, limits = f"abtrial resume {run.run_id}", run.experiment.limits

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from abtrial.analysis.choices import Choices, arms_compared, direction_known, roles
+from abtrial.analysis.choices import CompareOptions, arms_compared, direction_known, roles
 from abtrial.analysis.column_names import is_amount, plain_direction
 from abtrial.analysis.compare import compare_dataset, decisions_of
 from abtrial.analysis.dataset import (
@@ -22,14 +22,14 @@ from abtrial.analysis.dataset import (
     off_scale,
     scale_of,
 )
-from abtrial.analysis.formats import find
-from abtrial.analysis.model import Comparison, TrialCount
 from abtrial.analysis.notices import counted, missing_notices
-from abtrial.analysis.results import Results, read_results
-from abtrial.analysis.table import OTHER_FORMATS, Table, read_table, table_of
+from abtrial.comparing.files import find
+from abtrial.comparing.files.results import Results, read_results
+from abtrial.comparing.files.table import OTHER_FORMATS, ResultsTable, read_table, table_of
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
 from abtrial.model.checks import Analysis, CheckType, Measured, check_name
+from abtrial.model.comparison import Comparison, TrialCount
 from abtrial.stats.verdict import Criteria
 from abtrial.text import some
 
@@ -40,7 +40,7 @@ MAX_ROWS = 10_000
 def compare_sources(
     source: str | object,
     candidate: str | None,
-    choices: Choices,
+    choices: CompareOptions,
     experiment: str | None = None,
     folder: Path | None = None,
 ) -> Comparison:
@@ -60,8 +60,8 @@ def compare_sources(
         return compare_table(table, choices, folder if folder.is_dir() else None)
 
     # A results file needs none of these, and they are slow to import.
-    from abtrial.analysis.between import compare_runs
-    from abtrial.analysis.runs import compare_run
+    from abtrial.comparing.between import compare_runs
+    from abtrial.comparing.runs import compare_run
     from abtrial.store.lake import Lake
 
     lake = Lake(folder)
@@ -84,7 +84,9 @@ def _names_a_file(source: str) -> bool:
     return is_logs or os.path.isfile(source) or "/" in name or name.lower().endswith(_FILE_SUFFIXES)  # noqa: PTH113
 
 
-def compare_table(table: Table, choices: Choices, folder: Path | None = None) -> Comparison:
+def compare_table(
+    table: ResultsTable, choices: CompareOptions, folder: Path | None = None
+) -> Comparison:
     """PyMC's fits are kept in the data `folder`, if one is given."""
     results = read_results(table, choices.named_checks, choices.named_tags)
     found = {name: _undeclared(name, results) for name in sorted(results.values)}
@@ -181,7 +183,7 @@ def _undeclared(name: str, results: Results) -> Measured:
     return Measured(name=name, type=kind, better=better or guess, declared=False, instrument=tool)
 
 
-def _settings(results: Results, found: dict[str, Measured], choices: Choices) -> list[str]:
+def _settings(results: Results, found: dict[str, Measured], choices: CompareOptions) -> list[str]:
     """Return the columns that describe the set-up: those with one value for each variant.
 
     A result can be constant too. So a column stays a check if the user names it, if it is known
@@ -203,7 +205,7 @@ def _settings(results: Results, found: dict[str, Measured], choices: Choices) ->
     return settings if len(settings) < len(found) else []
 
 
-def _refuse_damaged_quality(results: Results, choices: Choices) -> None:
+def _refuse_damaged_quality(results: Results, choices: CompareOptions) -> None:
     """Refuse a typo in a column of quality, since a saving would ship without that column."""
     quality = set()
     for name in results.damaged:
@@ -236,7 +238,7 @@ def _refuse_off_scale(results: Results, check: Measured) -> None:
         )
 
 
-def _variants(results: Results, choices: Choices) -> tuple[str, ...]:
+def _variants(results: Results, choices: CompareOptions) -> tuple[str, ...]:
     """The control first. It is never guessed from order or spelling, which could flip a sign."""
     names, source = sorted({key[0] for key in results.trials}), results.table.source
     for kind, column in (("variant", names), ("seed", sorted({key[1] for key in results.trials}))):

@@ -12,13 +12,13 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from abtrial.analysis.activation import loaded_skills
 from abtrial.analysis.claims import claims_of
 from abtrial.analysis.dataset import LARGEST, Dataset, Mask, absent_trials
 from abtrial.analysis.gate import FUTILE
-from abtrial.analysis.model import TrialCount
 from abtrial.errors import DamagedFile
+from abtrial.explain.activation import loaded_skills
 from abtrial.model.catalog import applies, checks_of
+from abtrial.model.comparison import TrialCount
 from abtrial.model.flags import coded
 from abtrial.model.identity import copies_of
 from abtrial.model.redaction import redact

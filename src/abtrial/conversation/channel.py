@@ -44,7 +44,7 @@ class _Tally:
     """For each time that the user meant to cut in."""
 
 
-class Line:
+class Channel:
     """Raises `UserFailed` if a command does."""
 
     def __init__(self, gateway: Gateway, trial: Trial, folder: AttemptFolder) -> None:

@@ -15,8 +15,8 @@ from abtrial.gateway.session import ModelSession
 from abtrial.model.evidence import AttemptFolder
 from abtrial.model.run import Turn
 from abtrial.sandbox import proxy
-from abtrial.sandbox.box import Box, OrderFailed, StewardKilled
 from abtrial.sandbox.pauses import longest_pause
+from abtrial.sandbox.session import ExecFailed, ExecServerDied, SandboxSession
 
 MAX_OUTPUT_MB = 64
 """Stdout and stderr together."""
@@ -30,7 +30,7 @@ class AgentSession:
     """Whatever cuts it short goes into `model.faults`."""
 
     def __init__(
-        self, box: Box, model: ModelSession, gateway: Gateway, folder: AttemptFolder
+        self, box: SandboxSession, model: ModelSession, gateway: Gateway, folder: AttemptFolder
     ) -> None:
         self.box, self.model, self.folder = box, model, folder
         self.variant = model.variant
@@ -138,9 +138,9 @@ class AgentSession:
                     stderr=keep(err, follow=False),
                     stop=stop,
                 )
-            except OrderFailed as error:
+            except ExecFailed as error:
                 self.unstartable = faults["agent_error"] = f"it could not be started: {error}"
-            except StewardKilled:
+            except ExecServerDied:
                 faults["agent_error"] = "it killed or stalled the process that supervises it"
                 self.box.revive()
             finally:

@@ -4,6 +4,7 @@ import re
 from statistics import fmean
 
 from abtrial.agents.transcripts import read_last_turn
+from abtrial.conversation.channel import Channel, Listened
 from abtrial.conversation.driver import (
     UserFailed,
     UserRefused,
@@ -11,7 +12,6 @@ from abtrial.conversation.driver import (
     scripted_line,
     turn_limit,
 )
-from abtrial.conversation.line import Line, Listened
 from abtrial.conversation.session import AgentSession
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.session import ModelSession
@@ -32,7 +32,7 @@ class Conversation:
         self._session, self._gateway, self._trial, self._token = session, gateway, trial, token
         self._experiment = gateway.run.experiment
         self._seed, self._variant = self._experiment.seeds[trial.seed], session.variant
-        self._driver, self._line = self._variant.driver, Line(gateway, trial, session.folder)
+        self._driver, self._line = self._variant.driver, Channel(gateway, trial, session.folder)
         self._speaks = bool(self._variant.augment and self._variant.augment.reply)
         self._dialogue: list[tuple[str, str]] = []
         self._completed = False

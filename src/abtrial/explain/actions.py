@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from abtrial.analysis.changes import plugin_label
+from abtrial.explain.changes import plugin_label
 from abtrial.model.run import Run
 from abtrial.model.transcript import Step
 from abtrial.sandbox.layout import plugin_roots

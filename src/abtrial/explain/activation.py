@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from abtrial.analysis.model import Activation
 from abtrial.model.catalog import expectation_checks
+from abtrial.model.comparison import Activation
 from abtrial.model.expect import RIGHT_SKILLS
 from abtrial.model.experiment import Experiment
 
 if TYPE_CHECKING:  # A results file needs no lake, which is slow to import.
-    from abtrial.analysis.stored import StoredRun
+    from abtrial.comparing.stored import StoredRun
     from abtrial.store.snapshot import Snapshot
 
 _LOADED = """

@@ -14,9 +14,9 @@ from pathlib import Path, PurePosixPath
 import yaml
 
 from abtrial.agents.plugins import skill_front_matter
-from abtrial.analysis.contrast import differences
-from abtrial.analysis.model import Changes, FileChange
+from abtrial.explain.contrast import differences
 from abtrial.files.diff import unified
+from abtrial.model.comparison import Changes, FileChange
 from abtrial.model.experiment import Variant
 from abtrial.model.redaction import redact, redact_file, redact_text
 from abtrial.sandbox.layout import folder_files, workspace_files
@@ -46,7 +46,7 @@ def plugin_label(number: int) -> str:
 
 
 @dataclass(frozen=True)
-class Setup:
+class SetupFiles:
     """A variant, with its run's frozen inputs. Those may be gone, if the lake was copied alone."""
 
     variant: Variant
@@ -96,7 +96,7 @@ class Setup:
         return {f"({key})": text for key, text in texts.items() if text}
 
 
-def changes_between(control: Setup, variant: Setup, room: int) -> Changes:
+def changes_between(control: SetupFiles, variant: SetupFiles, room: int) -> Changes:
     """The diffs take about `room` characters at most."""
     changed, files = list(_changed(control, variant)), []
     for name, old, new in changed[:MAX_FILES]:
@@ -117,7 +117,7 @@ def changes_between(control: Setup, variant: Setup, room: int) -> Changes:
     )
 
 
-def _changed(control: Setup, variant: Setup) -> Iterator[tuple[str, Content, Content]]:
+def _changed(control: SetupFiles, variant: SetupFiles) -> Iterator[tuple[str, Content, Content]]:
     before: dict[str, str | Path] = {**control.texts, **control.files}
     after: dict[str, str | Path] = {**variant.texts, **variant.files}
     for name in sorted({*before, *after}, key=lambda n: (n not in before or n not in after, n)):

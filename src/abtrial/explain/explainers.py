@@ -5,26 +5,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from abtrial.analysis.changes import Setup, changes_between
-from abtrial.analysis.features import Conduct, features_of, open_to_both
-from abtrial.analysis.model import Command, Comparison, Feature
-from abtrial.analysis.stored import StoredRun
+from abtrial.comparing.stored import StoredRun
+from abtrial.explain.changes import SetupFiles, changes_between
+from abtrial.explain.features import ActionsByTrial, features_of, open_to_both
 from abtrial.files.places import BUNDLED, shortest
+from abtrial.model.comparison import BehaviourDifference, Comparison, NextStep
 from abtrial.model.experiment import DEFAULT_SANDBOX
 from abtrial.model.run import Run
-from abtrial.text import count
+from abtrial.text import pluralize
 
 DIFF_CHARS = 500_000
 """For all variants together, so that a report's index stays small."""
 
 
 def explained(
-    comparison: Comparison, stored: StoredRun, conduct: Conduct, setups: Mapping[str, Setup]
+    comparison: Comparison,
+    stored: StoredRun,
+    conduct: ActionsByTrial,
+    setups: Mapping[str, SetupFiles],
 ) -> Comparison:
     """`setups` are by arm. An imported arm has none."""
     control, variants = comparison.control, comparison.variants
     data = replace(stored.dataset(), control=control, variants=(control, *variants))
-    features: list[Feature] = []
+    features: list[BehaviourDifference] = []
     tested, changes = {}, {}
     for variant in variants:
         both = [setups[arm] for arm in (control, variant) if arm in setups]
@@ -46,7 +49,7 @@ def run_command(run: Run, *flags: str) -> str:
     return shlex.join(["abtrial", "run", shortest(file), *flags])
 
 
-def next_steps(comparison: Comparison, run: Run) -> Iterator[Command]:
+def next_steps(comparison: Comparison, run: Run) -> Iterator[NextStep]:
     """The most pressing first. An inconclusive verdict has its own."""
     counts, verdicts = comparison.trial_counts.values(), comparison.verdicts
     ours = not run.imported and bool(run.experiment.file)
@@ -54,17 +57,17 @@ def next_steps(comparison: Comparison, run: Run) -> Iterator[Command]:
     if run.sandbox != DEFAULT_SANDBOX:
         alike += ["--sandbox", run.sandbox]
     if ours and (comparison.unfinished or any(each.lost for each in counts)):
-        yield Command(why="Run the missing trials", command=f"abtrial resume {run.run_id}")
+        yield NextStep(why="Run the missing trials", command=f"abtrial resume {run.run_id}")
     if run.experiment.judge and any(each.judge_errors for each in counts):
-        yield Command(why="Ask the judge again", command=f"abtrial rescore {run.run_id}")
+        yield NextStep(why="Ask the judge again", command=f"abtrial rescore {run.run_id}")
     leans = any(
         verdicts[name] == "regression" and second.verdict != "regression"
         for name, second in comparison.undisputed.items()
     )
     disputed = sum(each.disputed for each in counts)
     if leans and disputed and run.experiment.rubric:
-        yield Command(
-            why=f"The verdict leans on {count(disputed, 'disputed trial')}. Settle them",
+        yield NextStep(
+            why=f"The verdict leans on {pluralize(disputed, 'disputed trial')}. Settle them",
             command=f"abtrial review {run.run_id}",
         )
     if not ours:
@@ -72,17 +75,17 @@ def next_steps(comparison: Comparison, run: Run) -> Iterator[Command]:
     for variant in [name for name, verdict in verdicts.items() if verdict == "regression"][:1]:
         only = _only(run, [variant])
         flags = *only, "--reuse", run.run_id, "--failed-in", run.run_id, *alike
-        yield Command(why=f"Mend {variant}, and try again", command=run_command(run, *flags))
+        yield NextStep(why=f"Mend {variant}, and try again", command=run_command(run, *flags))
     if comparison.post_hoc:
         only = _only(run, comparison.variants)
-        yield Command(why="Confirm it on fresh trials", command=run_command(run, *only, *alike))
+        yield NextStep(why="Confirm it on fresh trials", command=run_command(run, *only, *alike))
     elif run.rehearsal and "regression" not in verdicts.values():
         why = "Run it with a real model"
         if _no_test_passed(comparison, run):
             why = f"A scripted model solves no task, so no test passed. {why}"
-        yield Command(why=why, command=run_command(run))
+        yield NextStep(why=why, command=run_command(run))
     elif verdicts and set(verdicts.values()) == {"ship"}:
-        yield Command(why="Release it", command=f"abtrial gate {run.run_id} --release")
+        yield NextStep(why="Release it", command=f"abtrial gate {run.run_id} --release")
 
 
 def _no_test_passed(comparison: Comparison, run: Run) -> bool:

@@ -6,12 +6,12 @@ from itertools import combinations, compress
 
 import numpy as np
 
-from abtrial.analysis.actions import KINDS, MAX_COMMAND, Action, Actions
-from abtrial.analysis.changes import Setup
 from abtrial.analysis.dataset import Dataset
-from abtrial.analysis.model import Example, Feature
 from abtrial.analysis.readings import among_both, screen_trials
-from abtrial.analysis.stored import StoredTrial
+from abtrial.comparing.stored import StoredTrial
+from abtrial.explain.actions import KINDS, MAX_COMMAND, Action, Actions
+from abtrial.explain.changes import SetupFiles
+from abtrial.model.comparison import BehaviourDifference, Example
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.frequentist import ALPHA
 from abtrial.stats.paired import Floats
@@ -22,7 +22,7 @@ MAX_ACTIONS, MAX_ORDERED = 500, 20
 """The commonest are tested, and the very commonest for their order too."""
 MAX_KEPT, LEADS, EXAMPLES = 20, 3, 3
 
-Conduct = Mapping[tuple[str, str, int], Mapping[Action, int]]
+ActionsByTrial = Mapping[tuple[str, str, int], Mapping[Action, int]]
 """By variant, seed and repeat: the first step at which the trial took each action."""
 
 _FIRST_STEPS = f"""
@@ -37,7 +37,7 @@ _FIRST_STEPS = f"""
 """
 
 
-def read_conduct(snapshot: Snapshot, actions: Actions) -> Conduct:
+def read_conduct(snapshot: Snapshot, actions: Actions) -> ActionsByTrial:
     conduct: dict[tuple[str, str, int], dict[Action, int]] = {}
     for batch in snapshot.query(_FIRST_STEPS).to_batches(10_000):
         for variant, seed, repeat, *call, step in zip(*batch.to_pydict().values(), strict=True):
@@ -47,7 +47,7 @@ def read_conduct(snapshot: Snapshot, actions: Actions) -> Conduct:
     return conduct
 
 
-def open_to_both(one: Setup, other: Setup) -> Callable[[Action], bool]:
+def open_to_both(one: SetupFiles, other: SetupFiles) -> Callable[[Action], bool]:
     """That only one arm used what only that arm has is no news."""
     variants = one.variant, other.variant
     files = one.files.keys() ^ other.files.keys()
@@ -75,9 +75,9 @@ def features_of(
     data: Dataset,
     trials: Sequence[StoredTrial],
     variant: str,
-    conduct: Conduct,
+    conduct: ActionsByTrial,
     is_open: Callable[[Action], bool],
-) -> tuple[list[Feature], int]:
+) -> tuple[list[BehaviourDifference], int]:
     """Those that differ, or the best leads, and how many were tested. `data` holds `trials`."""
     known = [t.ending in SCORED_ENDINGS and "no_steps" not in t.flag_details for t in trials]
     at = among_both(data, variant) & known
@@ -103,7 +103,7 @@ def features_of(
             for t in [trials[row]]
         ]
         found.append(
-            Feature(
+            BehaviourDifference(
                 variant=variant,
                 what=names[column],
                 control_count=((did & ~is_variant).sum(), (told & ~is_variant).sum()),

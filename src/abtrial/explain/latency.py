@@ -8,7 +8,7 @@ from abtrial.model.record import Record
 from abtrial.stats.percentile import Percentile, percentile
 
 if TYPE_CHECKING:
-    from abtrial.analysis.stored import StoredRun, StoredTrial
+    from abtrial.comparing.stored import StoredRun, StoredTrial
 
 
 class Waits(Record):

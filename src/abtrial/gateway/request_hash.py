@@ -19,7 +19,7 @@ _ACCIDENTS = re.compile(
 )
 
 
-def likeness(request: httpx2.Request, endpoint: Endpoint, paths: Mapping[str, str]) -> str:
+def request_hash(request: httpx2.Request, endpoint: Endpoint, paths: Mapping[str, str]) -> str:
     """`paths` gives, for each path of the sandbox, the name that stands for it in every trial."""
     body = {k: v for k, v in json.loads(request.content).items() if k not in _BOOKKEEPING}
     text = json.dumps(body, sort_keys=True)

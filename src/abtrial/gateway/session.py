@@ -15,8 +15,8 @@ from abtrial.gateway.call import Admitted, Call, admit, is_stream
 from abtrial.gateway.clock import Clock, Wait
 from abtrial.gateway.gateway import Gateway, endpoints
 from abtrial.gateway.hidden_usage import without_usage
-from abtrial.gateway.likeness import likeness
 from abtrial.gateway.recorder import Recorder
+from abtrial.gateway.request_hash import request_hash
 from abtrial.gateway.scripted import ScriptedModel
 from abtrial.model.endpoint import first_party_id
 from abtrial.model.evidence import AttemptFolder
@@ -385,7 +385,7 @@ class ModelSession:
                 self._gateway.ledger.add(charged.toward_caps, call)
             except OSError as failure:
                 self._cannot_write(failure)
-            request = likeness(call.asked.request, self._endpoint, self.paths)
+            request = request_hash(call.asked.request, self._endpoint, self.paths)
             self.log(**log.fields_of(call, charged), error=error, failure=kind, request=request)
             self._calls.remove(call)
             return True

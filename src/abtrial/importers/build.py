@@ -11,25 +11,25 @@ from importlib.metadata import version
 from pathlib import Path
 
 from abtrial.agents.transcripts import IMPORTED_AS
-from abtrial.analysis.choices import Choices, find_variant
-from abtrial.analysis.model import Comparison
+from abtrial.analysis.choices import CompareOptions, find_variant
 from abtrial.errors import InputError, RunStopped
 from abtrial.files.places import write_whole
 from abtrial.gateway.gateway import Gateway
+from abtrial.importers.survey import Recorded, Survey
 from abtrial.loading.experiment import load_instruments
 from abtrial.model.budget import Budget
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Analysis, Measured
+from abtrial.model.comparison import Comparison
 from abtrial.model.evidence import AttemptFolder
 from abtrial.model.experiment import Experiment, Judge
 from abtrial.model.run import Role, Run, Trial
-from abtrial.operations.budget import with_judging_cap
-from abtrial.operations.importing.survey import Recorded, Survey
-from abtrial.stages.analyze import analyze
-from abtrial.stages.score import Scorer, extract_metrics, judge, reconcile
+from abtrial.running.budget import with_judging_cap
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder, new_run_id
 from abtrial.store.lake import Lake
 from abtrial.text import some, storable
+from abtrial.trial.score import Scorer, extract_metrics, judge, reconcile
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class ImportOptions:
 
 
 def experiment_of(
-    found: Survey, origin: Path, options: ImportOptions, choices: Choices
+    found: Survey, origin: Path, options: ImportOptions, choices: CompareOptions
 ) -> Experiment:
     if options.judge and not options.rubric:
         raise InputError("--judge needs a rubric to score. Add --rubric FILE.")
@@ -78,7 +78,7 @@ def _control(given: str | None, variants: list[str]) -> str:
     return named[0]
 
 
-def _planned(experiment: Experiment, choices: Choices) -> Experiment:
+def _planned(experiment: Experiment, choices: CompareOptions) -> Experiment:
     """Harbor's own headline, `reward`, is the primary unless the user chooses."""
     before = checks_of(experiment)
     rewards = {name for name, check in before.items() if check.source == "verify"}

@@ -9,7 +9,7 @@ from abtrial.model.transcript import Ending
 
 
 @dataclass(frozen=True)
-class Entry:
+class RecordedTrial:
     """A transcript with its variant and seed, and what its surroundings say about it."""
 
     variant: str
@@ -40,7 +40,7 @@ class Entry:
 class Found:
     """Entries, with each seed's repeats in order, and what the user should know about them."""
 
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[RecordedTrial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 

@@ -8,18 +8,11 @@ from itertools import product
 from pathlib import Path
 
 from abtrial.errors import InputError
+from abtrial.importers.entry import Found, natural
+from abtrial.importers.harbor_trial import read_object, trial_entry
 from abtrial.model.fingerprint import fingerprint
-from abtrial.operations.importing.entry import Found, natural
-from abtrial.operations.importing.harbor_trial import read_object, trial_entry
 from abtrial.text import some, storable
-from abtrial.transcript.source import (
-    Event,
-    count,
-    mapping,
-    mappings,
-    sequence,
-    string,
-)
+from abtrial.transcript.source import Event, mapping, mappings, parse_count, sequence, string
 
 _SEARCH_DEPTH = 3
 _MOST_ABSENT = 100_000
@@ -128,7 +121,7 @@ def read_jobs(jobs: list[Path]) -> Found:
     for name, members in groups.items():
         for job in members:
             by_job[job] = _with_agents(job, by_job[job], [t for j in members for t in by_job[j]])
-            planned = count(read_object(job / "result.json").get("n_total_trials"))
+            planned = parse_count(read_object(job / "result.json").get("n_total_trials"))
             if planned > len(by_job[job]):
                 found.notes.append(f"{job} planned {planned} trials, and holds {len(by_job[job])}.")
         trials = [trial for job in members for trial in by_job[job]]
@@ -190,7 +183,7 @@ def _with_agents(job: Path, trials: list[_Trial], group: list[_Trial]) -> list[_
         if agents and not trial.tells_agent:
             trial.agent = min(agents, key=lambda agent: held[trial.task, agent])
             held[trial.task, trial.agent] += 1
-    attempts = count(read_object(job / "config.json").get("n_attempts"))
+    attempts = parse_count(read_object(job / "config.json").get("n_attempts"))
     datasets = {trial.task: trial.dataset for trial in trials}
     if attempts * len(datasets) * len(agents) > len(trials) + _MOST_ABSENT:
         raise InputError(f"{job / 'config.json'}: `n_attempts` is far above what the job holds.")

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from abtrial.agents.transcripts import open_source, read_transcript
 from abtrial.errors import InputError
+from abtrial.importers.entry import RecordedTrial
 from abtrial.model.checks import METRICS, check_name
 from abtrial.model.failures import is_own_fault, is_request_error, quoted_status
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import Ending, Transcript
-from abtrial.operations.importing.entry import Entry
 from abtrial.text import storable
-from abtrial.transcript.source import Event, amount, mapping, mappings, moment, parse, string
+from abtrial.transcript.source import Event, mapping, mappings, moment, parse, parse_number, string
 
 _TRAJECTORY = "trajectory.json"
 _STREAMS = ("claude-code.txt", "codex.txt")
@@ -41,9 +41,11 @@ def read_object(path: Path) -> Event:
     return mapping(parse(open_source(path).pieces[0][1])) if path.is_file() else {}
 
 
-def trial_entry(variant: str, seed: str, folder: Path, result: Event) -> Entry:
+def trial_entry(variant: str, seed: str, folder: Path, result: Event) -> RecordedTrial:
     if not result and not folder.is_dir():
-        return Entry(variant, seed, folder, lost="The job names this trial, but has no folder.")
+        return RecordedTrial(
+            variant, seed, folder, lost="The job names this trial, but has no folder."
+        )
     parts = [result, *mappings(result.get("step_results"))]
     faults = [fault for part in parts if (fault := mapping(part.get("exception_info")))]
     spans = [_seconds(mapping(part.get("agent_execution"))) for part in parts]
@@ -55,7 +57,7 @@ def trial_entry(variant: str, seed: str, folder: Path, result: Event) -> Entry:
     # A copied folder keeps its id, or in a result without one, its name.
     name = string(result.get("trial_name"))
     identity = string(result.get("id")) or (name and fingerprint([variant, seed, result]))
-    entry = Entry(
+    entry = RecordedTrial(
         variant=variant,
         seed=seed,
         path=next(iter(records), folder),
@@ -73,7 +75,7 @@ def trial_entry(variant: str, seed: str, folder: Path, result: Event) -> Entry:
     return _by_own_account(_by_exceptions(entry, result, faults), list(records.values()))
 
 
-def _by_exceptions(entry: Entry, result: Event, faults: list[Event]) -> Entry:
+def _by_exceptions(entry: RecordedTrial, result: Event, faults: list[Event]) -> RecordedTrial:
     """A verifier that broke says nothing about how the agent stopped."""
     for fault in faults:
         kind, message = string(fault.get("exception_type")), string(fault.get("exception_message"))
@@ -100,7 +102,7 @@ def _classified(kind: str, message: str, reward_valid: bool) -> tuple[Ending, bo
     return "agent_error" if own else "infra_error", own
 
 
-def _by_own_account(entry: Entry, records: list[Transcript]) -> Entry:
+def _by_own_account(entry: RecordedTrial, records: list[Transcript]) -> RecordedTrial:
     """Harbor names an error by words anywhere in the output. The agent's events give its status."""
     by_wording = entry.reason.startswith(("Api", "UnknownApi", "NetworkConnection", "AgentAuth"))
     for record in reversed(records):  # the agent's own stream, before Harbor's rendering of it
@@ -114,7 +116,7 @@ def _by_own_account(entry: Entry, records: list[Transcript]) -> Entry:
 
 def _seconds(timing: Event) -> float | None:
     start, end = moment(timing.get("started_at")), moment(timing.get("finished_at"))
-    return amount((end - start).total_seconds()) if start and end else None
+    return parse_number((end - start).total_seconds()) if start and end else None
 
 
 def _rewards(result: Event) -> dict[str, float | None]:
@@ -148,7 +150,7 @@ def _joined(folder: Path, parts: list[Event]) -> str:
         totals = {
             total: sum(known)
             for total, key in _TOTALS.items()
-            if (known := [n for c in counts if (n := amount(c.get(key))) is not None])
+            if (known := [n for c in counts if (n := parse_number(c.get(key))) is not None])
         }
         stages = [{"schema_version": "ATIF-v1.6", "steps": [], "final_metrics": totals}]
     return "\n".join(map(json.dumps, stages))

@@ -12,9 +12,9 @@ from abtrial.agents.transcripts import open_source, read_source
 from abtrial.errors import InputError
 from abtrial.files.sheet import Row, Sheet, read_sheet
 from abtrial.files.text import missing, nearest
+from abtrial.importers.entry import Found, RecordedTrial, natural
 from abtrial.model.checks import check_name
 from abtrial.model.transcript import Ending
-from abtrial.operations.importing.entry import Entry, Found, natural
 from abtrial.text import some, storable
 
 LAYOUT = (
@@ -75,7 +75,7 @@ def read_layout(folder: Path, format: str | None) -> Found:
     return found
 
 
-def _gaps(entries: list[Entry], folders: list[Path], root: Path) -> list[Entry]:
+def _gaps(entries: list[RecordedTrial], folders: list[Path], root: Path) -> list[RecordedTrial]:
     """Trials of which only the place is left: an emptied folder, or a hole in the numbering."""
     repeats: dict[Path, set[str]] = defaultdict(set)
     for entry in entries:
@@ -106,7 +106,7 @@ def _gaps(entries: list[Entry], folders: list[Path], root: Path) -> list[Entry]:
     gaps = []
     for place in dict.fromkeys(places):
         arm, task = map(storable, place.relative_to(root).parts[:2])
-        gaps.append(Entry(arm, task, place, lost=f"There is no transcript at {place}."))
+        gaps.append(RecordedTrial(arm, task, place, lost=f"There is no transcript at {place}."))
     return gaps
 
 
@@ -139,12 +139,12 @@ def _surely_transcript(path: Path, folder: Path) -> bool:
     )
 
 
-def _entry(path: Path, folder: Path) -> Entry:
+def _entry(path: Path, folder: Path) -> RecordedTrial:
     parts = path.relative_to(folder).parts
     if not 2 <= len(parts) <= 4:
         raise InputError(f"The path of {path} does not tell its variant and seed. {LAYOUT}")
     seed = path.stem if len(parts) == 2 else parts[1]
-    return Entry(variant=storable(parts[0]), seed=storable(seed), path=path)
+    return RecordedTrial(variant=storable(parts[0]), seed=storable(seed), path=path)
 
 
 _FILE_COLUMNS = ("file", "path", "transcript")
@@ -186,7 +186,7 @@ def _folded(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).casefold()
 
 
-def _listed_entry(sheet: Sheet, row: Row, file: str) -> Entry:
+def _listed_entry(sheet: Sheet, row: Row, file: str) -> RecordedTrial:
     cells = row.cells
     for name in (file, "variant", "seed"):
         if not cells[name]:
@@ -203,7 +203,7 @@ def _listed_entry(sheet: Sheet, row: Row, file: str) -> Entry:
         raise sheet.error(
             row.line, f"`{cells['ending']}` is no ending. {nearest(ending, _ENDINGS)}"
         )
-    return Entry(
+    return RecordedTrial(
         variant=cells["variant"],
         seed=cells["seed"],
         path=path,
@@ -215,7 +215,7 @@ def _listed_entry(sheet: Sheet, row: Row, file: str) -> Entry:
     )
 
 
-def _with_seed_tags(entries: list[Entry]) -> Found:
+def _with_seed_tags(entries: list[RecordedTrial]) -> Found:
     """Other columns are tags, if they describe the seed and not the trial."""
     first: dict[tuple[str, str], str] = {}
     varying = {

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from abtrial.agents.transcripts import open_source, read_source
 from abtrial.errors import InputError
+from abtrial.importers.entry import RecordedTrial
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import SCORED_ENDINGS, Ending, Transcript
-from abtrial.operations.importing.entry import Entry
 from abtrial.text import some
-from abtrial.transcript.source import Source
+from abtrial.transcript.source import TranscriptSource
 
 
 @dataclass
-class Outcome:
+class ImportedOutcome:
     """What is kept of a transcript once it has been read, since all might not fit in memory."""
 
-    entry: Entry
+    entry: RecordedTrial
     ending: Ending
     reason: str
     format: str = "text"
@@ -36,7 +36,9 @@ class Outcome:
     nearby: tuple[Path, ...] = ()
 
 
-def read_entries(entries: list[Entry], format: str | None) -> tuple[list[Outcome], list[str]]:
+def read_entries(
+    entries: list[RecordedTrial], format: str | None
+) -> tuple[list[ImportedOutcome], list[str]]:
     """An outcome for each entry, and notes for the user."""
     outcomes = [_read(entry, format) for entry in entries]
     arms = defaultdict(list)
@@ -49,23 +51,23 @@ def read_entries(entries: list[Entry], format: str | None) -> tuple[list[Outcome
     return outcomes, _discount_copies(outcomes)
 
 
-def _read(entry: Entry, format: str | None) -> Outcome:
+def _read(entry: RecordedTrial, format: str | None) -> ImportedOutcome:
     if entry.lost:
-        return Outcome(entry, "interrupted", entry.lost)
+        return ImportedOutcome(entry, "interrupted", entry.lost)
     try:
-        source = Source([(None, entry.text)]) if entry.text else open_source(entry.path)
+        source = TranscriptSource([(None, entry.text)]) if entry.text else open_source(entry.path)
         if not source.pieces[0][1].strip() and not (format == "text" and entry.ending):
-            return Outcome(entry, "interrupted", "The transcript is empty.")
+            return ImportedOutcome(entry, "interrupted", "The transcript is empty.")
         transcript = read_source(source, None if entry.text else format)
     except InputError as error:
-        return Outcome(replace(entry, lost=str(error)), "interrupted", str(error))
+        return ImportedOutcome(replace(entry, lost=str(error)), "interrupted", str(error))
     answered: bool | None = transcript.answered or transcript.format == "text"
     if not answered and transcript.steps_missing and transcript.usage is None:
         answered = None
     # Without a session id, two trials may well say the same.
     told = fingerprint(transcript.model_dump_json()) if transcript.session_id else ""
     ending, reason, own_fault = _ending(entry, transcript)
-    return Outcome(
+    return ImportedOutcome(
         entry=entry,
         ending=ending,
         reason=reason,
@@ -81,7 +83,7 @@ def _read(entry: Entry, format: str | None) -> Outcome:
     )
 
 
-def _ending(entry: Entry, transcript: Transcript) -> tuple[Ending, str, bool]:
+def _ending(entry: RecordedTrial, transcript: Transcript) -> tuple[Ending, str, bool]:
     """A harness knows of timeouts, but may take an API outage for a clean exit or a crash."""
     vague = entry.ending in ("completed", "agent_error")
     specific = transcript.ending not in ("completed", "interrupted")
@@ -90,7 +92,7 @@ def _ending(entry: Entry, transcript: Transcript) -> tuple[Ending, str, bool]:
     return entry.ending, entry.reason, entry.own_fault
 
 
-def _discount_unanswered(arm: list[Outcome]) -> None:
+def _discount_unanswered(arm: list[ImportedOutcome]) -> None:
     """A trial that the model never answered is an outcome only if the variant is why.
 
     As in a run, a variant that never got an answer at all is broken, and so is not compared.
@@ -109,7 +111,7 @@ def _discount_unanswered(arm: list[Outcome]) -> None:
             outcome.ending = "variant_error"
 
 
-def _discount_copies(outcomes: list[Outcome]) -> list[str]:
+def _discount_copies(outcomes: list[ImportedOutcome]) -> list[str]:
     """Of one trial's copies one counts, or none if it is unclear which variant and seed it had."""
     copies = defaultdict(list)
     for outcome in outcomes:

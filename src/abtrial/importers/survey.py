@@ -7,15 +7,15 @@ from pathlib import Path
 
 from abtrial.errors import InputError
 from abtrial.files.text import missing
+from abtrial.importers.entry import Found, RecordedTrial, natural
+from abtrial.importers.harbor import jobs_in, read_jobs
+from abtrial.importers.layout import LAYOUT, read_layout, read_manifest
+from abtrial.importers.outcomes import read_entries
 from abtrial.model.checks import Verify
 from abtrial.model.experiment import Seed, Variant
 from abtrial.model.flags import sentence
 from abtrial.model.run import Attempt, Turn
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.operations.importing.entry import Entry, Found, natural
-from abtrial.operations.importing.harbor import jobs_in, read_jobs
-from abtrial.operations.importing.layout import LAYOUT, read_layout, read_manifest
-from abtrial.operations.importing.outcomes import read_entries
 from abtrial.text import some, storable
 
 
@@ -23,7 +23,7 @@ from abtrial.text import some, storable
 class Recorded:
     """An entry whose transcript has been read."""
 
-    entry: Entry
+    entry: RecordedTrial
     repeat: int
     attempt: Attempt
     nearby: tuple[Path, ...]
@@ -103,7 +103,7 @@ def _find(paths: Sequence[Path], format: str | None) -> Found:
     return read_manifest(path)
 
 
-def _seeds(entries: list[Entry], prompts: dict[str, str]) -> dict[str, Seed]:
+def _seeds(entries: list[RecordedTrial], prompts: dict[str, str]) -> dict[str, Seed]:
     tags: dict[str, dict[str, str]] = defaultdict(dict)
     rewarded: dict[str, set[str]] = defaultdict(set)
     values: dict[str, set[float]] = defaultdict(set)

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 
 from abtrial.agents.plugins import MANIFEST, skill_name
 from abtrial.files.trees import Listing
-from abtrial.loading.tested import EXAMPLE_FOLDERS, PROSE, Part
+from abtrial.loading.tested import EXAMPLE_FOLDERS, PROSE, PartUnderTest
 
 _MIN_BYTES = 12
 """Shorter files are alike by chance."""
@@ -66,7 +66,7 @@ class Searched:
 class CopyFinder:
     """Searches folders for one part."""
 
-    def __init__(self, part: Part, plugin_names: set[str]) -> None:
+    def __init__(self, part: PartUnderTest, plugin_names: set[str]) -> None:
         self.part = part
         self._plugin_names = plugin_names
         self._guidance = [path for _, path in part.guidance]

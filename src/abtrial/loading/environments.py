@@ -10,8 +10,8 @@ from abtrial.files.text import nearest
 from abtrial.loading.schema import EnvironmentFile
 from abtrial.loading.sources import Sources
 from abtrial.model.experiment import Environment, EnvironmentSettings, Experiment, Seed, Variant
-from abtrial.sandbox.box import SANDBOXES
-from abtrial.text import count, some
+from abtrial.sandbox.session import SANDBOXES
+from abtrial.text import pluralize, some
 
 _KEYS = EnvironmentFile.model_fields.keys()
 _MISTAKEN_TAGS = ("image", "workspace", "setup", "dockerfile")
@@ -107,7 +107,7 @@ def behind_warnings(experiment: Experiment) -> list[str]:
             trees.append(tree.shape.under)
         if tree.behind:
             sentences.append(
-                f"{tree.ref} of {tree.origin} is {count(tree.behind, 'commit')} behind "
+                f"{tree.ref} of {tree.origin} is {pluralize(tree.behind, 'commit')} behind "
                 f"{tree.upstream}. To test the newer commits, pull, or set `ref: {tree.upstream}`."
             )
     return list(dict.fromkeys(sentences))

@@ -21,7 +21,7 @@ from abtrial.model.record import Record, Texts, listed
 from abtrial.model.schedule import Schedule
 from abtrial.providers.provider import PROVIDERS
 from abtrial.registry import Registry
-from abtrial.sandbox.box import SANDBOXES
+from abtrial.sandbox.session import SANDBOXES
 
 
 def _adapter(registry: Registry[Any]) -> tuple[AfterValidator, WithJsonSchema]:

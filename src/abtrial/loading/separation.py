@@ -21,10 +21,10 @@ from abtrial.loading.copies import Copies, CopyFinder, Searched, is_within, same
 from abtrial.loading.prompts import mentions, without_inputs, without_pointers
 from abtrial.loading.sources import Sources
 from abtrial.loading.statements import set_statements_apart
-from abtrial.loading.tested import INSTALLED, Part, read_parts, sort_files
+from abtrial.loading.tested import INSTALLED, PartUnderTest, read_parts, sort_files
 from abtrial.model.experiment import Environment, Experiment, Plugin, Seed, Variant
 from abtrial.model.tree import Tree
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 AnyTree = TypeVar("AnyTree", bound=Tree)
 
@@ -52,7 +52,11 @@ class _Separation:
     """Separates variants first and then seeds, whose prompts may name the variants' files."""
 
     def __init__(
-        self, experiment: Experiment, sources: Sources, tested: list[Part], shared: list[Part]
+        self,
+        experiment: Experiment,
+        sources: Sources,
+        tested: list[PartUnderTest],
+        shared: list[PartUnderTest],
     ) -> None:
         self._experiment = experiment
         self._sources = sources
@@ -66,7 +70,7 @@ class _Separation:
         ]
         self._finders_by_origin: dict[str, list[CopyFinder]] = {}
         self._folders: dict[str, Searched] = {}
-        self._gone_from_variants: dict[str, Part] = {}
+        self._gone_from_variants: dict[str, PartUnderTest] = {}
         self._left_out: dict[str, set[str]] = defaultdict(set)
         self._reworded: list[str] = []
         self._kept: set[str] = set()
@@ -79,7 +83,7 @@ class _Separation:
         ]
         if self._reworded:
             notes.append(
-                f"The prompt of {count(len(self._reworded), 'seed')} named such a file, and names "
+                f"The prompt of {pluralize(len(self._reworded), 'seed')} named such a file, and names "
                 f"the skill instead: {some(self._reworded)}."
             )
         if self._kept:
@@ -104,7 +108,9 @@ class _Separation:
         update["plugins"] = tuple(self._plugin(variant, plugin) for plugin in variant.plugins)
         return self._read_again(variant, variant.model_copy(update=update))
 
-    def _copies_in_layer(self, variant: Variant, layer: str, tree: Tree) -> dict[str, Part]:
+    def _copies_in_layer(
+        self, variant: Variant, layer: str, tree: Tree
+    ) -> dict[str, PartUnderTest]:
         """Return the entries to leave out: copies that this variant shares with another."""
         listing = self._listing(tree)
         own = {p.entry for p in self._tested if (p.variant, p.layer) == (variant.name, layer)}
@@ -127,7 +133,7 @@ class _Separation:
                     raise _ambiguous(where, name, part)
         return found
 
-    def _is_shared(self, name: str, layer: str, variant: Variant, part: Part) -> bool:
+    def _is_shared(self, name: str, layer: str, variant: Variant, part: PartUnderTest) -> bool:
         """Return whether the entry is common to an arm with the part and one without it."""
         others = [part.variant]
         if part.variant == variant.name:
@@ -180,7 +186,7 @@ class _Separation:
 
     def seed(self, seed: Seed) -> Seed:
         environment = seed.environment or Environment()
-        gone: dict[str, Part] = {}
+        gone: dict[str, PartUnderTest] = {}
         text = seed.text
         update: dict[str, Tree | None] = {}
         if environment.dockerfile:
@@ -205,15 +211,15 @@ class _Separation:
         is_empty = changed == Environment()
         return seed.model_copy(update={"environment": None if is_empty else changed})
 
-    def _copies_in_seed(self, seed: Seed, layer: str, tree: Tree) -> dict[str, Part]:
+    def _copies_in_seed(self, seed: Seed, layer: str, tree: Tree) -> dict[str, PartUnderTest]:
         where = f"The {layer} of the seed `{seed.id}`"
         finders = list(self._finders)
         if tree.shape:
             finders += self._finders_for_origin(tree)
         elif layer == "workspace":
             finders += self._finders_of_shared
-        found: dict[str, Part] = {}
-        quoting: dict[str, Part] = {}
+        found: dict[str, PartUnderTest] = {}
+        quoting: dict[str, PartUnderTest] = {}
         for finder in finders:
             copies = self._find(finder, tree, layer, [without_inputs(seed.text)], where)
             found = dict.fromkeys(copies.entries, finder.part) | found
@@ -236,7 +242,7 @@ class _Separation:
             self._finders_by_origin[tree.origin] = finders
         return self._finders_by_origin[tree.origin]
 
-    def _reword(self, seed: Seed, text: str, gone: dict[str, Part]) -> str:
+    def _reword(self, seed: Seed, text: str, gone: dict[str, PartUnderTest]) -> str:
         """Return the prompt with the skill's name in place of any path that is left out."""
         shared = [finder.part for finder in self._finders_of_shared]
         gone = {name: part for name, part in gone.items() if part not in shared}
@@ -281,7 +287,9 @@ class _Separation:
             self._require_clean_history(tree, part, copies.entries, where)
         return copies
 
-    def _require_clean_history(self, tree: Tree, part: Part, now: set[str], where: str) -> None:
+    def _require_clean_history(
+        self, tree: Tree, part: PartUnderTest, now: set[str], where: str
+    ) -> None:
         names = set(now)
         for name in self._sources.past_names(tree) if part.skills else ():
             if not name.endswith("/SKILL.md"):
@@ -296,7 +304,7 @@ class _Separation:
                 "to every variant. Remove `history`."
             )
 
-    def _without(self, tree: AnyTree, copies: dict[str, Part]) -> AnyTree:
+    def _without(self, tree: AnyTree, copies: dict[str, PartUnderTest]) -> AnyTree:
         if not copies:
             return tree
         names = {name for name in copies if not is_within(posixpath.dirname(name), set(copies))}
@@ -311,9 +319,9 @@ class _Separation:
             update={"digest": listing.digest(), "separated": tuple(sorted(names))}
         )
 
-    def _paths_in(self, tree: Tree, copies: dict[str, Part]) -> dict[str, Part]:
+    def _paths_in(self, tree: Tree, copies: dict[str, PartUnderTest]) -> dict[str, PartUnderTest]:
         """Return every path that goes with the copies, as a prompt might write it."""
-        paths: dict[str, Part] = {}
+        paths: dict[str, PartUnderTest] = {}
         listing = self._listing(tree)
         folders = set(listing.folders)
         for copy, part in sorted(copies.items(), key=lambda item: bool(item[1].kind)):
@@ -331,12 +339,12 @@ class _Separation:
     def _listing(self, tree: Tree) -> Listing:
         return self._folder(tree).listing
 
-    def _finder(self, part: Part) -> CopyFinder:
+    def _finder(self, part: PartUnderTest) -> CopyFinder:
         plugins = self._experiment.variants[part.variant].plugins
         return CopyFinder(part, {plugin.name for plugin in plugins if plugin.digest == part.digest})
 
 
-def _ambiguous(where: str, name: str, part: Part) -> InputError:
+def _ambiguous(where: str, name: str, part: PartUnderTest) -> InputError:
     return InputError(
         f"{where} holds {name}, which repeats {part.title} of variant `{part.variant}`. That is "
         "under test, so no other variant should get it. Remove the copy, or leave the file out "
@@ -344,7 +352,7 @@ def _ambiguous(where: str, name: str, part: Part) -> InputError:
     )
 
 
-def _edits(part: Part, workspace: Listing) -> bool:
+def _edits(part: PartUnderTest, workspace: Listing) -> bool:
     """Return whether a plain overlay changes a workspace that has its own version of the part.
 
     The experiment then compares the two versions, and the workspace's is the control's.
@@ -385,14 +393,16 @@ def _emptied_folders(removed: set[str], listing: Listing) -> set[str]:
     return parents - used
 
 
-def _by_last_name(gone: dict[str, Part], left: Listing) -> dict[str, Part]:
+def _by_last_name(gone: dict[str, PartUnderTest], left: Listing) -> dict[str, PartUnderTest]:
     """Return the files that are gone by their bare names, unless a file that stays has one."""
     staying = {posixpath.basename(name) for name in left.entries}
     found = {posixpath.basename(name): part for name, part in gone.items()}
     return {name: part for name, part in found.items() if "." in name and name not in staying}
 
 
-def _files_that_some_arm_lacks(experiment: Experiment, tested: list[Part]) -> tuple[str, ...]:
+def _files_that_some_arm_lacks(
+    experiment: Experiment, tested: list[PartUnderTest]
+) -> tuple[str, ...]:
     """Return the names of the skills' and plugins' own files, which a statement may mention."""
     by_variant: dict[str, set[str]] = {name: set() for name in experiment.variants}
     for part in tested:

@@ -23,7 +23,7 @@ from abtrial.loading.shapes import reshape
 from abtrial.model.experiment import Experiment, Seed
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.tree import Shape, Tree
-from abtrial.text import count, some, storable
+from abtrial.text import pluralize, some, storable
 
 
 class Sources:
@@ -69,7 +69,7 @@ class Sources:
             return []
         folders = sum(name.endswith("/") for name in names)
         amounts = {"file": len(names) - folders, "folder": folders}
-        total = " and ".join(count(amount, noun) for noun, amount in amounts.items() if amount)
+        total = " and ".join(pluralize(amount, noun) for noun, amount in amounts.items() if amount)
         return [
             f"No trial gets {total} that git ignores: {some(names)}. "
             "To give one, add it to `include` on its source."

@@ -20,7 +20,7 @@ from abtrial.model.expect import (
     Grader,
 )
 from abtrial.model.experiment import Experiment, Seed
-from abtrial.text import count
+from abtrial.text import pluralize
 
 _TOOLING = r"(?:skill|plugin)"
 _ANY_SKILL = re.compile(
@@ -170,11 +170,11 @@ def statement_warnings(experiment: Experiment) -> Iterator[str]:
     total = apart + sum(len(expect.statements) for expect in expects)
     sentence = (
         f"{SKILL_STATEMENTS_MET} decides nothing. It holds the {apart} of "
-        f"{count(total, 'statement')} that name a skill which some variant lacks. "
+        f"{pluralize(total, 'statement')} that name a skill which some variant lacks. "
         "`abtrial plan` lists them."
     )
     if emptied := sum(bool(e.skill_statements and not e.statements) for e in expects):
-        sentence += f" That leaves {count(emptied, 'seed')} without {STATEMENTS_MET}."
+        sentence += f" That leaves {pluralize(emptied, 'seed')} without {STATEMENTS_MET}."
     yield sentence
 
 

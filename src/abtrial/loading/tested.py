@@ -33,7 +33,7 @@ NamedFiles = tuple[tuple[str, Path], ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class PartUnderTest:
     """One thing that a variant is given: a plugin, or a skill or file in one of its folders."""
 
     variant: str
@@ -61,7 +61,9 @@ class Part:
         return f"the {self.name} {self.kind}" if self.kind else self.name
 
 
-def read_parts(experiment: Experiment, sources: Sources) -> tuple[list[Part], list[Part]]:
+def read_parts(
+    experiment: Experiment, sources: Sources
+) -> tuple[list[PartUnderTest], list[PartUnderTest]]:
     """Return the parts that some variant lacks, and those that all variants have."""
     variants = list(experiment.variants.values())
     workspaces = {variant.workspace and variant.workspace.digest for variant in variants}
@@ -85,14 +87,14 @@ def read_parts(experiment: Experiment, sources: Sources) -> tuple[list[Part], li
     return tested, shared
 
 
-def _plugin_part(variant: Variant, plugin: Plugin, sources: Sources) -> Part:
+def _plugin_part(variant: Variant, plugin: Plugin, sources: Sources) -> PartUnderTest:
     listing = sources.listing(plugin)
     names = {*plugin.skills}
     for folder in plugin.skill_folders:
         names |= {posixpath.basename(folder), skill_name(listing.root / folder)}
     guidance, bundled = sort_files(listing.files)
     is_one_skill = len(plugin.skills) == 1
-    return Part(
+    return PartUnderTest(
         variant=variant.name,
         layer="plugins",
         entry="",
@@ -105,19 +107,21 @@ def _plugin_part(variant: Variant, plugin: Plugin, sources: Sources) -> Part:
     )
 
 
-def _overlay_parts(variant: Variant, overlay: Tree, sources: Sources) -> Iterator[Part]:
+def _overlay_parts(variant: Variant, overlay: Tree, sources: Sources) -> Iterator[PartUnderTest]:
     listing = sources.listing(overlay)
     yield from _installed_parts(variant.name, "overlay", listing, is_plain=not overlay.shape)
     tree: Tree | None = overlay
     while tree and tree.shape:
         for place in sorted({*tree.shape.take, *tree.shape.take.values()} - {"."}):
-            yield Part(variant.name, "overlay", place, tree.digest, place, replaces_entry=True)
+            yield PartUnderTest(
+                variant.name, "overlay", place, tree.digest, place, replaces_entry=True
+            )
         tree = tree.shape.under
 
 
 def _installed_parts(
     variant: str, layer: str, listing: Listing, is_plain: bool = False
-) -> Iterator[Part]:
+) -> Iterator[PartUnderTest]:
     starts = (INSTALLED.match(name) for name in (*listing.files, *listing.links))
     for entry in sorted({start[0] for start in starts if start}):
         real = listing.real(entry)
@@ -132,7 +136,7 @@ def _installed_parts(
             files = files_under(listing, real)
             guidance, bundled = sort_files(files)
             skills = {name, skill_name(listing.root / real)} - {""}
-        yield Part(
+        yield PartUnderTest(
             variant=variant,
             layer=layer,
             entry=entry,

@@ -16,7 +16,7 @@ from abtrial.loading.schema import VariantFile
 from abtrial.loading.sources import Sources
 from abtrial.model.experiment import Plugin, Setup, Variant
 from abtrial.providers.provider import PROVIDERS, key_variables, provider_of
-from abtrial.sandbox.box import SANDBOXES
+from abtrial.sandbox.session import SANDBOXES
 
 
 def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from abtrial.analysis.latency import Latency
+from abtrial.explain.latency import Latency
 from abtrial.model.checks import Analysis, Better, CheckType, Measured
 from abtrial.model.doubt import DISAGREEMENTS, NOTICES
 from abtrial.model.flags import FLAGS
@@ -317,7 +317,7 @@ class Example(Record):
     step: int
 
 
-class Feature(Record):
+class BehaviourDifference(Record):
     """Something that agents did and no check declared, in one variant against the control."""
 
     variant: str
@@ -363,7 +363,7 @@ class Rank(Record):
     """Whether it is shown to be worse than the first. Absent when its verdict is invalid."""
 
 
-class Command(Record):
+class NextStep(Record):
     """What to do next."""
 
     why: str
@@ -417,12 +417,12 @@ class Comparison(Record):
     latency: tuple[Latency, ...] = ()
     ranking: tuple[Rank, ...] = ()
     """Best first, when there are three arms or more, and a variant with a valid result."""
-    features: tuple[Feature, ...] = ()
+    features: tuple[BehaviourDifference, ...] = ()
     """For each variant, the few that differ most."""
     features_tested: dict[str, int] = {}
     changes: dict[str, Changes] = {}
     """By variant, where the set-ups are known."""
-    next_steps: tuple[Command, ...] = ()
+    next_steps: tuple[NextStep, ...] = ()
     """The most pressing first."""
     undisputed: dict[str, Decision] = {}
     """The verdicts with each doubtful score replaced by its second reading, if any differs."""

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from abtrial.analysis.between import STORED_BASELINE
 from abtrial.analysis.gate import night_gate
-from abtrial.analysis.model import Comparison
-from abtrial.analysis.night import against_baseline
+from abtrial.comparing.between import STORED_BASELINE
 from abtrial.errors import RunStopped
+from abtrial.model.comparison import Comparison
 from abtrial.model.experiment import Experiment
 from abtrial.model.redaction import redact_text
 from abtrial.model.results import NightOutcome
 from abtrial.model.schedule import WEBHOOK_ENV
-from abtrial.operations.run import RunResult
-from abtrial.report.delivery import post, report_url
+from abtrial.nightly.delivery import post, report_url
+from abtrial.nightly.gate import against_baseline
 from abtrial.report.night import night_commands, night_lines
 from abtrial.report.summary import plain_lines, summarise
+from abtrial.running.create import RunResult
 from abtrial.store.lake import Lake
 
 Outcome = Literal[NightOutcome, "failed", "skipped", "crashed"]

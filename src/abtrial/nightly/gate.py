@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from abtrial.analysis.across_nights import EarlierNights
-from abtrial.analysis.between import RunArm, arm_of, compare_arms, compare_runs
-from abtrial.analysis.choices import Choices, find_variant, roles
+from abtrial.analysis.choices import CompareOptions, find_variant, roles
 from abtrial.analysis.dataset import scale_of
-from abtrial.analysis.features import Conduct
 from abtrial.analysis.gate import gate, night_gate
-from abtrial.analysis.model import Comparison
-from abtrial.analysis.stored import StoredRun
+from abtrial.comparing.between import RunArm, arm_of, compare_arms, compare_runs
+from abtrial.comparing.stored import StoredRun
 from abtrial.errors import InputError
+from abtrial.explain.features import ActionsByTrial
 from abtrial.loading.environments import behind_warnings
+from abtrial.model.comparison import Comparison
 from abtrial.model.experiment import Experiment
 from abtrial.model.results import GateRow, NightOutcome
-from abtrial.store.catalog import Entry, outcome_of
+from abtrial.nightly.history import EarlierNights
+from abtrial.store.catalog import CatalogEntry, outcome_of
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 
@@ -56,7 +56,7 @@ def choose_baseline(lake: Lake, experiment: Experiment, rehearsal: bool) -> Base
     return {}
 
 
-def _outcome_is_lost(lake: Lake, entry: Entry) -> bool:
+def _outcome_is_lost(lake: Lake, entry: CatalogEntry) -> bool:
     if entry.has_gates:
         return False
     run = lake.run(entry.run_id)
@@ -88,7 +88,7 @@ def _pinned(lake: Lake, experiment: Experiment, wanted: str, rehearsal: bool) ->
 
 
 def gate_night(
-    lake: Lake, stored: StoredRun, conduct: Conduct, own: Comparison
+    lake: Lake, stored: StoredRun, conduct: ActionsByTrial, own: Comparison
 ) -> tuple[GateRow, ...]:
     """`own` compares the night's variants with each other. Only earlier nights are read."""
     assert stored.run.night
@@ -185,8 +185,8 @@ def _first_night(own: Comparison) -> GateRow:
     )
 
 
-def _baseline_rows(lake: Lake, stored: StoredRun, conduct: Conduct) -> Iterator[GateRow]:
-    run, choices = stored.run, Choices(bayes="closed-form")
+def _baseline_rows(lake: Lake, stored: StoredRun, conduct: ActionsByTrial) -> Iterator[GateRow]:
+    run, choices = stored.run, CompareOptions(bayes="closed-form")
     assert run.night
     for variant, side in run.night.baseline.items():
         try:
@@ -223,5 +223,5 @@ def against_baseline(lake: Lake, run_id: str, rows: Sequence[GateRow]) -> dict[s
         if row.kind == "baseline" and row.variant and row.against_run:
             sides = (row.against_run, row.against_variant), (run_id, row.variant)
             with suppress(InputError):
-                pairs[row.variant] = compare_runs(lake, *sides, Choices(bayes="closed-form"))
+                pairs[row.variant] = compare_runs(lake, *sides, CompareOptions(bayes="closed-form"))
     return pairs

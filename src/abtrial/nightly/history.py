@@ -6,23 +6,23 @@ from functools import cached_property
 from itertools import dropwhile, islice, takewhile
 
 from abtrial.analysis.choices import margins, roles
-from abtrial.analysis.commits import commits_between
 from abtrial.analysis.dataset import Dataset, scale_of
-from abtrial.analysis.doubt import Rereading, rereadings
-from abtrial.analysis.runs import load_run
-from abtrial.analysis.stored import StoredRun
 from abtrial.analysis.words import p_text
+from abtrial.comparing.doubt import Rereading, rereadings
+from abtrial.comparing.runs import load_run
+from abtrial.comparing.stored import StoredRun
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Measured
 from abtrial.model.doubt import JUDGE_CONTRADICTED, SHARED_CACHE, TESTS_CHANGED, Doubt
 from abtrial.model.identity import seed_hash, setup_content
 from abtrial.model.results import GateRow
 from abtrial.model.run import Run
-from abtrial.stats.monitor import HISTORY, LEVEL, WINDOWS, Monitor, Trials, trials_in
+from abtrial.nightly.commits import commits_between
+from abtrial.nightly.monitor import HISTORY, LEVEL, WINDOWS, Monitor, Trials, trials_in
 from abtrial.stats.verdict import Criteria
-from abtrial.store.catalog import Entry
+from abtrial.store.catalog import CatalogEntry
 from abtrial.store.lake import Lake
-from abtrial.text import count
+from abtrial.text import pluralize
 
 _FIRST_READING = (SHARED_CACHE,)
 """Costs are added up without the cache that other trials paid for."""
@@ -150,13 +150,13 @@ class EarlierNights:
                 night = self._load(entry)
                 yield night
 
-    def _counts(self, entry: Entry) -> bool:
+    def _counts(self, entry: CatalogEntry) -> bool:
         """Tell whether a night is evidence. An invalid one is, if it was weighed in its day."""
         if entry.outcome != "invalid" or entry.run_id in self._read:
             return True
         return any(row.kind in ("trend", "history") for row in self._lake.gates(entry.run_id))
 
-    def _load(self, entry: Entry) -> _Night:
+    def _load(self, entry: CatalogEntry) -> _Night:
         if entry.run_id not in self._read:
             stored = load_run(self._lake, entry.run_id)
             self._read[entry.run_id] = _Night(stored, self._lake.gates(entry.run_id))
@@ -205,7 +205,7 @@ class EarlierNights:
         )
         return [*islice(sound, HISTORY), *reversed(kept)]
 
-    def _count_before(self, night: _Night, first_run: str | None) -> list[Entry]:
+    def _count_before(self, night: _Night, first_run: str | None) -> list[CatalogEntry]:
         """Return the entries from the count's first night, or a later acknowledgement, to `night`.
 
         Each night stores its count's first, so that the nights between need not be read.
@@ -258,7 +258,7 @@ class EarlierNights:
         p = min(found.p_by_window.values(), default=None)
         other = control if fresh else "its own earlier nights"
         said = {
-            "quiet": f"Over {count(len(nights), 'night')}, {variant} is not shown to be worse than "
+            "quiet": f"Over {pluralize(len(nights), 'night')}, {variant} is not shown to be worse than "
             f"{other} at {check}.",
             "mended": f"{variant} is mended at {check}, so the nights that failed no longer count.",
         }
@@ -302,7 +302,7 @@ class EarlierNights:
         return row.model_copy(update={"began_in": first.run_id, "commits": commits})
 
 
-def _lost_its_gates(lake: Lake, entry: Entry) -> bool:
+def _lost_its_gates(lake: Lake, entry: CatalogEntry) -> bool:
     """Such a night may have raised an alarm, so it cannot be passed over."""
     return not entry.has_gates and lake.run(entry.run_id).night is not None
 

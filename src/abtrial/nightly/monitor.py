@@ -25,7 +25,7 @@ Trials = Mapping[str, Sequence[float]]
 """One arm's values in one night, by seed."""
 
 
-class Evidence(NamedTuple):
+class HarmEvidence(NamedTuple):
     p_by_window: dict[int, float]
     onset: int | None
     """Set if tonight's windows raise the alarm: for how many nights the harm has likely lasted."""
@@ -50,7 +50,7 @@ class Monitor(NamedTuple):
         control: Sequence[Trials] | None,
         failed: Sequence[bool],
         last_state: str | None,
-    ) -> Evidence:
+    ) -> HarmEvidence:
         """`failed` tells which nights failed by themselves. An alarm stays raised.
 
         But what one night could show broken, one night can show mended. The nights before a
@@ -59,7 +59,7 @@ class Monitor(NamedTuple):
         streak = len(list(takewhile(bool, reversed(failed[:-1]))))
         over = streak and not failed[-1] and last_state != "drift"
         if over and self._better(arm[-1], arm[-1 - streak : -1]):
-            return Evidence({}, None, "mended")
+            return HarmEvidence({}, None, "mended")
         found = self.evidence(arm, control)
         if last_state in ("break", "drift"):
             outright = last_state == "break" and failed[-1]
@@ -69,10 +69,10 @@ class Monitor(NamedTuple):
             return found
         return found._replace(state="break" if outright else "drift")
 
-    def evidence(self, arm: Sequence[Trials], control: Sequence[Trials] | None) -> Evidence:
+    def evidence(self, arm: Sequence[Trials], control: Sequence[Trials] | None) -> HarmEvidence:
         """Against a control that ran in the same nights or, with none, the arm's own history."""
         if control is None and len(arm) <= MIN_HISTORY:
-            return Evidence({}, None)
+            return HarmEvidence({}, None)
         p = {}
         for window in {min(w, len(arm)) for w in WINDOWS}:
             p[window] = self._p(arm, control, window)
@@ -80,9 +80,9 @@ class Monitor(NamedTuple):
                 earlier = self._earlier(arm, window)
                 p[window] = max(p[window], worse_nights(earlier, arm[-window:], self.scale))
         if not any(p[w] <= self.level and not self._within_margin(arm, control, w) for w in p):
-            return Evidence(p, None)
+            return HarmEvidence(p, None)
         every = range(1, min(WINDOWS[-1], len(arm)) + 1)
-        return Evidence(p, min(every, key=lambda w: self._p(arm, control, w)))
+        return HarmEvidence(p, min(every, key=lambda w: self._p(arm, control, w)))
 
     def _better(self, tonight: Trials, broken: Sequence[Trials]) -> bool:
         """By the nightly gate's own standard."""

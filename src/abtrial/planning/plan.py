@@ -7,14 +7,12 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from abtrial.analysis.choices import margins, roles
-from abtrial.analysis.contrast import differences
-from abtrial.analysis.cost import estimate_run, newest_real_run
 from abtrial.analysis.dataset import clusters, scale_of
 from abtrial.analysis.notices import shared_server
-from abtrial.analysis.sequence import check_design, route_of, rules_of
-from abtrial.analysis.stored import read_run
-from abtrial.analysis.words import amount, chance
+from abtrial.analysis.words import chance, format_value
+from abtrial.comparing.stored import read_run
 from abtrial.errors import InputError
+from abtrial.explain.contrast import differences
 from abtrial.loading.environments import environment_warnings
 from abtrial.loading.expectations import expectation_warnings
 from abtrial.model.catalog import applies, checks_of
@@ -22,13 +20,15 @@ from abtrial.model.checks import Measured
 from abtrial.model.experiment import Experiment
 from abtrial.model.identity import copies_of
 from abtrial.model.record import Record
-from abtrial.stats import power
+from abtrial.planning import power
+from abtrial.planning.power import Design
+from abtrial.running.cost import estimate_run, newest_real_run
+from abtrial.schedulers.until_decided.rounds import check_design, route_of, rules_of
+from abtrial.schedulers.until_decided.sequential import MOST_REPEATS, Route
 from abtrial.stats.frequentist import ALPHA
-from abtrial.stats.power import Design
-from abtrial.stats.sequential import MOST_REPEATS, Route
 from abtrial.stats.verdict import Criteria, interim_alpha
 from abtrial.store.lake import Lake
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 ASSUMED_RATE = 0.7
 USUAL_CAP = 200
@@ -103,7 +103,7 @@ def compare_designs(
         )
 
     def units(value: float) -> str:
-        return amount(value, check.type)
+        return format_value(value, check.type)
 
     quiet = design.alarm(0, gated * treatments, _QUICK)
     prospects = [
@@ -195,7 +195,7 @@ def obstacles(experiment: Experiment) -> Iterator[str]:
         yield "No outcome could show a regression, so `abtrial gate` needs `analysis.thresholds`."
     for name, design in designs.items():
         if design.seeds < 2:
-            yield f"{name} applies to {count(design.seeds, 'seed')}: the verdict will be invalid."
+            yield f"{name} applies to {pluralize(design.seeds, 'seed')}: the verdict will be invalid."
         elif name == plan.primary or design.margin:
             fewest = design.fewest_seeds()
             if fewest is None or fewest > design.seeds:
@@ -238,7 +238,7 @@ def _out_of_reach(name: str, design: Design, fewest: int | None) -> str:
 
 def _sentences(found: PowerAnalysis, design: Design) -> Iterator[str]:
     def units(value: float) -> str:
-        return amount(value, design.scale.type)
+        return format_value(value, design.scale.type)
 
     goal = "superiority" if design.margin is None else f"non-inferiority within {design.margin:g}"
     truth = f"gains {units(found.effect)}" if found.effect else "is exactly as good"
@@ -380,7 +380,7 @@ def _warnings(
     if verified := sum(bool(seed.verify) for seed in experiment.seeds.values()):
         yield (
             f"A `verify` that always passes, or cannot pass, hides a difference. To try those of "
-            f"{count(verified, 'seed')} for free: abtrial seeds validate {experiment.file}"
+            f"{pluralize(verified, 'seed')} for free: abtrial seeds validate {experiment.file}"
         )
     budget = experiment.limits.budget_usd
     if budget and usd and usd > budget:

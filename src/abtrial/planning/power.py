@@ -9,9 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize, special
 
+from abtrial.schedulers.until_decided.sequential import (
+    Route,
+    SequentialCheck,
+    SequentialPlan,
+    simulate,
+)
 from abtrial.stats.amounts import harm_p
 from abtrial.stats.paired import Cells, Floats, Paired, Scale
-from abtrial.stats.sequential import Check, Route, Rules, simulate
 from abtrial.stats.verdict import MIN_SEEDS, Criteria, GatedCheck, can_regress, decide
 
 RUNS = 4000
@@ -72,9 +77,14 @@ class Design:
         self, gain: float, gated: int, route: Route, cap: int, runs: int = SEQUENTIAL_RUNS
     ) -> tuple[Counter[str], float]:
         """How many runs end in each state, and their mean trials. No other check ever moves."""
-        checks = [Check("", self.scale, True, self.margin), *[Check("", self.scale)] * (gated - 1)]
+        checks = [
+            SequentialCheck("", self.scale, True, self.margin),
+            *[SequentialCheck("", self.scale)] * (gated - 1),
+        ]
         criteria, rng = self.criteria, np.random.default_rng(0)
-        rules = Rules(checks, range(self.seeds), criteria.treatments, criteria.scope, route)
+        rules = SequentialPlan(
+            checks, range(self.seeds), criteria.treatments, criteria.scope, route
+        )
         low, high = self.scale.extremes()
         means = (self.baseline, self.baseline + self.scale.sign * gain)
         logits = [logit_for((mean - low) / (high - low)) for mean in means]

@@ -25,8 +25,8 @@ from abtrial.providers.provider import (
     Question,
     answer_of,
     body_of,
-    count,
     refused,
+    token_count,
 )
 
 if TYPE_CHECKING:
@@ -63,14 +63,14 @@ class MessagesMeter(Meter):
         calls = [block["id"] for block in blocks if block.get("type") == "tool_use"]
         self.note(event["message"] if kind == "message_start" else event, calls)
         self.stop = _STOPS.get(_stop_reason(event), self.stop)
-        self.searches = count(self.counts, "server_tool_use", "web_search_requests")
+        self.searches = token_count(self.counts, "server_tool_use", "web_search_requests")
         self.surcharge = 1.1 if self.counts.get("inference_geo") == "us" else 1
         if self.counts.get("speed") == "fast":
             self.surcharge *= _MOST_FOR_FAST_MODE
             self.surcharge_known = False
         if kind == "message_start":
             self._provisional = True
-        elif count(event, "usage", "output_tokens"):
+        elif token_count(event, "usage", "output_tokens"):
             self._provisional = False
         whole = kind == "message" and isinstance(event.get("content"), list)
         counted = "input_tokens" in event and self.route != MESSAGES_ROUTE
@@ -87,12 +87,12 @@ class MessagesMeter(Meter):
 
 def _part(counts: Json) -> Part:
     usage = Usage(
-        input_tokens=count(counts, "input_tokens"),
-        output_tokens=count(counts, "output_tokens"),
-        cache_read_tokens=count(counts, "cache_read_input_tokens"),
-        cache_write_tokens=count(counts, "cache_creation_input_tokens"),
+        input_tokens=token_count(counts, "input_tokens"),
+        output_tokens=token_count(counts, "output_tokens"),
+        cache_read_tokens=token_count(counts, "cache_read_input_tokens"),
+        cache_write_tokens=token_count(counts, "cache_creation_input_tokens"),
     )
-    hour_writes = count(counts, "cache_creation", "ephemeral_1h_input_tokens")
+    hour_writes = token_count(counts, "cache_creation", "ephemeral_1h_input_tokens")
     return Part(str(counts.get("model") or ""), usage, hour_writes)
 
 

@@ -12,7 +12,7 @@ import httpx2
 
 from abtrial.model.conversation import Http
 from abtrial.providers.provider import Json
-from abtrial.transcript.source import amount, as_json, mapping, mappings, parse
+from abtrial.transcript.source import as_json, mapping, mappings, parse, parse_number
 
 MAX_REPLY_MB = 16
 STREAM_TYPES = ("text/event-stream", "application/x-ndjson", "application/jsonl")
@@ -110,7 +110,7 @@ class _Said:
         """Gives its new text. A stream's `last` event may repeat all that came before."""
         http = self._http
         for name, path in (("prompt", http.input_tokens), ("completion", http.output_tokens)):
-            if path and (tokens := amount(_at(path, document))) is not None:
+            if path and (tokens := parse_number(_at(path, document))) is not None:
                 self._tokens[f"{name}_tokens"] = int(tokens)
         if http.tool_calls and (found := _at(http.tool_calls.rstrip("?"), document)) is not None:
             listed, before = found if isinstance(found, list) else [found], self._calls or []

@@ -27,9 +27,9 @@ from abtrial.providers.provider import (
     Send,
     answer_of,
     body_of,
-    count,
     documents,
     refused,
+    token_count,
     with_body,
 )
 from abtrial.transcript.source import mapping
@@ -110,20 +110,20 @@ class OpenAIMeter(Meter):
         """Cached tokens are within the input. Some servers show thinking only in the total."""
         chat = "prompt_tokens" in self.counts
         given, made = ("prompt", "completion") if chat else ("input", "output")
-        read = count(self.counts, f"{given}_tokens_details", "cached_tokens")
-        written = count(self.counts, f"{given}_tokens_details", "cache_write_tokens")
-        prompt = count(self.counts, f"{given}_tokens")
+        read = token_count(self.counts, f"{given}_tokens_details", "cached_tokens")
+        written = token_count(self.counts, f"{given}_tokens_details", "cache_write_tokens")
+        prompt = token_count(self.counts, f"{given}_tokens")
         if written:  # OpenRouter also reports Gemini's new cache as read
             read = min(read, max(prompt - written, 0))
-        apart = count(self.counts, "cache_read_input_tokens") + count(
+        apart = token_count(self.counts, "cache_read_input_tokens") + token_count(
             self.counts, "cache_creation_input_tokens"
         )
-        rest = count(self.counts, "total_tokens") - prompt - apart
+        rest = token_count(self.counts, "total_tokens") - prompt - apart
         usage = Usage(
             input_tokens=max(prompt - read - written, 0),
-            output_tokens=max(count(self.counts, f"{made}_tokens"), rest),
-            cache_read_tokens=read or count(self.counts, "cache_read_input_tokens"),
-            cache_write_tokens=written or count(self.counts, "cache_creation_input_tokens"),
+            output_tokens=max(token_count(self.counts, f"{made}_tokens"), rest),
+            cache_read_tokens=read or token_count(self.counts, "cache_read_input_tokens"),
+            cache_write_tokens=written or token_count(self.counts, "cache_creation_input_tokens"),
         )
         return [Part("", usage)]
 

@@ -176,7 +176,7 @@ def documents(response: httpx2.Response) -> list[Json]:
     return [json.loads(data) for data in _data(response.read()) if data != b"[DONE]"]
 
 
-def count(counts: Any, *path: str) -> int:
+def token_count(counts: Any, *path: str) -> int:
     """A figure of a reply's usage."""
     for key in path:
         counts = counts.get(key) if isinstance(counts, dict) else None

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from abtrial.analysis.model import Estimate, Interval
 from abtrial.model.checks import Check, levels_of
+from abtrial.model.comparison import Estimate, Interval
 from abtrial.report.svg import Drawing, label, ticks
 from abtrial.report.trend import Trend
 

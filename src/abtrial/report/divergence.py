@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from abtrial.analysis.actions import Actions
-from abtrial.analysis.model import Comparison, Estimate
+from abtrial.explain.actions import Actions
+from abtrial.model.comparison import Comparison, Estimate
 from abtrial.model.results import TrialResult
 from abtrial.model.transcript import Step
 from abtrial.report.grid import Mark
@@ -21,7 +21,7 @@ class Side(NamedTuple):
     """The output of `verify`, or why the judge or rule scored it so."""
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
     check: str
     sides: tuple[Side, Side]
     """The control's, then the variant's."""
@@ -66,7 +66,7 @@ class Partings:
             last = max((step.step for step in result.steps), default=1)
             self._traces[page] = _Trace(self._moves(result.steps), last, reason[-MAX_REASON:])
 
-    def of(self, seed: str) -> Parting | None:
+    def of(self, seed: str) -> Divergence | None:
         if seed not in self._pairs:
             return None
         row, *pages = self._pairs[seed]
@@ -77,7 +77,7 @@ class Partings:
                 steps = one[0] if one else steps[0], other[0] if other else steps[1]
                 break
         sides = Side(pages[0], steps[0], ours.reason), Side(pages[1], steps[1], theirs.reason)
-        return Parting(row.check, sides)
+        return Divergence(row.check, sides)
 
     def _moves(self, steps: Sequence[Step]) -> list[tuple[int, object]]:
         """Calls, but for the names of skills that one arm lacks. With no call, what was said."""

@@ -6,12 +6,12 @@ from itertools import groupby
 from rich.console import Console
 
 from abtrial.analysis.choices import direction_assumed
-from abtrial.analysis.model import Arm, Comparison, Estimate
-from abtrial.analysis.words import amount, chance, p_text, span
+from abtrial.analysis.words import chance, format_value, p_text, span
+from abtrial.model.comparison import Arm, Comparison, Estimate
 from abtrial.report.terminal import grid, heading, say, section
 from abtrial.report.wording import figures, mark, risk
 from abtrial.stats.posterior import MIN_DIFFERING
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 _LEGEND = (
     "These figures speak of tasks like these seeds, and the findings above may speak of exactly "
@@ -66,7 +66,7 @@ def _trials(comparison: Comparison) -> Iterator[str]:
         rest = "".join(f", {n} {name}" for name, n in facts.items() if n)
         is_control = variant == comparison.control and comparison.variants
         name = f"{variant} (control)" if is_control else variant
-        yield f"{name}: {counts.finished} of {count(counts.planned, 'trial')} finished{rest}"
+        yield f"{name}: {counts.finished} of {pluralize(counts.planned, 'trial')} finished{rest}"
 
 
 def _label(row: Estimate) -> str:
@@ -138,7 +138,7 @@ def _details(rows: Sequence[Estimate], control: str) -> Iterator[str]:
         if failures := row.only_failures:
             other = row.variant if failures.arm == control else control
             said.append(
-                f"{failures.arm} failed {failures.failed} of {count(failures.trials, 'trial')} and "
+                f"{failures.arm} failed {failures.failed} of {pluralize(failures.trials, 'trial')} and "
                 f"{other} none ({some(failures.seeds, 12)})."
             )
         if row.broken_seeds:
@@ -149,7 +149,7 @@ def _details(rows: Sequence[Estimate], control: str) -> Iterator[str]:
                 moves = ("Higher", "Lower") if row.better == "higher" else ("Lower", "Higher")
             for word, seeds in zip(moves, (row.better_seeds, row.worse_seeds), strict=True):
                 if seeds:
-                    said.append(f"{word} on {count(len(seeds), 'seed')} ({some(seeds, 4)}).")
+                    said.append(f"{word} on {pluralize(len(seeds), 'seed')} ({some(seeds, 4)}).")
             if (k := row.pass_k) and k.k > 1:
                 said.append(f"pass^{k.k} {k.control:.2f} → {k.variant:.2f}.")
         if row.dropped_seeds and (row.gated or said):
@@ -168,7 +168,7 @@ def _arms(console: Console, comparison: Comparison, arms: Sequence[Arm]) -> None
                 str(arm.seeds),
                 str(arm.trials),
                 str(arm.missing),
-                amount(arm.mean, check.type),
+                format_value(arm.mean, check.type),
                 " ".join(f"{share:.3f}" for share in arm.pass_k[:6]),
             )
             for arm, check in ((arm, comparison.checks[arm.check]) for arm in arms)
@@ -197,8 +197,8 @@ def print_parts(console: Console, comparison: Comparison) -> None:
                 (
                     f"{each.check}, {each.variant}",
                     f"{each.trials} of {each.of_trials}",
-                    amount(each.mean, comparison.checks[each.check].type),
-                    amount(each.overall_mean, comparison.checks[each.check].type),
+                    format_value(each.mean, comparison.checks[each.check].type),
+                    format_value(each.overall_mean, comparison.checks[each.check].type),
                 )
                 for each in found
             ),

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from abtrial.analysis.gate import Gate
-from abtrial.analysis.model import Comparison
-from abtrial.analysis.words import amount, p_text, span
+from abtrial.analysis.words import format_value, p_text, span
+from abtrial.model.comparison import Comparison
 from abtrial.text import printable
 
 # Where the locale's separator is a semicolon or a tab, a cell also starts after one of those.
@@ -91,7 +91,7 @@ def junit(comparison: Comparison, gate: Gate) -> str:
         if case.name == "verdict" and case.group in comparison.decisions:
             details += comparison.decisions[case.group].reasons
             details += [
-                f"{row.check}: {amount(row.diff, row.type, signed=True)} "
+                f"{row.check}: {format_value(row.diff, row.type, signed=True)} "
                 f"({span(row.interval, row.type)}), p {p_text(row.p_value)}, "
                 f"adjusted harm p {p_text(row.gate_q)}"
                 for row in comparison.rows

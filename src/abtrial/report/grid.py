@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from abtrial.analysis.dataset import scale_of
-from abtrial.analysis.model import Comparison, Estimate
-from abtrial.analysis.stored import StoredRun
-from abtrial.analysis.words import amount
+from abtrial.analysis.words import format_value
+from abtrial.comparing.stored import StoredRun
 from abtrial.model.checks import Check, label_of, levels_of, spell
+from abtrial.model.comparison import Comparison, Estimate
 from abtrial.model.results import Score
 from abtrial.model.run import Trial
 
@@ -75,7 +75,7 @@ def look(check: Check, value: Value) -> Look:
         return _ABSENT[value]
     if not levels_of(check):
         whole = value % 1 == 0 and abs(value) < 1e9
-        said = f"{value:,.0f}" if whole else amount(value, check.type)
+        said = f"{value:,.0f}" if whole else format_value(value, check.type)
         return Look("plain", said, said)
     worst, best = scale_of(check).worst_and_best()
     tone = "good" if value == best else "bad" if value == worst else "part"
@@ -141,7 +141,9 @@ class Grid:
 
     def _drawer(self, check: Check, values: Sequence[float]) -> Callable[[float], Look]:
         if self.of_means:
-            return lambda v: Look(look(check, v).tone, amount(v, check.type), amount(v, check.type))
+            return lambda v: Look(
+                look(check, v).tone, format_value(v, check.type), format_value(v, check.type)
+            )
         if levels_of(check) or not values:
             return lambda value: look(check, value)
         ordered = sorted(values)
@@ -150,7 +152,9 @@ class Grid:
 
         def fifth(value: float) -> Look:
             band = bisect_left(tops, value)
-            ends = dict.fromkeys(amount(end, check.type) for end in (bottoms[band], tops[band]))
+            ends = dict.fromkeys(
+                format_value(end, check.type) for end in (bottoms[band], tops[band])
+            )
             return Look(f"band{band + 1}", str(band + 1), " to ".join(ends))
 
         return fifth

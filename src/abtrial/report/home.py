@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from abtrial.files.places import write_whole
 from abtrial.report.pages import asset, environment, script_hash
 from abtrial.report.svg import GLYPHS
-from abtrial.store.catalog import Entry, read_catalog
+from abtrial.store.catalog import CatalogEntry, read_catalog
 from abtrial.store.destination import may_replace
 from abtrial.store.files import Layout
 from abtrial.store.lake import Lake
@@ -26,16 +26,16 @@ WIDTH, HEIGHT = 300, 60
 _WORST_FIRST = ("regression", "invalid", "unfinished", "inconclusive", "passed", "ship")
 
 
-class Card(NamedTuple):
+class ExperimentCard(NamedTuple):
     """An experiment's real runs, or its rehearsals."""
 
-    latest: Entry
+    latest: CatalogEntry
     """Its newest night or, with none, its newest run."""
-    runs: Sequence[Entry]
+    runs: Sequence[CatalogEntry]
     """Oldest first."""
 
     @property
-    def recent(self) -> Sequence[Entry]:
+    def recent(self) -> Sequence[CatalogEntry]:
         nights = [run for run in self.runs if run.outcome]
         return (nights or self.runs)[-TREND_RUNS:]
 
@@ -58,18 +58,18 @@ class Card(NamedTuple):
         }
 
 
-def outcome_word(run: Entry) -> str:
+def outcome_word(run: CatalogEntry) -> str:
     """A night's outcome, or else the worst verdict. Empty for a plain run of one variant."""
     if run.finished_trials < run.planned_trials:
         return run.outcome or "unfinished"
     return run.outcome or min(run.verdicts.values(), key=_WORST_FIRST.index, default="")
 
 
-def report_link(run: Entry) -> str:
+def report_link(run: CatalogEntry) -> str:
     return f"runs/{quote(run.run_id, safe='')}/report/index.html"
 
 
-def _row(run: Entry) -> str:
+def _row(run: CatalogEntry) -> str:
     """Not in the template, which would take five times as long over a thousand runs."""
     word, arms = outcome_word(run), {name: run.means.get(name) for name in run.variants}
     verdicts = ", ".join(f"{name}: {verdict}" for name, verdict in run.verdicts.items())
@@ -83,13 +83,13 @@ def _row(run: Entry) -> str:
     )
 
 
-def home_page(entries: Sequence[Entry], served: bool = False) -> str:
+def home_page(entries: Sequence[CatalogEntry], served: bool = False) -> str:
     """When it is `served`, a comparison of two runs is one click. Else it gives the command."""
-    groups: dict[tuple[bool, str], list[Entry]] = {}
+    groups: dict[tuple[bool, str], list[CatalogEntry]] = {}
     for entry in entries:
         groups.setdefault((entry.rehearsal, entry.experiment), []).append(entry)
     cards = [
-        Card(next((run for run in reversed(runs) if run.outcome), runs[-1]), runs)
+        ExperimentCard(next((run for run in reversed(runs) if run.outcome), runs[-1]), runs)
         for _, runs in sorted(groups.items())
     ]
     return _template().render(cards=cards, served=served)

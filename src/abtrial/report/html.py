@@ -12,23 +12,23 @@ import jinja2
 from markupsafe import Markup
 
 from abtrial.analysis import words
-from abtrial.analysis.actions import Actions
-from abtrial.analysis.model import Comparison
-from abtrial.analysis.night import against_baseline
-from abtrial.analysis.runs import compare_run
-from abtrial.analysis.stored import read_run
+from abtrial.comparing.runs import compare_run
+from abtrial.comparing.stored import read_run
 from abtrial.errors import DamagedFile, InputError
+from abtrial.explain.actions import Actions
 from abtrial.files.places import write_whole
 from abtrial.model.checks import check_name
+from abtrial.model.comparison import Comparison
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import sentence
 from abtrial.model.results import RunRow, TrialResult
 from abtrial.model.run import Run, Trial
+from abtrial.nightly.gate import against_baseline
 from abtrial.report import charts, grid, latency, provenance, svg, trial, wording
+from abtrial.report.divergence import Partings
 from abtrial.report.grid import Grid, Mark
 from abtrial.report.pages import asset, environment, script_hash
-from abtrial.report.parting import Partings
 from abtrial.report.summary import feature_line, summarise
 from abtrial.report.trend import trend_of
 from abtrial.store.destination import deliver
@@ -135,10 +135,10 @@ def _index(comparison: Comparison, table: Grid, **context: Any) -> bytes:
 
 def _write_trials(
     snapshot: Snapshot, run: Run, folder: RunFolder, comparison: Comparison, out: Path
-) -> tuple[list[Mark], provenance.Tally, Partings]:
+) -> tuple[list[Mark], provenance.RunTotals, Partings]:
     marks = {(m.variant, m.seed, m.repeat): m for m in grid.marks_of(read_run(snapshot, run))}
     partings = Partings(comparison, Actions(run), marks.values())
-    tally = provenance.Tally()
+    tally = provenance.RunTotals()
     for result in snapshot.results():
         tally.add(result)
         if mark := marks.get((result.trial.variant, result.trial.seed, result.trial.repeat)):

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
-from abtrial.analysis.latency import Latency, Waits
-from abtrial.analysis.model import Comparison
-from abtrial.analysis.words import amount
+from abtrial.analysis.words import format_value
+from abtrial.explain.latency import Latency, Waits
 from abtrial.model.checks import TIME_CHECKS
+from abtrial.model.comparison import Comparison
 from abtrial.report.svg import Drawing, series_ink
 from abtrial.stats.percentile import Percentile
 
@@ -44,8 +44,10 @@ def table(arms: Sequence[Latency], name: str) -> list[Sequence[str]]:
 
 
 def _ranged(found: Percentile) -> str:
-    low, high = ("?" if end is None else amount(end, "positive") for end in (found.low, found.high))
-    return f"{amount(found.value, 'positive')} ({low} to {high})"
+    low, high = (
+        "?" if end is None else format_value(end, "positive") for end in (found.low, found.high)
+    )
+    return f"{format_value(found.value, 'positive')} ({low} to {high})"
 
 
 def series_of(arms: Sequence[Latency]) -> dict[str, list[Latency]]:

@@ -15,7 +15,7 @@ from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.witnesses import has_output, read_output
 from abtrial.transcript.render import render_step
-from abtrial.transcript.source import MAX_BYTES, Source, decode
+from abtrial.transcript.source import MAX_BYTES, TranscriptSource, decode
 
 GLANCE_BYTES = 256 << 10
 POLL_S = 0.3
@@ -53,7 +53,11 @@ def _steps_so_far(attempt: AttemptFolder, turn: Turn | None, most: int) -> tuple
     except FileNotFoundError:  # it has not begun, or has ended and been compressed
         start, data = 0, read_output(attempt)[:most] if has_output(attempt) else b""
     text = decode(data[data.find(b"\n") + 1 if start else 0 : data.rfind(b"\n") + 1])
-    return formats()[detect(text) or "text"].read(Source([(turn, text)])).steps if text else ()
+    return (
+        formats()[detect(text) or "text"].read(TranscriptSource([(turn, text)])).steps
+        if text
+        else ()
+    )
 
 
 def trial_to_follow(lake: Lake, wanted: str) -> Trial:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from abtrial.analysis.model import Comparison, Estimate
 from abtrial.analysis.words import chance
+from abtrial.model.comparison import Comparison, Estimate
 from abtrial.report.summary import summarise
 from abtrial.report.wording import failing_rows, failures, figures, mark
 from abtrial.text import printable

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from abtrial.analysis.model import Command, Comparison
+from abtrial.model.comparison import Comparison, NextStep
 from abtrial.model.results import GateRow
 
 MAX_SUBJECTS = 8
@@ -42,9 +42,9 @@ def _dated(run_id: str) -> str:
     return f"the night of {'-'.join(day.groups())}, {run_id}" if day else f"the night {run_id}"
 
 
-def night_commands(comparison: Comparison) -> list[Command]:
+def night_commands(comparison: Comparison) -> list[NextStep]:
     rows = comparison.night
     if not any(row.began_in for row in rows) or rows[0].acknowledged:
         return []
     command = f"abtrial acknowledge {comparison.run_id}"
-    return [Command(why="To accept this, and count nights anew", command=command)]
+    return [NextStep(why="To accept this, and count nights anew", command=command)]

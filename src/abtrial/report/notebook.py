@@ -5,8 +5,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from abtrial.analysis.model import Comparison
 from abtrial.errors import InputError
+from abtrial.model.comparison import Comparison
 from abtrial.report.exports import comparison_rows
 from abtrial.report.summary import plain_lines, summarise
 from abtrial.text import printable

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from abtrial.text import count, printable, some
+from abtrial.text import pluralize, printable, some
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -33,6 +33,6 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    made.globals |= {"count": count, "some": some}
+    made.globals |= {"pluralize": pluralize, "some": some}
     made.globals["style"] = Markup(asset("report.css"))
     return made

@@ -17,7 +17,7 @@ _SPENDERS = {"agent": "agent_spend_usd", "judge": "judge_spend_usd", "driver": "
 
 
 @dataclass
-class Tally:
+class RunTotals:
     """Totals over a run's trials."""
 
     spend: dict[str, float] = field(default_factory=dict)

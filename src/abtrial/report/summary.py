@@ -5,13 +5,20 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
-from abtrial.analysis.activation import HEADERS, activation_table
-from abtrial.analysis.model import Command, Comparison, Estimate, Example, Feature, Verdict
-from abtrial.analysis.words import amount, chance, is_loose, quality_unmeasured
+from abtrial.analysis.words import chance, format_value, is_loose, quality_unmeasured
+from abtrial.explain.activation import HEADERS, activation_table
+from abtrial.model.comparison import (
+    BehaviourDifference,
+    Comparison,
+    Estimate,
+    Example,
+    NextStep,
+    Verdict,
+)
 from abtrial.report import latency
 from abtrial.report.night import night_commands, night_lines, night_title
 from abtrial.report.wording import change, finding, focus, mean, risk, tone, with_p
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 MAX_ROWS = 12
 """Of checks, when none is gated."""
@@ -28,14 +35,14 @@ class Headline(NamedTuple):
     more: Sequence[str]
 
 
-class Row(NamedTuple):
+class SummaryRow(NamedTuple):
     cells: Sequence[str]
     tone: str = ""
 
 
-class Table(NamedTuple):
+class SummaryTable(NamedTuple):
     headers: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[SummaryRow]
     notes: Sequence[str] = ()
     left: Sequence[int] = (0,)
     """The columns that hold words."""
@@ -72,9 +79,9 @@ class Summary:
     """The reasons for that outcome."""
     headlines: Sequence[Headline]
     caveats: Sequence[str]
-    tables: Sequence[Table]
+    tables: Sequence[SummaryTable]
     sections: Sequence[Section]
-    commands: Sequence[Command]
+    commands: Sequence[NextStep]
 
     def shortened(self, most: int, warnings: int) -> "Summary":
         """A verdict, its caveats and a broken threshold are never left out."""
@@ -97,10 +104,12 @@ def summarise(comparison: Comparison) -> Summary:
     if c.activation:
         cells, legend = activation_table(c.activation)
         unknown = any(row.unknown for row in c.activation)
-        tables.append(Table(HEADERS, [*map(Row, cells)], [legend] if unknown else [], (0, 1)))
+        tables.append(
+            SummaryTable(HEADERS, [*map(SummaryRow, cells)], [legend] if unknown else [], (0, 1))
+        )
     for name in [*latency.measures(c.latency)][:1] if latency.matters(c) else ():
         headers, *waits = latency.table(c.latency, name)
-        tables.append(Table(headers, [*map(Row, waits)], [latency.LEGEND]))
+        tables.append(SummaryTable(headers, [*map(SummaryRow, waits)], [latency.LEGEND]))
     return Summary(
         lead=night_title(c.night, c.rehearsal) if c.night else _lead(c),
         night=[*night_lines(c.night), *([_lead(c)] if c.night and c.ranking else [])],
@@ -177,7 +186,7 @@ def _sentence(c: Comparison, variant: str) -> str:
     found = row.reading.finding
     if decision.verdict == "regression":
         said = f"{variant} is worse than {c.control} at {some(decision.checks, 3)}"
-        return f"{said} on these {count(row.paired_seeds, 'task')}."
+        return f"{said} on these {pluralize(row.paired_seeds, 'task')}."
     if decision.verdict == "ship":
         reach = "tasks like these" if row.reading.scope == "tasks" else "these tasks"
         claim = "is better than" if found == "better" else "is within the margin of"
@@ -207,7 +216,7 @@ def _sentence(c: Comparison, variant: str) -> str:
     return f"These trials do not show that {variant} is {goal} {c.control} at {row.check}."
 
 
-def _main_table(c: Comparison) -> Table:
+def _main_table(c: Comparison) -> SummaryTable:
     if not c.variants:
         return _means(c)
     if len(c.variants) == 1:
@@ -215,16 +224,16 @@ def _main_table(c: Comparison) -> Table:
     return _ranking(c) if c.ranking else _unranked(c)
 
 
-def _unranked(c: Comparison) -> Table:
+def _unranked(c: Comparison) -> SummaryTable:
     """Show each variant on the first check, when none has a valid result to rank."""
     check = next(iter(c.checks))
     estimates = [c.row(variant, check) for variant in c.variants]
-    rows = [Row((f"{c.control} (control)", mean(estimates[0], control=True), "", ""))]
-    rows += [Row((row.variant, mean(row), change(row), finding(row))) for row in estimates]
-    return Table(("Variant", check, "Change (95% range)", "Finding"), rows, left=(0, 2, 3))
+    rows = [SummaryRow((f"{c.control} (control)", mean(estimates[0], control=True), "", ""))]
+    rows += [SummaryRow((row.variant, mean(row), change(row), finding(row))) for row in estimates]
+    return SummaryTable(("Variant", check, "Change (95% range)", "Finding"), rows, left=(0, 2, 3))
 
 
-def _checks(c: Comparison) -> Table:
+def _checks(c: Comparison) -> SummaryTable:
     [variant] = c.variants
     rows = [row for row in c.rows if row.gated]
     measured = [row for row in c.rows if row.diff is not None]
@@ -236,9 +245,10 @@ def _checks(c: Comparison) -> Table:
             row for row in rows if row.diff is not None or row.check in c.decisions[variant].checks
         ]
     cells = [
-        Row((r.check, mean(r, control=True), mean(r), change(r), finding(r)), tone(r)) for r in rows
+        SummaryRow((r.check, mean(r, control=True), mean(r), change(r), finding(r)), tone(r))
+        for r in rows
     ]
-    return Table(
+    return SummaryTable(
         ("Check", c.control, variant, "Change (95% range)", "Finding"), cells, notes, (0, 3, 4)
     )
 
@@ -251,36 +261,36 @@ def _odds(row: Estimate) -> Iterator[str]:
         )
 
 
-def _ranking(c: Comparison) -> Table:
+def _ranking(c: Comparison) -> SummaryTable:
     check, rows = next(iter(c.checks)), []
     for number, rank in enumerate(c.ranking):
         standing = {True: "behind", False: "cannot be told", None: "invalid"}[rank.behind_best]
         standing = standing if number else "the best"
         if rank.variant == c.control:
             own = mean(c.row(c.variants[0], check), control=True)
-            rows.append(Row((f"{c.control} (control)", own, "", "", standing)))
+            rows.append(SummaryRow((f"{c.control} (control)", own, "", "", standing)))
         else:
             row = c.row(rank.variant, check)
             rows.append(
-                Row((row.variant, mean(row), change(row), finding(row), standing), tone(row))
+                SummaryRow((row.variant, mean(row), change(row), finding(row), standing), tone(row))
             )
     headers = ("Variant", check, "Change (95% range)", "Finding", "From the best")
-    return Table(headers, rows, [*_odds(c.row(_in_order(c)[0], check))], (0, 2, 3, 4))
+    return SummaryTable(headers, rows, [*_odds(c.row(_in_order(c)[0], check))], (0, 2, 3, 4))
 
 
-def _means(c: Comparison) -> Table:
+def _means(c: Comparison) -> SummaryTable:
     rows = [
-        Row(
+        SummaryRow(
             (
                 a.check,
-                amount(a.mean, c.checks[a.check].type),
+                format_value(a.mean, c.checks[a.check].type),
                 *map(str, (a.seeds, a.trials, a.missing)),
             )
         )
         for a in c.arms
         if a.trials or a.check == c.analysis.primary
     ]
-    return Table(("Check", "Mean", "Seeds", "Trials", "Missing"), rows)
+    return SummaryTable(("Check", "Mean", "Seeds", "Trials", "Missing"), rows)
 
 
 def _thresholds(c: Comparison) -> Iterator[Section]:
@@ -323,14 +333,16 @@ def _others(c: Comparison, variant: str) -> Iterator[Section]:
             moved = f"{mean(row, control=True)} → {mean(row)}"
             lines.append(Line(row.check, figures=with_p(moved, row.reading.p) + same))
     whose = f" for {variant}" if len(c.variants) > 1 else ""
-    title = f"What else differs{whose} on these tasks (allowing for {count(len(tested), 'check')})"
+    title = (
+        f"What else differs{whose} on these tasks (allowing for {pluralize(len(tested), 'check')})"
+    )
     yield Section("others", title, lines)
 
 
 def _features(c: Comparison, variant: str) -> Iterator[Section]:
     own = [feature for feature in c.features if feature.variant == variant]
     if differing := [feature for feature in own if feature.differs]:
-        tested = count(c.features_tested[variant], "behaviour")
+        tested = pluralize(c.features_tested[variant], "behaviour")
         title = f"What {variant} did differently on these tasks (allowing for {tested})"
         yield Section("features", title, [*map(feature_line, differing)])
     else:
@@ -338,7 +350,7 @@ def _features(c: Comparison, variant: str) -> Iterator[Section]:
         yield Section("leads", title, [*map(feature_line, own)])
 
 
-def feature_line(feature: Feature) -> Line:
+def feature_line(feature: BehaviourDifference) -> Line:
     moved = " → ".join(f"{n}/{of}" for n, of in (feature.control_count, feature.variant_count))
     said = with_p(moved, feature.p if feature.differs else None)
     return Line(feature.what, examples=feature.examples, figures=said)

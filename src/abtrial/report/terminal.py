@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from abtrial.analysis.model import Comparison
-from abtrial.report.summary import Row, Summary, summarise
+from abtrial.model.comparison import Comparison
+from abtrial.report.summary import Summary, SummaryRow, summarise
 from abtrial.text import printable
 
 MAX_LINES = 35
@@ -92,7 +92,7 @@ def _print(console: Console, summary: Summary, last: Sequence[str]) -> None:
     for caveat in summary.caveats:
         say(console, caveat, "yellow", hang=2)
     for table in summary.tables:
-        _columns(console, [Row(table.headers), *table.rows], table.left)
+        _columns(console, [SummaryRow(table.headers), *table.rows], table.left)
         for note in table.notes:
             say(console, note, hang=2)
     for each in summary.sections:
@@ -107,7 +107,7 @@ def _print(console: Console, summary: Summary, last: Sequence[str]) -> None:
         console.print(Text(printable(line)), soft_wrap=True)  # unbroken, so that it can be copied
 
 
-def _columns(console: Console, rows: Sequence[Row], left: Sequence[int]) -> None:
+def _columns(console: Console, rows: Sequence[SummaryRow], left: Sequence[int]) -> None:
     """A long name gets a line of its own, and a long row runs on, so that no figure is cut."""
     cells = [[Text(" ".join(printable(cell).split())) for cell in row.cells] for row in rows]
     widths = [min(40, max(cell.cell_len for cell in column)) for column in zip(*cells, strict=True)]

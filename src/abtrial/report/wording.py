@@ -3,18 +3,18 @@
 import math
 from functools import partial
 
-from abtrial.analysis.model import Comparison, Estimate
-from abtrial.analysis.words import amount, p_text, span, spanned
+from abtrial.analysis.words import format_value, p_text, span, spanned
+from abtrial.model.comparison import Comparison, Estimate
 from abtrial.stats.amounts import TOLERANCE
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 
 def figures(row: Estimate) -> list[str]:
     """The columns that every table has: both means, the difference, its interval and p-values."""
     return [
-        amount(row.control_mean, row.type),
-        amount(row.variant_mean, row.type),
-        amount(row.diff, row.type, signed=True),
+        format_value(row.control_mean, row.type),
+        format_value(row.variant_mean, row.type),
+        format_value(row.diff, row.type, signed=True),
         span(row.interval, row.type),
         p_text(row.p_value),
         p_text(row.p_adjusted),
@@ -33,7 +33,7 @@ def mean(row: Estimate, control: bool = False) -> str:
     if control:
         value, trials = row.control_mean, row.control_trials
     if row.type != "binary" or value is None:
-        return amount(value, row.type)
+        return format_value(value, row.type)
     if trials % row.paired_seeds == 0 and math.isclose(value * trials, round(value * trials)):
         return f"{round(value * trials):,}/{trials:,}"
     return f"{value:.0%}" if 0.01 <= value <= 0.99 or value in (0, 1) else f"{value:.2%}"
@@ -48,7 +48,7 @@ def change(row: Estimate) -> str:
     """The difference, with the interval of its finding."""
     if row.diff is None:
         return "–"
-    spell = _points if row.type == "binary" else partial(amount, type=row.type, signed=True)
+    spell = _points if row.type == "binary" else partial(format_value, type=row.type, signed=True)
     said, reading = spell(row.diff) + (" points" if row.type == "binary" else ""), row.reading
     if reading.interval is None:
         return said
@@ -65,7 +65,7 @@ def finding(row: Estimate) -> str:
         return "not measured"
     if reading.finding == "worse" and harm:
         evidence = f"evidence {harm.evidence:.3g}, needed {harm.needed:g}"
-        return f"worse: lost {count(harm.lost, 'pair')}, won {harm.won}; {evidence}"
+        return f"worse: lost {pluralize(harm.lost, 'pair')}, won {harm.won}; {evidence}"
     if row.margin is not None and reading.finding != "worse":
         size = f"{100 * row.margin:g}-point" if row.type == "binary" else f"{row.margin:g}"
         within = reading.finding == "within_margin"
@@ -88,7 +88,7 @@ def risk(value: float | None, row: Estimate) -> str:
     """A risk far below the interval's own precision is shown as a bound."""
     low, high = row.credible_interval or (0, 0)
     floor = 0.01 if row.type not in ("positive", "score") else float(f"{(high - low) / 100:.0e}")
-    return f"<{floor:g}" if value is not None and value < floor else amount(value, row.type)
+    return f"<{floor:g}" if value is not None and value < floor else format_value(value, row.type)
 
 
 def mark(row: Estimate) -> str:
@@ -111,7 +111,7 @@ def failures(row: Estimate, control: str, name_seeds: bool = True) -> str:
     if only := row.only_failures:
         other = row.variant if only.arm == control else control
         said.append(
-            f"{only.arm} failed {row.check} in {only.failed:,} of {count(only.trials, 'trial')}"
+            f"{only.arm} failed {row.check} in {only.failed:,} of {pluralize(only.trials, 'trial')}"
             f" and {other} in none{f', on {some(only.seeds)}' if name_seeds else ''}."
         )
     if row.broken_seeds:

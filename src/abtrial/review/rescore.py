@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from abtrial.agents.transcripts import read_attempt
 from abtrial.analysis.choices import roles
-from abtrial.analysis.model import Bayes, Comparison
 from abtrial.errors import InputError
 from abtrial.files.places import shortest
 from abtrial.gateway.gateway import Gateway
@@ -21,6 +20,7 @@ from abtrial.loading.expectations import revised_expectations
 from abtrial.loading.experiment import load, load_instruments
 from abtrial.model.budget import Budget, budget_notice, parse_budget
 from abtrial.model.catalog import checks_of
+from abtrial.model.comparison import Bayes, Comparison
 from abtrial.model.evidence import Evidence
 from abtrial.model.experiment import UNJUDGED, Experiment
 from abtrial.model.flags import code_of
@@ -28,8 +28,15 @@ from abtrial.model.redaction import has_hidden_values, redact
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
 from abtrial.model.run import Run
 from abtrial.model.transcript import SCORED_ENDINGS, Offered
-from abtrial.operations.budget import with_judging_cap
-from abtrial.operations.saved import (
+from abtrial.report.html import write_report
+from abtrial.running.budget import with_judging_cap
+from abtrial.running.publish import analyze
+from abtrial.scoring.reviews import with_reviews
+from abtrial.scoring.witnesses.cross_checks import twin_findings
+from abtrial.store.folder import RunFolder
+from abtrial.store.lake import Lake
+from abtrial.store.snapshot import Snapshot
+from abtrial.trial.saved import (
     INSTRUMENTS,
     Spool,
     current_run,
@@ -38,14 +45,7 @@ from abtrial.operations.saved import (
     saved_evidence,
     steps_by_trial,
 )
-from abtrial.report.html import write_report
-from abtrial.scoring.reconcile import twin_findings
-from abtrial.scoring.reviews import with_reviews
-from abtrial.stages.analyze import analyze
-from abtrial.stages.score import Scorer, extract_metrics, judge
-from abtrial.store.folder import RunFolder
-from abtrial.store.lake import Lake
-from abtrial.store.snapshot import Snapshot
+from abtrial.trial.score import Scorer, extract_metrics, judge
 
 
 def read_changes(
@@ -105,7 +105,7 @@ def _gated(experiment: Experiment) -> dict[str, tuple[str, str]]:
 MOVES_KEPT = 500
 
 
-class Move(NamedTuple):
+class ScoreMove(NamedTuple):
     """One score, before and after. A check that is new has none before."""
 
     trial_id: str
@@ -124,7 +124,7 @@ class Rescored:
     failed: Counter[str] = field(default_factory=Counter)
     failures: dict[str, str] = field(default_factory=dict)
     """The first error of each check."""
-    moves: list[Move] = field(default_factory=list)
+    moves: list[ScoreMove] = field(default_factory=list)
     """The first scores that moved; in a dry run, all that were tried."""
     notes: list[str] = field(default_factory=list)
     comparison: Comparison | None = None
@@ -315,7 +315,7 @@ def _merged(
             result.failed[name] += 1
             result.failures.setdefault(name, f"{name}: {after.rationale}")
         if keep_all or (moved and len(result.moves) < MOVES_KEPT):
-            result.moves.append(Move(row.trial_id, before, after))
+            result.moves.append(ScoreMove(row.trial_id, before, after))
         own[name] = ScoreRow(trial_id=row.trial_id, **vars(after))
     return [*own.values(), *(score for score in old if score.source == "human")]
 

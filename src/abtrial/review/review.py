@@ -12,26 +12,26 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from abtrial.analysis.audit import drawing_order
-from abtrial.analysis.model import Comparison
+from abtrial.comparing.audit import drawing_order
 from abtrial.errors import InputError
 from abtrial.files.places import write_whole
 from abtrial.files.sheet import read_sheet
 from abtrial.model.checks import Dimension, choices, label_of, spell, value_of
+from abtrial.model.comparison import Comparison
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import code_of
 from abtrial.model.identity import original_trial_id
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.operations.saved import current_run, saved_evidence
 from abtrial.report.exports import cell
+from abtrial.running.publish import analyze
 from abtrial.scoring.blinding import Blinder, fit
 from abtrial.scoring.reviews import human_instrument, with_reviews
-from abtrial.stages.analyze import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.text import storable
 from abtrial.transcript.render import render_step
+from abtrial.trial.saved import current_run, saved_evidence
 
 
 class Item(NamedTuple):
@@ -46,7 +46,7 @@ class Item(NamedTuple):
         return f"item-{fingerprint(self.trial_id, human_instrument(self.dimension))[:12]}"
 
 
-class Answer(NamedTuple):
+class ReviewAnswer(NamedTuple):
     """What a reviewer said."""
 
     item: Item
@@ -161,13 +161,13 @@ class Review:
                 cited = {*prompt, *(step for score in said for step in score.cited_steps)}
                 yield Card(item, [*notes, *sorted(doubts)], texts, sorted(cited & texts.keys()))
 
-    def keep(self, answer: Answer) -> None:
+    def keep(self, answer: ReviewAnswer) -> None:
         """Put an answer on disk as it is given. `save` publishes it, now or in the next review."""
         entry = [answer.item.id, answer.value, answer.why, answer.reviewer]
         with self._journal.open("a", encoding="utf-8") as file:
             file.write(f"\n{json.dumps(entry)}")
 
-    def kept(self) -> list[Answer]:
+    def kept(self) -> list[ReviewAnswer]:
         """A line that a crash cut short is passed over, as is one whose dimension has changed."""
         if not self._journal.exists():
             return []
@@ -175,10 +175,10 @@ class Review:
         for line in self._journal.read_bytes().splitlines():
             with suppress(ValueError, KeyError):
                 item_id, value, why, reviewer = json.loads(line)
-                answers[item_id] = Answer(items[item_id], value, why, reviewer)
+                answers[item_id] = ReviewAnswer(items[item_id], value, why, reviewer)
         return list(answers.values())
 
-    def save(self, answers: Iterable[Answer]) -> tuple[int, Comparison | None]:
+    def save(self, answers: Iterable[ReviewAnswer]) -> tuple[int, Comparison | None]:
         """Add a revision with the answers that are new. The caller owns the run's folder."""
         now = datetime.now(UTC).isoformat(timespec="seconds")
         given: dict[str, list[ScoreRow]] = {}
@@ -247,7 +247,7 @@ def write_sheet(path: Path, cards: Iterable[Card]) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
-def read_answers(path: Path, items: Iterable[Item], reviewer: str) -> list[Answer]:
+def read_answers(path: Path, items: Iterable[Item], reviewer: str) -> list[ReviewAnswer]:
     """The rows that have a score. One faulty row refuses the whole file."""
     sheet = read_sheet(path, expect=_COLUMNS[:5])
     for column in ("item", "score"):
@@ -257,7 +257,7 @@ def read_answers(path: Path, items: Iterable[Item], reviewer: str) -> list[Answe
                 f"there is no `{column}` column. Fill in a file from `abtrial review --export`.",
             )
     known = {item.id: item for item in items}
-    answers: dict[str, tuple[int, Answer]] = {}
+    answers: dict[str, tuple[int, ReviewAnswer]] = {}
     for line, cells in sheet:
         if not (score := cells["score"]):
             continue
@@ -274,7 +274,7 @@ def read_answers(path: Path, items: Iterable[Item], reviewer: str) -> list[Answe
             raise sheet.error(
                 line, f"`{score[:40]}` is no score of {item.dimension.name}. Use {allowed}."
             )
-        answer = Answer(item, value, cells.get("why", ""), cells.get("reviewer") or reviewer)
+        answer = ReviewAnswer(item, value, cells.get("why", ""), cells.get("reviewer") or reviewer)
         first, earlier = answers.setdefault(item.id, (line, answer))
         if earlier.value != value:
             raise sheet.error(line, f"line {first} gives this item another score. Keep one.")

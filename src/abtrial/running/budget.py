@@ -1,10 +1,10 @@
 """The cap that each command sets when the user has set none."""
 
-from abtrial.analysis.cost import estimate_judging, estimate_run, newest_real_run
 from abtrial.gateway.money import SpendLedger
 from abtrial.model.budget import Budget, given_budget, with_budget, with_default_budget
 from abtrial.model.experiment import Experiment
 from abtrial.model.run import Run
+from abtrial.running.cost import estimate_judging, estimate_run, newest_real_run
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 

@@ -23,7 +23,7 @@ _SPEND = """
 """
 
 
-class Estimate(NamedTuple):
+class CostEstimate(NamedTuple):
     toward_caps: float
     """A model with no price counts here as it does toward a cap."""
     usd: float | None
@@ -36,7 +36,7 @@ def newest_real_run(experiment: Experiment, lake: Lake) -> str | None:
     return real[-1].run_id if real else None
 
 
-def estimate_run(experiment: Experiment, lake: Lake, earlier: str | None) -> Estimate:
+def estimate_run(experiment: Experiment, lake: Lake, earlier: str | None) -> CostEstimate:
     """Estimate the fixed design, from the `earlier` run where a variant has kept its model."""
     spent = _spend_per_trial(experiment, lake, earlier) if earlier else {}
     trials = len(experiment.seeds) * experiment.repeats
@@ -54,8 +54,8 @@ def estimate_run(experiment: Experiment, lake: Lake, earlier: str | None) -> Est
         total += each * trials
     if unpriced:
         why = f"{unpriced[0]} or the judge has no model with a known price; see `prices`"
-        return Estimate(total, None, why)
-    return Estimate(total, total, ", and in part ".join(sorted(bases, reverse=True)))
+        return CostEstimate(total, None, why)
+    return CostEstimate(total, total, ", and in part ".join(sorted(bases, reverse=True)))
 
 
 def estimate_judging(experiment: Experiment, trials: int = 1) -> float:

@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from abtrial.agents.agent import AGENTS
-from abtrial.analysis.model import Comparison
-from abtrial.analysis.sequence import check_design, propose, rules_of
 from abtrial.errors import DamagedFile, InputError, RunStopped
 from abtrial.gateway.gateway import connect, prices_of, unpriced_models
 from abtrial.gateway.money import DEAREST
@@ -23,24 +21,26 @@ from abtrial.loading.experiment import load, select
 from abtrial.loading.sources import freeze
 from abtrial.loading.starter import starter_path
 from abtrial.model.budget import Budget
+from abtrial.model.comparison import Comparison
 from abtrial.model.experiment import UNJUDGED, Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Night, Run, all_rounds
-from abtrial.operations.blocks import takes_turns
-from abtrial.operations.budget import with_resumed_cap, with_run_cap
-from abtrial.operations.dispatch import scored_trials
-from abtrial.operations.retry import check_reusable, on_failed_seeds, with_reuse
-from abtrial.operations.saved import current_run, owning
-from abtrial.sandbox.box import SANDBOXES, Unavailable
-from abtrial.stats.sequential import Contest
+from abtrial.running.blocks import takes_turns
+from abtrial.running.budget import with_resumed_cap, with_run_cap
+from abtrial.running.dispatch import scored_trials
+from abtrial.running.retry import check_reusable, on_failed_seeds, with_reuse
+from abtrial.sandbox.session import SANDBOXES, Unavailable
+from abtrial.schedulers.until_decided.rounds import check_design, propose, rules_of
+from abtrial.schedulers.until_decided.sequential import SequentialTest
 from abtrial.store.folder import RunFolder, new_run_id
 from abtrial.store.lake import Lake
+from abtrial.trial.saved import current_run, owning
 
 Notify = Callable[[str], object]
 
 
 @contextmanager
-def begin(
+def create_run(
     experiment: Experiment,
     data: Path,
     rehearse: bool,
@@ -133,7 +133,9 @@ def _check_size(experiment: Experiment, notify: Notify) -> None:
 
 def _with_first_round(run: Run) -> Run:
     experiment, rules = run.experiment, rules_of(run.experiment)
-    contests = {name: Contest(rules) for name in experiment.variants if name != experiment.control}
+    contests = {
+        name: SequentialTest(rules) for name in experiment.variants if name != experiment.control
+    }
     return run.model_copy(update={"rounds": (propose(run, contests),), "growing": True})
 
 

@@ -8,19 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from abtrial.analysis.runs import contests_of
-from abtrial.analysis.sequence import evidence_so_far, propose
-from abtrial.analysis.stored import early_stop, read_run
+from abtrial.comparing.runs import contests_of
+from abtrial.comparing.stored import early_stop, read_run
 from abtrial.gateway.money import SpendLedger
 from abtrial.loading.consistency import MAX_TRIALS
 from abtrial.model.run import Run, Trial, all_rounds, trials_of
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.operations.blocks import in_blocks
-from abtrial.stages.provision import is_proven
-from abtrial.stages.trial import Outcome
-from abtrial.stats.sequential import budget_needed
+from abtrial.running.blocks import in_blocks
+from abtrial.schedulers.until_decided.rounds import evidence_so_far, propose
+from abtrial.schedulers.until_decided.sequential import budget_needed
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.trial.attempts import Outcome
+from abtrial.trial.provision import is_proven
 
 FAILURES_IN_A_ROW = 5
 """Trials lost to the infrastructure, in all or in one variant, before the run stops."""

@@ -19,9 +19,9 @@ from filelock import FileLock, Timeout
 from abtrial.errors import AbtrialError, InputError, RunStopped
 from abtrial.files.places import write_whole
 from abtrial.model.run import Trial
-from abtrial.stages.provision import INTERRUPTED, Worker
-from abtrial.stages.trial import Caller, Outcome, complete_trial
 from abtrial.store.folder import RunFolder
+from abtrial.trial.attempts import Caller, Outcome, complete_trial
+from abtrial.trial.provision import INTERRUPTED, RunContext
 
 POLL_S = 0.2
 
@@ -97,7 +97,7 @@ def complete_leased(lease: Lease, trial: Trial, first: bool, call: Caller) -> Ou
 
 
 @contextmanager
-def _borrowed(lease: Lease) -> Iterator[Worker]:
+def _borrowed(lease: Lease) -> Iterator[RunContext]:
     if (ours := version("abtrial")) != lease.version:
         raise InputError(f"It has abtrial {ours}. Install {lease.version}, which began the work.")
     with _changing:
@@ -119,7 +119,7 @@ class _Tenant:
     """This process's worker, for as long as the lease lasts."""
 
     def __init__(self, lease: Lease) -> None:
-        self.worker, self.users, self._lease = Worker(lease.folder), 0, lease
+        self.worker, self.users, self._lease = RunContext(lease.folder), 0, lease
         threading.Thread(target=self._watch, name="abtrial-lease", daemon=True).start()
 
     def _watch(self) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from abtrial.analysis.night import choose_baseline
 from abtrial.errors import CRASHED, AbtrialError, InputError, RunStopped, is_interrupt
 from abtrial.files.git import commit_of
 from abtrial.files.places import write_whole
@@ -20,12 +19,13 @@ from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Night
 from abtrial.model.schedule import WEBHOOK_ENV
-from abtrial.operations.alert import NightResult, Secrets, alert, result_of, webhook_of
-from abtrial.operations.run import Notify, RunResult, begin, reopen
-from abtrial.operations.saved import current_run, owning
-from abtrial.stages.analyze import analyze
+from abtrial.nightly.alert import NightResult, Secrets, alert, result_of, webhook_of
+from abtrial.nightly.gate import choose_baseline
+from abtrial.running.create import Notify, RunResult, create_run, reopen
+from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.trial.saved import current_run, owning
 
 SAME_NIGHT_S = 12 * 3600
 """A night that was killed this recently, with the same inputs, stands for tonight."""
@@ -64,7 +64,7 @@ class OpenNight:
 
 
 @dataclass
-class Suite:
+class NightSuite:
     """Experiments run one after another, so they share the machine and what is left to spend."""
 
     data: Path
@@ -149,7 +149,7 @@ class Suite:
 
         @contextmanager
         def noted() -> Iterator[RunFolder]:
-            with begin(chosen, self.data, self.rehearse, self.notify, night=plan) as folder:
+            with create_run(chosen, self.data, self.rehearse, self.notify, night=plan) as folder:
                 night.write(folder.run_id, fingerprint(experiment))
                 with self._counting(folder, 0):
                     yield folder

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from abtrial.analysis.actions import Actions
-from abtrial.analysis.choices import Choices
-from abtrial.analysis.features import read_conduct
-from abtrial.analysis.model import Bayes, Comparison
-from abtrial.analysis.night import gate_night
-from abtrial.analysis.runs import compare_stored
-from abtrial.analysis.stored import read_run
+from abtrial.analysis.choices import CompareOptions
+from abtrial.comparing.runs import compare_stored
+from abtrial.comparing.stored import read_run
+from abtrial.explain.actions import Actions
+from abtrial.explain.features import read_conduct
+from abtrial.model.comparison import Bayes, Comparison
 from abtrial.model.results import ComparisonRow, FindingRow, ScoreRow, TrialRow
 from abtrial.model.run import Run
+from abtrial.nightly.gate import gate_night
 from abtrial.report.home import write_home
 from abtrial.report.html import write_report
-from abtrial.stages.across_trials import AcrossTrials
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.witnesses import compress
+from abtrial.trial.across_trials import AcrossTrials
 
 
 def analyze(
@@ -36,7 +36,7 @@ def analyze(
     with lake.revise(run, reason, trials=trials, scores=scores, findings=findings) as revision:
         stored = read_run(revision.snapshot, run)
         conduct = read_conduct(revision.snapshot, Actions(run))
-        comparison = compare_stored(stored, conduct, Choices(bayes=bayes), lake.data)
+        comparison = compare_stored(stored, conduct, CompareOptions(bayes=bayes), lake.data)
         if run.night:
             gates = gate_night(lake, stored, conduct, comparison)
             comparison = comparison.model_copy(update={"night": gates})

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from abtrial.analysis.choices import find_variant, roles
-from abtrial.analysis.runs import compare_run, load_run
 from abtrial.analysis.words import by_arm
+from abtrial.comparing.runs import compare_run, load_run
 from abtrial.errors import InputError
 from abtrial.loading.experiment import select
 from abtrial.model.experiment import Experiment
 from abtrial.model.run import Run, all_rounds
-from abtrial.stages.reuse import Earlier
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.text import some
+from abtrial.trial.reuse import ReuseSource
 
 
 def with_variants(experiment: Experiment, names: Sequence[str]) -> Experiment:
@@ -73,7 +73,10 @@ def check_reusable(source: RunFolder, rehearse: bool) -> None:
 
 def reusable(source: RunFolder, run: Run) -> dict[str, int]:
     """By variant, how many of the planned trials can be kept if their images are unchanged."""
-    earlier, planned = Earlier.at(source), (trial for batch in all_rounds(run) for trial in batch)
+    earlier, planned = (
+        ReuseSource.at(source),
+        (trial for batch in all_rounds(run) for trial in batch),
+    )
     found = Counter(trial.variant for trial in planned if earlier.attempts_for(run, trial))
     return {variant: found[variant] for variant in run.experiment.variants}
 

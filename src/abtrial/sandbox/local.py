@@ -13,11 +13,11 @@ from pathlib import Path
 
 from abtrial.files.places import CONTAINERS
 from abtrial.model.experiment import Limits
-from abtrial.sandbox.box import Box, BuildFailed, Place, Sandbox
 from abtrial.sandbox.builds import Builds
 from abtrial.sandbox.disk import DiskWatch, size_of
 from abtrial.sandbox.layout import Layer, Recipe, fetch, plugin_roots, workspace_files
-from abtrial.sandbox.tether import Pipe, Tether
+from abtrial.sandbox.relay import Pipe, RelayConnection
+from abtrial.sandbox.session import BuildFailed, Sandbox, SandboxPaths, SandboxSession
 
 
 class LocalSandbox(Sandbox):
@@ -25,7 +25,7 @@ class LocalSandbox(Sandbox):
         self._inputs, self._limits = inputs, limits
         self._templates = tempfile.TemporaryDirectory(prefix="abtrial-", ignore_cleanup_errors=True)
         self._builds = Builds()
-        self._open: set[Box] = set()
+        self._open: set[SandboxSession] = set()
 
     def prepare(self, recipe: Recipe) -> None:
         self._program(recipe)
@@ -72,7 +72,9 @@ class LocalSandbox(Sandbox):
         return root
 
     @contextmanager
-    def open(self, recipe: Recipe, serve: Callable[[socket.socket], None]) -> Iterator[Box]:
+    def open(
+        self, recipe: Recipe, serve: Callable[[socket.socket], None]
+    ) -> Iterator[SandboxSession]:
         template, unpacked = self._template(recipe.layers), self._program(recipe)
         with ExitStack() as stack:
             # Unlike `rmtree`, this also removes the folders that the agent made read-only.
@@ -99,11 +101,11 @@ class LocalSandbox(Sandbox):
                 if not recipe.own:
                     shutil.copytree(self._inputs / plugin.digest, path, symlinks=True)
             folders = f"{root}/workspace", f"{root}/home"
-            place = Place(*folders, plugins, unpacked, sys.executable, f"{template}/home")
-            tether = Tether(start("relay.py", "0"), serve)
+            place = SandboxPaths(*folders, plugins, unpacked, sys.executable, f"{template}/home")
+            tether = RelayConnection(start("relay.py", "0"), serve)
             disk = DiskWatch(self._limits.disk_mb, lambda: size_of(root) - size_of(template))
             steward = partial(start, "steward.py", "local", str(root))
-            box = Box(place, "", tether, disk, steward, enter=partial(_enter, root))
+            box = SandboxSession(place, "", tether, disk, steward, enter=partial(_enter, root))
             self._open.add(box)
             try:
                 yield box

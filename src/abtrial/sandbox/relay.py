@@ -48,7 +48,7 @@ class Pipe:
                     del held[: HEAD.size + size]
 
 
-class Tether:
+class RelayConnection:
     """Hands each connection made to the relay's port to `serve`, as a socket.
 
     A frame that no relay would send cuts it.

@@ -20,7 +20,7 @@ from abtrial.registry import Registry
 from abtrial.sandbox.disk import DiskWatch
 from abtrial.sandbox.layout import Recipe
 from abtrial.sandbox.pauses import awake_time
-from abtrial.sandbox.tether import Pipe, SandboxLost, Tether
+from abtrial.sandbox.relay import Pipe, RelayConnection, SandboxLost
 
 GRACE_S = 5
 """Between the interrupt, which lets an agent write its totals, and the kill."""
@@ -35,16 +35,16 @@ Enter = Callable[[Sequence[str], Mapping[str, str]], int]
 Result = TypeVar("Result")
 
 
-class StewardKilled(Exception):
+class ExecServerDied(Exception):
     """The container lives but its steward is gone or stuck, which only the agent can cause."""
 
 
-class OrderFailed(Exception):
+class ExecFailed(Exception):
     """The steward could not do as asked, such as start a program that is not there."""
 
 
 @dataclass(frozen=True)
-class Place:
+class SandboxPaths:
     """Paths as the agent sees them. None holds the variant's name."""
 
     workspace: str
@@ -86,7 +86,7 @@ def entries_of(files: Mapping[str, Path]) -> Iterator[Entry]:
 
 
 @dataclass(frozen=True)
-class Shelter:
+class CleanEnvironment:
     """Where a command is safe from the start-up files and programs that the agent left."""
 
     home: str
@@ -97,7 +97,7 @@ class Shelter:
     """The names among them that hid an older program, which `path` puts first again."""
 
 
-_SHELTER = TypeAdapter(Shelter)
+_SHELTER = TypeAdapter(CleanEnvironment)
 
 
 class _Steward:
@@ -113,14 +113,14 @@ class _Steward:
             self.replies.put(None, timeout=PATIENCE_S)
 
 
-class Box:
+class SandboxSession:
     """Runs commands and moves files. Nothing that comes out is ever used as a path of ours."""
 
     def __init__(
         self,
-        place: Place,
+        place: SandboxPaths,
         image: str,
-        tether: Tether,
+        tether: RelayConnection,
         disk: DiskWatch,
         steward: Callable[[], Pipe],
         root_steward: Callable[[], Pipe] | None = None,
@@ -159,7 +159,7 @@ class Box:
             self.disk.note(int(payload[:20]) if kind == b"F" and payload.isdigit() else None)
             if stop() if due is None else awake_time() > due:
                 if not signals:
-                    raise StewardKilled
+                    raise ExecServerDied
                 self._send(signal=signals.pop())
                 due = awake_time() + (GRACE_S if signals else 4 * GRACE_S)
 
@@ -197,7 +197,7 @@ class Box:
         if batch:
             self._order(object, do="place", entries=batch, since=since)
 
-    def shelter(self, search: str | None, since: int) -> Shelter:
+    def shelter(self, search: str | None, since: int) -> CleanEnvironment:
         """`search` is the PATH that the agent had, if not the box's own."""
         place = self.place
         folders = {"home": place.home, "original": place.original_home, "cwd": place.workspace}
@@ -205,7 +205,7 @@ class Box:
         try:
             return _SHELTER.validate_python(made)
         except ValueError:
-            raise StewardKilled from None
+            raise ExecServerDied from None
 
     @contextmanager
     def as_root(self) -> Iterator[None]:
@@ -245,7 +245,7 @@ class Box:
         if self._tether.cut.wait(0 if frame else 3):
             raise SandboxLost("the sandbox went away during the trial")
         if frame is None:
-            raise StewardKilled
+            raise ExecServerDied
         return frame[0], frame[2]
 
     def _order(self, expected: type[Result], **order: object) -> Result:
@@ -255,7 +255,7 @@ class Box:
             kind, payload = self._next()
             if kind == b"=":
                 return _result(payload, expected)
-        raise StewardKilled
+        raise ExecServerDied
 
 
 def _result(payload: bytes, expected: type[Result]) -> Result:
@@ -263,10 +263,10 @@ def _result(payload: bytes, expected: type[Result]) -> Result:
     with suppress(ValueError, RecursionError):
         match json.loads(payload):
             case {"error": str(error)}:
-                raise OrderFailed(error)
+                raise ExecFailed(error)
             case {"result": result} if isinstance(result, expected):
                 return result
-    raise StewardKilled
+    raise ExecServerDied
 
 
 class BuildFailed(InputError):
@@ -300,7 +300,7 @@ class Sandbox:
 
     def open(
         self, recipe: Recipe, serve: Callable[[socket.socket], None]
-    ) -> AbstractContextManager[Box]:
+    ) -> AbstractContextManager[SandboxSession]:
         """A box whose connections to `gateway_url` reach `serve`. Leaving it destroys it."""
         raise NotImplementedError
 

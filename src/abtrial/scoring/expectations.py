@@ -14,8 +14,8 @@ from abtrial.model.experiment import Experiment
 from abtrial.model.flags import code_of, sentence
 from abtrial.model.results import Score
 from abtrial.scoring.blinding import Blinder, Excerpt, blinded, fit
-from abtrial.scoring.graders import Outcome, grade
-from abtrial.scoring.judge import Panel
+from abtrial.scoring.graders import GraderResult, grade
+from abtrial.scoring.judge import JudgeClient
 
 NO_JUDGE = "No judge is configured. Add `judge` to the experiment, and use `abtrial rescore`."
 
@@ -29,14 +29,14 @@ _MAX_NAMED = 50
 
 
 def expected_score(
-    check: Measured, expect: Expect, evidence: Evidence, rulings: Mapping[Grader, Outcome]
+    check: Measured, expect: Expect, evidence: Evidence, rulings: Mapping[Grader, GraderResult]
 ) -> Score:
     """`rulings` are the judge's. One condition that cannot be told leaves the share unknown."""
     if check.name == RIGHT_SKILLS:
         return _right_skills(check, expect, evidence)
     conditions = [condition for condition in expect.conditions if condition.check == check.name]
     outcomes = [
-        rulings.get(c, Outcome(None, NO_JUDGE)) if c.type == "llm" else grade(c, evidence)
+        rulings.get(c, GraderResult(None, NO_JUDGE)) if c.type == "llm" else grade(c, evidence)
         for c in conditions
     ]
     pairs = list(zip(conditions, outcomes, strict=True))
@@ -64,7 +64,7 @@ def _score(check: Measured, value: float | None, why: str, steps: Sequence[int] 
     )
 
 
-def _line(condition: Grader, outcome: Outcome) -> str:
+def _line(condition: Grader, outcome: GraderResult) -> str:
     cited = f" [steps {', '.join(map(str, outcome.steps))}]" if outcome.steps else ""
     return " ".join(f"{_WORDS[outcome.passed]}{cited}: {condition.name} => {outcome.why}".split())
 
@@ -146,8 +146,8 @@ def _files(diff: str, room: int) -> tuple[str, bool]:
 
 
 def rule_on(
-    expect: Expect, panel: Panel, excerpt: Excerpt, some_unseen: bool, http: httpx2.Client
-) -> dict[Grader, Outcome]:
+    expect: Expect, panel: JudgeClient, excerpt: Excerpt, some_unseen: bool, http: httpx2.Client
+) -> dict[Grader, GraderResult]:
     """Put all of a trial's statements to the judge at once. `excerpt` is its `material`."""
     panel = replace(panel, hypothesis=_purpose(expect))
     files, rulings = max(excerpt.steps), {}
@@ -158,5 +158,5 @@ def rule_on(
             why = f"It rests on a file that the judge cannot see. {score.rationale}"
         passed = None if score.value in (None, UNSEEN) else bool(score.value)
         steps = tuple(step for step in score.cited_steps if step != files)
-        rulings[condition] = Outcome(passed, why, steps)
+        rulings[condition] = GraderResult(passed, why, steps)
     return rulings

@@ -23,7 +23,7 @@ _ALWAYS_OFFERED = ("Task", "Read", "Glob", "Grep", "Skill", "TaskStop", "ToolSea
 """The tools that `claude plugin eval` offers to a case that asks for none."""
 
 
-class Outcome(NamedTuple):
+class GraderResult(NamedTuple):
     """How one condition fared."""
 
     passed: bool | None
@@ -36,7 +36,7 @@ class _Unknown(Exception):
     """What the grader looks at was not recorded."""
 
 
-def grade(grader: Grader, evidence: Evidence) -> Outcome:
+def grade(grader: Grader, evidence: Evidence) -> GraderResult:
     try:
         if grader.type == "tool_order":
             return _order(grader, evidence)
@@ -50,17 +50,17 @@ def grade(grader: Grader, evidence: Evidence) -> Outcome:
             return _counted(grader, found, "Matching new files")
         return _regex(grader, evidence)
     except _Unknown as why:
-        return Outcome(None, str(why))
+        return GraderResult(None, str(why))
     except TimeoutError:
-        return Outcome(None, f"Its pattern ran for more than {MATCH_S} s.")
+        return GraderResult(None, f"Its pattern ran for more than {MATCH_S} s.")
 
 
-def _counted(grader: Grader, count: int, what: str, steps: Sequence[int] = ()) -> Outcome:
+def _counted(grader: Grader, count: int, what: str, steps: Sequence[int] = ()) -> GraderResult:
     passed = count >= grader.least and (grader.most is None or count <= grader.most)
-    return Outcome(passed, f"{what}: {count}.", tuple(steps))
+    return GraderResult(passed, f"{what}: {count}.", tuple(steps))
 
 
-def _regex(grader: Grader, evidence: Evidence) -> Outcome:
+def _regex(grader: Grader, evidence: Evidence) -> GraderResult:
     steps: list[int] = []
     if grader.target == "last_message":
         text = evidence.transcript.final
@@ -77,7 +77,7 @@ def _regex(grader: Grader, evidence: Evidence) -> Outcome:
     elif grader.path not in (contents := _produced(evidence).contents):
         raise _Unknown(f"{grader.path} was not kept from this trial, or is too large.")
     elif (content := contents[grader.path]) is None:
-        return Outcome(False, f"There is no file {grader.path}.")
+        return GraderResult(False, f"There is no file {grader.path}.")
     else:
         text = content
     matches = javascript(grader.text, grader.flags).finditer(text, timeout=MATCH_S)
@@ -117,12 +117,14 @@ def _as_javascript_writes(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _order(grader: Grader, evidence: Evidence) -> Outcome:
+def _order(grader: Grader, evidence: Evidence) -> GraderResult:
     earlier, later = (_calls(calls, evidence)[:1] for calls in grader.calls)
     steps = tuple(call.step for call in (*earlier, *later))
     if not (earlier and later):
-        return Outcome(False, f"No call of {grader.calls[bool(earlier)].tool} matches.", steps)
-    return Outcome(steps[0] < steps[1], f"They come at steps {steps[0]} and {steps[1]}.", steps)
+        return GraderResult(False, f"No call of {grader.calls[bool(earlier)].tool} matches.", steps)
+    return GraderResult(
+        steps[0] < steps[1], f"They come at steps {steps[0]} and {steps[1]}.", steps
+    )
 
 
 def _calls(wanted: Calls, evidence: Evidence) -> list[Step]:

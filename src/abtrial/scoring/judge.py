@@ -141,7 +141,7 @@ def read_answer(text: str, rubric: Sequence[Dimension], shown: frozenset[int]) -
 
 
 @dataclass(frozen=True)
-class Panel:
+class JudgeClient:
     """A judge's votes, and the cache of its valid answers."""
 
     judge: Judge

@@ -18,7 +18,7 @@ from abtrial.model.redaction import redact_definition
 from abtrial.model.results import FORMAT_VERSION
 from abtrial.store.destination import deliver
 from abtrial.store.lake import Lake
-from abtrial.store.remote import Place
+from abtrial.store.remote import RemoteFolder
 from abtrial.store.schema import (
     COMPARISONS,
     FINDINGS,
@@ -115,7 +115,7 @@ def _tables() -> Iterator[Exported]:
         yield Exported(table.name, description, keys.get(table, ()), _of_runs(table), (table,))
 
 
-def export(lake: Lake, out: Place) -> dict[str, Any]:
+def export(lake: Lake, out: RemoteFolder) -> dict[str, Any]:
     """Write the tables, then `manifest.json`, and return the manifest."""
     if out.is_local and (
         Path(out.root) == lake.data or Path(out.root).is_relative_to(lake.data / "lake")
@@ -171,7 +171,7 @@ def _write(connection: duckdb.DuckDBPyConnection, table: Exported, folder: Path)
     }
 
 
-def _dbt_sources(tables: dict[str, dict[str, Any]], out: Place) -> dict[str, Any]:
+def _dbt_sources(tables: dict[str, dict[str, Any]], out: RemoteFolder) -> dict[str, Any]:
     """`external_location` is how dbt-duckdb finds the files. Other adapters pass over it."""
     location = out.root if out.is_local else out.shown.partition("?")[0].rstrip("/")
     listed = [

@@ -14,16 +14,16 @@ import pyarrow.parquet as pq
 from abtrial.errors import DamagedFile, InputError
 from abtrial.files.data_folder import claim
 from abtrial.model.redaction import redact_definition
-from abtrial.operations.saved import owning
 from abtrial.report.home import write_home
 from abtrial.report.html import write_report
 from abtrial.store.destination import may_replace
 from abtrial.store.files import Layout, revision_of, run_of
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.store.remote import Place, local
+from abtrial.store.remote import RemoteFolder, local
 from abtrial.store.revision import regenerate
 from abtrial.store.schema import GATES, RUNS, TABLES
+from abtrial.trial.saved import owning
 
 THREADS = 8
 COMMITS, CLAIMS = "lake/runs", "lake/claims"
@@ -41,7 +41,7 @@ class Mirrored:
 class Mirror:
     """A data folder and its mirror, which has the same layout. Nothing is ever deleted."""
 
-    def __init__(self, data: Path, there: Place) -> None:
+    def __init__(self, data: Path, there: RemoteFolder) -> None:
         if there.is_local and Path(there.root).resolve() == data:
             raise InputError(f"{data} is the data folder itself. Name another place.")
         self._data, self._here, self._there = data, local(data), there
@@ -184,7 +184,7 @@ def _redacted(commit: bytes) -> bytes:
     return file.getvalue()
 
 
-def _commits(place: Place) -> dict[str, int]:
+def _commits(place: RemoteFolder) -> dict[str, int]:
     found = place.files(COMMITS).items()
     return {
         name: size
@@ -194,7 +194,9 @@ def _commits(place: Place) -> dict[str, int]:
     }
 
 
-def _copy_run(source: Place, target: Place, run_id: str, names: list[str], reports: bool) -> None:
+def _copy_run(
+    source: RemoteFolder, target: RemoteFolder, run_id: str, names: list[str], reports: bool
+) -> None:
     """Copy all of these revisions except their `runs` files, which commit them."""
     tables = [
         f"lake/{table.name}/{name}" for name in names for table in TABLES if table is not RUNS
@@ -215,7 +217,7 @@ def _copy_run(source: Place, target: Place, run_id: str, names: list[str], repor
         _copy_report(source, target, run_id)
 
 
-def _copy_report(source: Place, target: Place, run_id: str) -> None:
+def _copy_report(source: RemoteFolder, target: RemoteFolder, run_id: str) -> None:
     """The index goes last, so it leads only to pages that are there."""
     folder = f"runs/{run_id}/report"
     names = source.files(folder, recursive=True)

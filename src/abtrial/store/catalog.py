@@ -22,7 +22,7 @@ _OF_COMPARISON = "variant check_name check_type role verdict control_mean varian
 _OF_GATE = "outcome kind variant check_name status verdict mean acknowledged"
 
 
-class Entry(NamedTuple):
+class CatalogEntry(NamedTuple):
     """A run's newest revision."""
 
     started_at: str
@@ -57,13 +57,13 @@ class Entry(NamedTuple):
         return f"{warning}, acknowledged" if self.acknowledged else warning
 
 
-def read_catalog(layout: Layout, skip_damaged: bool = False) -> list[Entry]:
+def read_catalog(layout: Layout, skip_damaged: bool = False) -> list[CatalogEntry]:
     """Oldest first."""
-    known: dict[str, Entry] = {}
+    known: dict[str, CatalogEntry] = {}
     with suppress(OSError, ValueError, TypeError):
         fields, *lines = json.loads(_file(layout).read_bytes())
-        if tuple(fields) == Entry._fields:
-            known = {entry.run_id: entry for entry in map(Entry._make, lines)}
+        if tuple(fields) == CatalogEntry._fields:
+            known = {entry.run_id: entry for entry in map(CatalogEntry._make, lines)}
     entries, folder = [], str(layout.lake / RUNS.name)
     for run_id, revision in layout.revisions().items():
         found = os.stat(f"{folder}/{run_id}.{revision:04}.parquet")  # noqa: PTH116 (for speed)
@@ -74,15 +74,15 @@ def read_catalog(layout: Layout, skip_damaged: bool = False) -> list[Entry]:
     return sorted(entries)
 
 
-def update_catalog(layout: Layout) -> list[Entry]:
+def update_catalog(layout: Layout) -> list[CatalogEntry]:
     """A damaged run is left out: that is for its own readers to hear."""
     entries = read_catalog(layout, skip_damaged=True)
     if may_replace(local(layout.data), "cache/catalog.json"):
-        write_whole(_file(layout), json.dumps([Entry._fields, *entries]))
+        write_whole(_file(layout), json.dumps([CatalogEntry._fields, *entries]))
     return entries
 
 
-def outcome_of(data: Path, entry: Entry) -> str | None:
+def outcome_of(data: Path, entry: CatalogEntry) -> str | None:
     """A night's. One of the first release that passed left only a mark in its folder."""
     return entry.outcome or (
         "passed" if RunFolder(data, entry.run_id).passed_mark.exists() else None
@@ -93,7 +93,7 @@ def _file(layout: Layout) -> Path:
     return layout.data / "cache" / "catalog.json"
 
 
-def _entry(layout: Layout, run_id: str, revision: int, stamp: str) -> Entry:
+def _entry(layout: Layout, run_id: str, revision: int, stamp: str) -> CatalogEntry:
     def rows(table: Table, columns: str) -> list[Row]:
         path = layout.published(table, run_id, revision)
         return list(read_columns(path, columns.split()).to_pylist())
@@ -114,7 +114,7 @@ def _entry(layout: Layout, run_id: str, revision: int, stamp: str) -> Entry:
     arms += [(row["variant"], row["check_name"], row["variant_mean"]) for row in gated]
     arms += [(row["variant"], row["check_name"], row["mean"]) for row in gates if row["check_name"]]
     check = arms[0][1] if arms else None
-    return Entry(
+    return CatalogEntry(
         started_at=run.pop("started_at").isoformat(timespec="microseconds"),
         run_id=run_id,
         revision=revision,

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from abtrial.errors import InputError
-from abtrial.store.remote import Place, local
+from abtrial.store.remote import RemoteFolder, local
 from abtrial.text import some
 
 RECORD = ".abtrial-files.json"
@@ -33,7 +33,7 @@ _PAGE = re.compile(r"(trials/[a-z0-9-]+-[0-9a-f]{8}|seeds/[0-9a-f]{16})(\.html|/
 _RESULTS_COLUMNS = {"run_id", "revision", "trial_id", "rehearsal", "format_version"}
 
 
-def may_replace(place: Place, name: str) -> bool:
+def may_replace(place: RemoteFolder, name: str) -> bool:
     """Return whether nothing has this name, or a file that looks like the one abtrial writes."""
     if not place.is_taken(name):
         return True
@@ -48,7 +48,7 @@ def may_replace(place: Place, name: str) -> bool:
     return bool(signature and re.match(rb"\s*" + signature, place.read(name), re.DOTALL))
 
 
-def deliver(folder: Path, names: Sequence[str], target: Place) -> None:
+def deliver(folder: Path, names: Sequence[str], target: RemoteFolder) -> None:
     """Copy the named files in order, or none if one would replace a file that is not ours.
 
     Our older files are all removed first, the last named first, so an interruption leaves some
@@ -78,7 +78,7 @@ def deliver(folder: Path, names: Sequence[str], target: Place) -> None:
         target.copy_from(source, name)
 
 
-def _read_record(place: Place) -> dict[str, list[str]]:
+def _read_record(place: RemoteFolder) -> dict[str, list[str]]:
     """Return the hashes by name. An export without a record lists its tables in its manifest."""
     with suppress(ValueError, KeyError, TypeError):
         if place.exists(RECORD):
@@ -89,11 +89,11 @@ def _read_record(place: Place) -> dict[str, list[str]]:
     return {}
 
 
-def _json(place: Place, name: str) -> Any:
+def _json(place: RemoteFolder, name: str) -> Any:
     return json.loads(place.read(name))
 
 
-def _digest(place: Place, name: str) -> str:
+def _digest(place: RemoteFolder, name: str) -> str:
     digest = hashlib.sha256()
     with place.system.open_input_stream(place.path(name), None) as stream:
         while chunk := stream.read(8 << 20):

@@ -16,7 +16,7 @@ from abtrial.model.record import Record
 from abtrial.model.redaction import redact
 from abtrial.model.results import FindingRow, GateRow, RunRow, ScoreRow, TrialResult, TrialRow
 from abtrial.model.run import Run
-from abtrial.store.catalog import Entry, read_catalog
+from abtrial.store.catalog import CatalogEntry, read_catalog
 from abtrial.store.files import Layout, read_staged, staged_ending, write_staged
 from abtrial.store.folder import RunFolder
 from abtrial.store.revision import Revision, run_row, settle
@@ -73,7 +73,7 @@ class Lake:
         found.sort(key=lambda run: (run.started_at, run.run_id))
         return [run for run in found if experiment in (None, run.experiment)]
 
-    def catalog(self) -> list[Entry]:
+    def catalog(self) -> list[CatalogEntry]:
         """The published runs, oldest first."""
         return read_catalog(self._layout)
 

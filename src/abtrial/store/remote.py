@@ -23,7 +23,7 @@ GCS_RETRY_S = 15
 
 
 @dataclass(frozen=True)
-class Place:
+class RemoteFolder:
     """Names are relative to its root, with `/` between their parts."""
 
     system: fs.FileSystem
@@ -69,7 +69,7 @@ class Place:
         else:
             self._upload(name, content)
 
-    def copy_from(self, source: "Place", name: str) -> None:
+    def copy_from(self, source: "RemoteFolder", name: str) -> None:
         """Copy a file, so that it appears whole or not at all. One of the places is local."""
         if not self.is_local:
             with pa.memory_map(source.path(name)) as mapped:
@@ -122,12 +122,12 @@ class Place:
         )
 
 
-def local(folder: Path) -> Place:
-    return Place(fs.LocalFileSystem(), str(folder), str(folder))
+def local(folder: Path) -> RemoteFolder:
+    return RemoteFolder(fs.LocalFileSystem(), str(folder), str(folder))
 
 
 @contextmanager
-def open_place(address: str) -> Iterator[Place]:
+def open_place(address: str) -> Iterator[RemoteFolder]:
     """A failure of the store, here or in the block, becomes an `InputError`."""
     place = _place(address.strip())
     try:
@@ -145,7 +145,7 @@ def open_place(address: str) -> Iterator[Place]:
         ) from None
 
 
-def _require_bucket(place: Place) -> None:
+def _require_bucket(place: RemoteFolder) -> None:
     """Else a misspelt name would pass for an empty history. A key may be limited to its prefix."""
     bucket = place.root.partition("/")[0]
     with suppress(OSError):
@@ -153,7 +153,7 @@ def _require_bucket(place: Place) -> None:
             raise InputError(f"There is no bucket {bucket}. Correct the name, or create it.")
 
 
-def _place(address: str) -> Place:
+def _place(address: str) -> RemoteFolder:
     if not address:
         raise InputError(
             "The address is empty. Give a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX."
@@ -184,4 +184,4 @@ def _place(address: str) -> Place:
         system, root = fs.FileSystem.from_uri(asked)
     except (OSError, ValueError) as error:
         raise InputError(f"{address} cannot be used: {error}. Check the address.") from None
-    return Place(system, root.rstrip("/"), address)
+    return RemoteFolder(system, root.rstrip("/"), address)

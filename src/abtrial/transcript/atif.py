@@ -8,13 +8,13 @@ from abtrial.transcript.draft import Draft, split_input
 from abtrial.transcript.opening import note_request
 from abtrial.transcript.source import (
     Event,
-    Source,
-    amount,
+    TranscriptSource,
     content_text,
-    count,
     mapping,
     mappings,
     parse,
+    parse_count,
+    parse_number,
     sequence,
     string,
 )
@@ -29,7 +29,7 @@ def is_atif(document: Event) -> bool:
     return string(document.get("schema_version")).startswith("ATIF") and "steps" in document
 
 
-def read_atif(source: Source) -> Transcript:
+def read_atif(source: TranscriptSource) -> Transcript:
     """Several documents in a row are one session: a turn, or a stage, each."""
     draft = _Trajectories(source)
     spends = []
@@ -63,14 +63,16 @@ class _Spend:
     @staticmethod
     def read(metrics: Event, prefix: str) -> "_Spend":
         whole, read, output, cost = (
-            amount(metrics.get(prefix + key))
+            parse_number(metrics.get(prefix + key))
             for key in ("prompt_tokens", "cached_tokens", "completion_tokens", "cost_usd")
         )
         extra = mapping(metrics.get("extra"))
         written = extra.get(f"{prefix}cache_creation_input_tokens") or extra.get(
             f"{prefix}cache_write_input_tokens"
         )
-        usage = split_input(count(whole), count(read), count(written), count(output))
+        usage = split_input(
+            parse_count(whole), parse_count(read), parse_count(written), parse_count(output)
+        )
         return _Spend(None if whole is None and output is None else usage, cost)
 
     @staticmethod
@@ -92,7 +94,7 @@ class _Scope:
 
 
 class _Trajectories(Draft):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TranscriptSource) -> None:
         super().__init__()
         self.source = source
         self.times: list[datetime] = []

@@ -14,7 +14,7 @@ from abtrial.transcript.skills import bare_skill, with_skill_reads
 from abtrial.transcript.source import (
     MAX_CONTAINERS,
     Event,
-    Source,
+    TranscriptSource,
     arguments,
     as_json,
     clean,
@@ -165,7 +165,7 @@ class Draft:
         else:
             self.say("user", text, **fields)
 
-    def events(self, source: Source) -> Iterator[Event]:
+    def events(self, source: TranscriptSource) -> Iterator[Event]:
         """The events of JSON lines, or of a JSON array. Turns and stray text become steps."""
         for turn, text in source.pieces:
             self.begin(turn)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from abtrial.model.transcript import Transcript
 from abtrial.transcript.draft import Draft
-from abtrial.transcript.source import Event, Source
+from abtrial.transcript.source import Event, TranscriptSource
 
 
 class Finish:
@@ -34,7 +34,7 @@ class Finish:
 class Format:
     recognises: Callable[[Event], bool]
     """Whether an event, or a whole document, can only be of this format."""
-    read: Callable[[Source], Transcript]
+    read: Callable[[TranscriptSource], Transcript]
     """Must not raise, whatever the source holds."""
     finish: type[Finish] | None = None
     keeps_call_ids: bool = False
@@ -43,7 +43,7 @@ class Format:
     """The gateway writes it in place of the agent's stdout, so it is no witness to the gateway."""
 
 
-def read_text(source: Source) -> Transcript:
+def read_text(source: TranscriptSource) -> Transcript:
     draft = Draft()
     for turn, text in source.pieces:
         draft.begin(turn)

@@ -9,7 +9,14 @@ import re
 
 from abtrial.model.transcript import Offered, Transcript
 from abtrial.transcript.draft import Draft
-from abtrial.transcript.source import Event, Source, count, mappings, sequence, string
+from abtrial.transcript.source import (
+    Event,
+    TranscriptSource,
+    mappings,
+    parse_count,
+    sequence,
+    string,
+)
 from abtrial.transcript.tools import canonical
 
 EVENT = "abtrial.request"
@@ -47,11 +54,11 @@ class _Reader(Draft):
             self.flag("no_tools_offered")
 
     def _thread(self, entry: Event) -> int:
-        for number, block in enumerate(mappings(entry.get("new")), count(entry.get("first"))):
+        for number, block in enumerate(mappings(entry.get("new")), parse_count(entry.get("first"))):
             if block.get("kind") == "system":
                 self._system.add(number)
         spans = [span for span in sequence(entry.get("request")) if len(sequence(span)) == 2]
-        numbers = (n for start, end in spans for n in range(count(start), count(end)))
+        numbers = (n for start, end in spans for n in range(parse_count(start), parse_count(end)))
         return next((n for n in numbers if n not in self._system), -1)
 
     def _is_aside(self, entry: Event) -> bool:
@@ -135,7 +142,7 @@ def _holds(entry: Event, part: str, *kinds: str) -> bool:
     return any(block.get("kind") in kinds for block in mappings(entry.get(part)))
 
 
-def read_requests(source: Source) -> Transcript:
+def read_requests(source: TranscriptSource) -> Transcript:
     reader, position = _Reader(list(filter(is_request, Draft().events(source)))), 0
     for event in reader.events(source):
         if is_request(event):

@@ -47,7 +47,7 @@ def mappings(value: object) -> list[Event]:
     return [item for item in sequence(value) if isinstance(item, dict)]
 
 
-def amount(value: object) -> float | None:
+def parse_number(value: object) -> float | None:
     """A believable count, price or duration, even if it was written in quotes."""
     value = parse(value) if isinstance(value, str) else value
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -55,8 +55,8 @@ def amount(value: object) -> float | None:
     return float(value) if 0 <= value < _LARGEST else None
 
 
-def count(value: object) -> int:
-    return int(amount(value) or 0)
+def parse_count(value: object) -> int:
+    return int(parse_number(value) or 0)
 
 
 def moment(value: object) -> datetime | None:
@@ -128,7 +128,7 @@ def decode(data: bytes) -> str:
 
 
 @dataclass
-class Source:
+class TranscriptSource:
     """An agent's output, in pieces that each follow a user turn that the output may not record."""
 
     pieces: list[tuple[Turn | None, str]]

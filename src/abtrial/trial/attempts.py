@@ -9,11 +9,11 @@ from abtrial.errors import AbtrialError, RunStopped, remedy_for
 from abtrial.model.evidence import Evidence, read_log
 from abtrial.model.run import Attempt, Trial
 from abtrial.model.transcript import Ending
-from abtrial.sandbox.box import StewardKilled
-from abtrial.sandbox.tether import SandboxLost
-from abtrial.stages.provision import INTERRUPTED, Worker, provision
-from abtrial.stages.run_trial import run_trial, save_attempt
-from abtrial.stages.score import extract_metrics, judge, reconcile
+from abtrial.sandbox.relay import SandboxLost
+from abtrial.sandbox.session import ExecServerDied
+from abtrial.trial.provision import INTERRUPTED, RunContext, provision
+from abtrial.trial.run_trial import run_trial, save_attempt
+from abtrial.trial.score import extract_metrics, judge, reconcile
 
 Context = TypeVar("Context")
 Given = TypeVar("Given")
@@ -42,7 +42,9 @@ class Outcome:
     """Why the whole run must stop."""
 
 
-def complete_trial(worker: Worker, trial: Trial, first: bool, call: Caller = directly) -> Outcome:
+def complete_trial(
+    worker: RunContext, trial: Trial, first: bool, call: Caller = directly
+) -> Outcome:
     """Run the agent unless an earlier attempt finished, then score. Failures are data.
 
     In a variant's `first` trial, a judge that does not answer stops the run.
@@ -61,7 +63,7 @@ def complete_trial(worker: Worker, trial: Trial, first: bool, call: Caller = dir
     return Outcome("interrupted", stop=gateway.stopped)
 
 
-def _attempt_until_ended(worker: Worker, trial: Trial, call: Caller) -> Evidence | None:
+def _attempt_until_ended(worker: RunContext, trial: Trial, call: Caller) -> Evidence | None:
     if worker.earlier and not worker.folder.attempts(trial):
         worker.reuse(trial)
     if worker.folder.attempts(trial) and (earlier := worker.scorer.evidence(trial)).scorable:
@@ -80,12 +82,12 @@ def _attempt_until_ended(worker: Worker, trial: Trial, call: Caller) -> Evidence
     return evidence
 
 
-def _attempt(worker: Worker, trial: Trial, call: Caller) -> Evidence:
+def _attempt(worker: RunContext, trial: Trial, call: Caller) -> Evidence:
     try:
         ready = call(provision, worker, trial)
         with ready.resources:
             return call(run_trial, worker, ready)
-    except (SandboxLost, StewardKilled) as error:
+    except (SandboxLost, ExecServerDied) as error:
         ending: Ending = "interrupted" if worker.aborted else "infra_error"
         reason = INTERRUPTED if worker.aborted else str(error) or "the sandbox did not start"
         lost = Attempt(ending=ending, reason=reason, format="text", started_at=datetime.now(UTC))
@@ -94,7 +96,7 @@ def _attempt(worker: Worker, trial: Trial, call: Caller) -> Evidence:
         return worker.scorer.evidence(trial)
 
 
-def _score(worker: Worker, evidence: Evidence, first: bool, call: Caller) -> None:
+def _score(worker: RunContext, evidence: Evidence, first: bool, call: Caller) -> None:
     measured = call(extract_metrics, worker.scorer, evidence)
     judged = call(judge, worker.scorer, measured)
     if first:

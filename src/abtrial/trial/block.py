@@ -9,7 +9,7 @@ from abtrial.gateway.gateway import Gateway
 from abtrial.model.run import Trial
 
 
-class Block:
+class BlockBarrier:
     """A trial that was not lined up, or is on a later attempt, waits for nobody."""
 
     def __init__(self, gateway: Gateway) -> None:

@@ -8,7 +8,7 @@ from abtrial.conversation.session import AgentSession
 from abtrial.files.diff import unified
 from abtrial.files.places import write_whole
 from abtrial.gateway.secrets import Redactor
-from abtrial.sandbox.box import Box
+from abtrial.sandbox.session import SandboxSession
 
 NOT_DIFFED = (".git", "node_modules", "__pycache__", ".venv", ".pytest_cache", ".mypy_cache")
 MAX_DIFF_FILES, MAX_DIFF_FILE_KB, MAX_DIFF_MB = 1000, 256, 4
@@ -17,7 +17,7 @@ MAX_RECORD_MB = 64
 Listing = Mapping[str, list[int]]
 
 
-def list_workspace(box: Box) -> Listing:
+def list_workspace(box: SandboxSession) -> Listing:
     return box.scan(box.place.workspace, NOT_DIFFED)
 
 
@@ -49,7 +49,10 @@ class Change:
 
 
 def changes_in(
-    box: Box, before: Listing, frozen: Mapping[str, Path], saved: Mapping[str, bytes] | None = None
+    box: SandboxSession,
+    before: Listing,
+    frozen: Mapping[str, Path],
+    saved: Mapping[str, bytes] | None = None,
 ) -> list[Change]:
     """List the files that differ from `before`. Contents are read for the first, up to a size.
 

@@ -14,14 +14,14 @@ from abtrial.model.failures import Failure
 from abtrial.model.flags import flag
 from abtrial.model.run import Exchange
 from abtrial.model.transcript import SCORED_ENDINGS, Ending, Transcript
-from abtrial.scoring.offered import variant_faults
+from abtrial.scoring.witnesses.offered import variant_faults
 
 MAX_TURNS_EXIT = 98
 """How an agent reports that ending when the gateway writes its transcript."""
 
 
 @dataclass(frozen=True)
-class Seen:
+class AttemptFacts:
     """The facts of one attempt."""
 
     proven: bool
@@ -45,79 +45,87 @@ class Seen:
         return not self.answered and bool(self.failure or self.rejection)
 
 
-class Row(NamedTuple):
+class EndingRule(NamedTuple):
     ending: Ending
     when: str
-    reason: Callable[[Seen], str | None]
+    reason: Callable[[AttemptFacts], str | None]
     """`None` if the row does not apply."""
 
 
-def _stopped_as(ending: Ending) -> Callable[[Seen], str | None]:
+def _stopped_as(ending: Ending) -> Callable[[AttemptFacts], str | None]:
     return lambda seen: seen.faults.get(ending)
 
 
-def _reported_as(ending: Ending) -> Callable[[Seen], str | None]:
+def _reported_as(ending: Ending) -> Callable[[AttemptFacts], str | None]:
     return lambda seen: seen.own_reason if seen.own == ending else None
 
 
-def _not_wired(seen: Seen) -> str | None:
+def _not_wired(seen: AttemptFacts) -> str | None:
     return "\n".join(seen.wiring) if seen.wiring and not seen.proven else None
 
 
-def _never_accepted(seen: Seen) -> str | None:
+def _never_accepted(seen: AttemptFacts) -> str | None:
     last = seen.failure or seen.rejection
     if seen.proven or seen.answered or not last or last.kind not in ("rejected", "unavailable"):
         return None
     return f"its request was refused: {last.error}. Check `model`, `settings` and `headers`."
 
 
-def _left_failed(seen: Seen) -> str | None:
+def _left_failed(seen: AttemptFacts) -> str | None:
     """Also if the agent finished: it may have taken the error, or half a reply, for an answer."""
     return f"the model endpoint failed: {seen.failure.error}" if seen.failure else None
 
 
-def _all_rejected(seen: Seen) -> str | None:
+def _all_rejected(seen: AttemptFacts) -> str | None:
     if seen.answered or not seen.rejection:
         return None
     return f"the endpoint refused the request: {seen.rejection.error}"
 
 
 TABLE = (
-    Row("interrupted", "You stopped the run, or its budget or key did", _stopped_as("interrupted")),
-    Row(
+    EndingRule(
+        "interrupted", "You stopped the run, or its budget or key did", _stopped_as("interrupted")
+    ),
+    EndingRule(
         "variant_error",
         "Before the variant's first healthy trial: a plugin, skill, hook or command did not start",
         _not_wired,
     ),
-    Row(
+    EndingRule(
         "variant_error",
         "Before its first healthy trial: every request was malformed, or its model is not served",
         _never_accepted,
     ),
-    Row("budget", "The agent reached `limits.trial_budget_usd`", _stopped_as("budget")),
-    Row(
+    EndingRule("budget", "The agent reached `limits.trial_budget_usd`", _stopped_as("budget")),
+    EndingRule(
         "infra_error",
         "The gateway gave up on a request, the simulated user or `augment` failed, "
         "or the run was paused for more than 30 s",
         _stopped_as("infra_error"),
     ),
-    Row(
+    EndingRule(
         "infra_error",
         "A request failed through no fault of its content, and no later one was answered",
         _left_failed,
     ),
-    Row("completed", "`limits.trigger_turns`: its choice was plain", _stopped_as("completed")),
-    Row("timeout", "`limits.timeout_s` or `limits.idle_s` ran out", _stopped_as("timeout")),
-    Row(
+    EndingRule(
+        "completed", "`limits.trigger_turns`: its choice was plain", _stopped_as("completed")
+    ),
+    EndingRule("timeout", "`limits.timeout_s` or `limits.idle_s` ran out", _stopped_as("timeout")),
+    EndingRule(
         "agent_error",
         "The agent broke a limit of its sandbox, or said what the simulated user's model refuses",
         _stopped_as("agent_error"),
     ),
-    Row("agent_error", "Every request was malformed, too long or filtered", _all_rejected),
-    Row("max_turns", "The agent reports that it reached `max_turns`", _reported_as("max_turns")),
-    Row("budget", "The agent reports that it reached a budget of its own", _reported_as("budget")),
-    Row("completed", "The agent finished, and exited with 0", _reported_as("completed")),
-    Row(
+    EndingRule("agent_error", "Every request was malformed, too long or filtered", _all_rejected),
+    EndingRule(
+        "max_turns", "The agent reports that it reached `max_turns`", _reported_as("max_turns")
+    ),
+    EndingRule(
+        "budget", "The agent reports that it reached a budget of its own", _reported_as("budget")
+    ),
+    EndingRule("completed", "The agent finished, and exited with 0", _reported_as("completed")),
+    EndingRule(
         "agent_error",
         "Anything else: a crash, a blocking hook, an API error that only the agent reports",
         lambda seen: seen.own_reason,
@@ -126,7 +134,7 @@ TABLE = (
 """The first row that applies gives the ending."""
 
 
-def decide(seen: Seen) -> tuple[Ending, str]:
+def decide(seen: AttemptFacts) -> tuple[Ending, str]:
     reasons = ((row.ending, row.reason(seen)) for row in TABLE)
     return next((ending, reason) for ending, reason in reasons if reason is not None)
 
@@ -148,7 +156,7 @@ def ending_of(session: AgentSession, transcript: Transcript, proven: bool) -> En
     else:
         told = own in ("agent_error", "infra_error") and transcript.reason
         own, own_reason = "agent_error", told or _exit(session)
-    seen = Seen(
+    seen = AttemptFacts(
         proven=proven,
         answered=model.answered,
         failure=model.failure,

@@ -6,13 +6,13 @@ from abtrial.conversation.session import AgentSession
 from abtrial.files.places import write_whole
 from abtrial.gateway.secrets import Redactor
 from abtrial.model.expect import Expect, Produced
-from abtrial.sandbox.box import Box
+from abtrial.sandbox.session import SandboxSession
 from abtrial.text import storable
 
 MAX_FILE_MB = 4
 
 
-def names_for_graders(box: Box, expect: Expect | None) -> set[str]:
+def names_for_graders(box: SandboxSession, expect: Expect | None) -> set[str]:
     """Return all the workspace's files, even those that no diff shows, if a grader needs them."""
     return set(box.scan(box.place.workspace)) if expect and _looks_at_files(expect) else set()
 

@@ -19,25 +19,25 @@ from abtrial.gateway.token import RandomToken
 from abtrial.model.experiment import Variant
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Trial, plan_rounds
-from abtrial.sandbox.box import SANDBOXES, BuildFailed, OrderFailed, entries_of
 from abtrial.sandbox.layout import Recipe, workspace_files
 from abtrial.sandbox.open_files import raise_open_file_limit
-from abtrial.sandbox.tether import SandboxLost
-from abtrial.stages.block import Block
-from abtrial.stages.collect import Listing, list_workspace
-from abtrial.stages.produced import names_for_graders
-from abtrial.stages.reuse import Earlier
-from abtrial.stages.score import Scorer
+from abtrial.sandbox.relay import SandboxLost
+from abtrial.sandbox.session import SANDBOXES, BuildFailed, ExecFailed, entries_of
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.trial.block import BlockBarrier
+from abtrial.trial.collect import Listing, list_workspace
+from abtrial.trial.produced import names_for_graders
+from abtrial.trial.reuse import ReuseSource
+from abtrial.trial.score import Scorer
 
 INTERRUPTED = "The run was interrupted."
 
-_workers: dict[RunFolder, "Worker"] = {}
+_workers: dict[RunFolder, "RunContext"] = {}
 _opening = threading.Lock()
 
 
-class Worker:
+class RunContext:
     """Tasks get plain data and find their worker by the run's folder, so they can run anywhere."""
 
     def __init__(self, folder: RunFolder) -> None:
@@ -47,18 +47,18 @@ class Worker:
         self.slots = threading.Semaphore(self.run.experiment.most_at_once)
         self.aborted = False
         source = RunFolder(folder.data, self.run.reuse) if self.run.reuse else None
-        self.earlier = Earlier.at(source) if source and source.exists else None
+        self.earlier = ReuseSource.at(source) if source and source.exists else None
         self._listed = lru_cache(16)(lambda *digests: workspace_files(digests, folder.inputs))
         with ExitStack() as stack:
             self.gateway = stack.enter_context(Gateway(folder, self.run))
-            self.block = Block(self.gateway)
+            self.block = BlockBarrier(self.gateway)
             self.scorer = stack.enter_context(Scorer(folder, self.run, self.gateway))
             self.sandbox = SANDBOXES.find(self.run.sandbox)(folder.inputs, folder.run_id, limits)
             stack.callback(self.sandbox.close)
             self._stack = stack.pop_all()
 
     @classmethod
-    def of(cls, folder: RunFolder) -> "Worker":
+    def of(cls, folder: RunFolder) -> "RunContext":
         with _opening:
             if folder not in _workers:
                 _workers[folder] = cls(folder)
@@ -129,7 +129,7 @@ class Provisioned:
     """Leaving it destroys the sandbox."""
 
 
-def provision(worker: Worker, trial: Trial) -> Provisioned:
+def provision(worker: RunContext, trial: Trial) -> Provisioned:
     folder, recipe = worker.folder.new_attempt(trial), worker.recipe(trial.variant, trial.seed)
     try:
         worker.sandbox.prepare(recipe)
@@ -148,7 +148,7 @@ def provision(worker: Worker, trial: Trial) -> Provisioned:
             before = list_workspace(box)
             names = names_for_graders(box, worker.run.experiment.expectations.get(trial.seed))
             since = box.clock() if worker.run.experiment.seeds[trial.seed].verify else 0
-        except OrderFailed as error:
+        except ExecFailed as error:
             raise SandboxLost(f"the sandbox of {recipe.owner} is unusable: {error}") from None
         session = AgentSession(box, model, worker.gateway, folder)
         return Provisioned(trial, session, token, started_at, before, names, since, stack.pop_all())

@@ -19,7 +19,7 @@ from abtrial.store.witnesses import has_output
 
 
 @dataclass(frozen=True)
-class Earlier:
+class ReuseSource:
     """A run to take trials from."""
 
     folder: RunFolder
@@ -28,7 +28,7 @@ class Earlier:
     """Of its trials, but for chases, whose seeds were chosen by their outcomes."""
 
     @classmethod
-    def at(cls, folder: RunFolder) -> "Earlier":
+    def at(cls, folder: RunFolder) -> "ReuseSource":
         run = folder.read()
         keys = (trial.key for batch in all_rounds(run) for trial in batch if not trial.chase)
         return cls(folder, run, frozenset(keys))

@@ -10,18 +10,18 @@ from abtrial.model.evidence import AttemptFolder, Evidence
 from abtrial.model.record import Record
 from abtrial.model.run import Attempt, Verified
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.sandbox.box import OrderFailed, StewardKilled
-from abtrial.stages import collect
-from abtrial.stages.endings import ending_of
-from abtrial.stages.produced import save_produced
-from abtrial.stages.provision import Provisioned, Worker, is_proven, mark_proven
-from abtrial.stages.touched import save_tests
-from abtrial.stages.verify import Verifier
+from abtrial.sandbox.session import ExecFailed, ExecServerDied
+from abtrial.trial import collect
+from abtrial.trial.endings import ending_of
+from abtrial.trial.produced import save_produced
+from abtrial.trial.provision import Provisioned, RunContext, is_proven, mark_proven
+from abtrial.trial.touched import save_tests
+from abtrial.trial.verify import Verifier
 
 Kept = TypeVar("Kept", bound=Record)
 
 
-def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
+def run_trial(worker: RunContext, ready: Provisioned) -> Evidence:
     trial = ready.trial
     session = ready.session
     conversation = Conversation(session, worker.gateway, trial, ready.token)
@@ -63,7 +63,7 @@ def run_trial(worker: Worker, ready: Provisioned) -> Evidence:
     return worker.scorer.evidence(trial)
 
 
-def save_attempt(worker: Worker, folder: AttemptFolder, attempt: Attempt) -> None:
+def save_attempt(worker: RunContext, folder: AttemptFolder, attempt: Attempt) -> None:
     """Only what the agent, a user or a command wrote is redacted, never a name or a number."""
 
     def redacted(record: Kept, *fields: str) -> Kept:
@@ -83,16 +83,18 @@ def save_attempt(worker: Worker, folder: AttemptFolder, attempt: Attempt) -> Non
     )
 
 
-def _collect(worker: Worker, ready: Provisioned, tests: dict[str, bytes]) -> tuple[Verified, ...]:
+def _collect(
+    worker: RunContext, ready: Provisioned, tests: dict[str, bytes]
+) -> tuple[Verified, ...]:
     """If the agent has wrecked its sandbox, the attempt stands with what could be saved."""
     session, box, redact = ready.session, ready.session.box, worker.gateway.redact
     try:
         try:
             box.sweep()
-        except StewardKilled:  # by a process that the agent left behind
+        except ExecServerDied:  # by a process that the agent left behind
             box.revive()
             box.sweep()
-        with suppress(OrderFailed):
+        with suppress(ExecFailed):
             collect.save_record(session, redact)
         frozen = worker.frozen_files(session.variant)
         changes = collect.changes_in(box, ready.files_before, frozen, tests)
@@ -100,7 +102,7 @@ def _collect(worker: Worker, ready: Provisioned, tests: dict[str, bytes]) -> tup
             write_whole(session.folder.diff, diff)
         if expect := worker.run.experiment.expectations.get(ready.trial.seed):
             save_produced(session, expect, ready.names_before, redact)
-    except (StewardKilled, OrderFailed):
+    except (ExecServerDied, ExecFailed):
         unseen = "The agent left a sandbox that could not be looked through."
         checks = worker.run.experiment.seeds[ready.trial.seed].verify
         return tuple(Verified(name=c.name, exit_code=None, output=unseen) for c in checks)

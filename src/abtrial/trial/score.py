@@ -17,17 +17,17 @@ from abtrial.model.run import Attempt, Exchange, Role, Run, Trial
 from abtrial.providers.provider import provider_of
 from abtrial.scoring.blinding import Excerpt, blinded, fit
 from abtrial.scoring.expectations import expected_score, material, rule_on
-from abtrial.scoring.judge import Panel
+from abtrial.scoring.judge import JudgeClient
 from abtrial.scoring.metrics import metric_scores, spend
-from abtrial.scoring.offered import named_tools, tool_flags
-from abtrial.scoring.reconcile import twin_findings, witness_findings
 from abtrial.scoring.reviews import with_reviews
 from abtrial.scoring.rules import RuleRunner
 from abtrial.scoring.unseen import NOTE_FOR_JUDGE, calls_are_unseen, unseen_in
 from abtrial.scoring.verify import unlisted_scores, verify_findings, verify_flags, verify_score
-from abtrial.stages.reuse import EarlierReviews
+from abtrial.scoring.witnesses.cross_checks import twin_findings, witness_findings
+from abtrial.scoring.witnesses.offered import named_tools, tool_flags
 from abtrial.store.folder import RunFolder
 from abtrial.store.witnesses import decompress
+from abtrial.trial.reuse import EarlierReviews
 
 NO_JUDGE = "No judge is configured. Score it with `abtrial review`."
 
@@ -145,7 +145,7 @@ def judge(scorer: Scorer, measured: Scored) -> Scored:
     rulings, shortened = {}, False
     if due and experiment.judge and scorer.gateway:
         real, room = not scorer.run.rehearsal, experiment.judge.max_chars
-        panel = Panel(
+        panel = JudgeClient(
             judge=experiment.judge,
             hypothesis=experiment.hypothesis,
             instrument=due[0].instrument,

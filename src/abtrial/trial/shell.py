@@ -11,15 +11,22 @@ from abtrial.agents.agent import AGENTS
 from abtrial.errors import InputError, RunStopped
 from abtrial.files.patch import patches
 from abtrial.model.results import TrialRow
-from abtrial.operations.saved import current_run
 from abtrial.report.show import find_trial
-from abtrial.sandbox.box import SANDBOXES, Box, Entry, OrderFailed, StewardKilled, entries_of
 from abtrial.sandbox.layout import Recipe, workspace_files
-from abtrial.sandbox.tether import SandboxLost
-from abtrial.stages.collect import MAX_DIFF_FILES, MAX_DIFF_MB
+from abtrial.sandbox.relay import SandboxLost
+from abtrial.sandbox.session import (
+    SANDBOXES,
+    Entry,
+    ExecFailed,
+    ExecServerDied,
+    SandboxSession,
+    entries_of,
+)
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.text import some
+from abtrial.trial.collect import MAX_DIFF_FILES, MAX_DIFF_MB
+from abtrial.trial.saved import current_run
 
 SHELL = ("sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec sh; fi")
 
@@ -59,11 +66,11 @@ def open_shell(
             env = {"LANG": "C.UTF-8", "TERM": os.environ.get("TERM", "dumb"), **variant.env}
             # Through `sh`, so that a missing program ends alike in every sandbox.
             return box.enter(("sh", "-c", 'exec "$@"', "sh", *command) if command else SHELL, env)
-    except (SandboxLost, StewardKilled, OrderFailed) as error:
+    except (SandboxLost, ExecServerDied, ExecFailed) as error:
         raise RunStopped(f"The sandbox failed: {error}. Try `abtrial doctor`.") from None
 
 
-def _restore(box: Box, diff: str, frozen: Mapping[str, Path]) -> list[str]:
+def _restore(box: SandboxSession, diff: str, frozen: Mapping[str, Path]) -> list[str]:
     """Apply the diff. Gives the files that it could not restore."""
     root, missed = box.place.workspace, []
     changed = list(patches(diff))

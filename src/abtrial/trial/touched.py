@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from abtrial.model.checks import Verify
-from abtrial.sandbox.box import Box, Entry, OrderFailed, entries_of
-from abtrial.stages.collect import Change, Listing, frozen_original
+from abtrial.sandbox.session import Entry, ExecFailed, SandboxSession, entries_of
+from abtrial.trial.collect import Change, Listing, frozen_original
 
 MAX_SAVED_MB = 32
 
@@ -62,7 +62,7 @@ def replaced_by(hidden: Iterable[str]) -> set[str]:
 
 
 def save_tests(
-    box: Box, checks: Sequence[Verify], before: Listing, frozen: Mapping[str, Path]
+    box: SandboxSession, checks: Sequence[Verify], before: Listing, frozen: Mapping[str, Path]
 ) -> dict[str, bytes]:
     """Copy the tests and test settings that the image or `setup` made, before the agent starts.
 
@@ -81,7 +81,7 @@ def save_tests(
     inside = f"{box.place.workspace}/"
     try:
         found = box.read([inside + name for name in names], MAX_SAVED_MB << 20)
-    except OrderFailed:
+    except ExecFailed:
         return {}
     return {path.removeprefix(inside): content for path, content in found.items()}
 

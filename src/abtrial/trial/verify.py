@@ -14,11 +14,11 @@ from abtrial.gateway.secrets import Redactor
 from abtrial.model.checks import Verify, check_name
 from abtrial.model.run import Verified
 from abtrial.model.tree import Tree
-from abtrial.sandbox.box import Box, Entry, OrderFailed, StewardKilled, entries_of
 from abtrial.sandbox.layout import folder_files
 from abtrial.sandbox.pauses import awake_time
-from abtrial.stages.collect import Change, Listing, list_workspace
-from abtrial.stages.touched import added_tests, replaced_by, touched_by, undoing
+from abtrial.sandbox.session import Entry, ExecFailed, ExecServerDied, SandboxSession, entries_of
+from abtrial.trial.collect import Change, Listing, list_workspace
+from abtrial.trial.touched import added_tests, replaced_by, touched_by, undoing
 
 MAX_SCORE_BYTES, MAX_NUMBERS, MAX_TOUCHED = 100_000, 50, 20
 
@@ -35,7 +35,7 @@ class _Execution(NamedTuple):
 class Verifier:
     """For a box whose agent has stopped."""
 
-    box: Box
+    box: SandboxSession
     env: Mapping[str, str]
     """The variant's variables."""
     inputs: Path
@@ -71,7 +71,7 @@ class Verifier:
         try:
             self._put(list(self._entries({}, check.solution_files)), as_root=False)
             code = self._run(check.solution, self.env, check.timeout_s, output)
-        except (OrderFailed, StewardKilled) as error:
+        except (ExecFailed, ExecServerDied) as error:
             output.add(f"It could not be run: {error}")
             code = None
         return Verified(name=check.name, exit_code=code, output=output.text)
@@ -111,9 +111,9 @@ class Verifier:
             entries += undoing(change, workspace)
         try:
             self.box.put(entries, self.since)
-        except OrderFailed:
+        except ExecFailed:
             return False
-        except StewardKilled:
+        except ExecServerDied:
             self.box.revive()
             return False
         return True
@@ -121,9 +121,9 @@ class Verifier:
     def _listing(self) -> Listing | None:
         try:
             return list_workspace(self.box)
-        except OrderFailed:
+        except ExecFailed:
             return None
-        except StewardKilled:
+        except ExecServerDied:
             self.box.revive()
             return None
 
@@ -168,9 +168,9 @@ class Verifier:
                 code = self._run(check.run, env, check.timeout_s, output)
                 if scores and code is not None:
                     read = self._numbers(scores)
-        except OrderFailed as error:
+        except ExecFailed as error:
             output.add(f"It could not be run: {error}")
-        except StewardKilled:
+        except ExecServerDied:
             output.add("\nThe process that supervises it was killed.")
             box.revive()
         names = [name.encode(errors="replace").decode()[:200] for name in touched[:MAX_TOUCHED]]

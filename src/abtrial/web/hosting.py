@@ -79,8 +79,8 @@ def _pages(data: Path) -> ASGIApp:
         return HTMLResponse(home_page(entries, served=True), headers=_HEADERS)
 
     def compare(request: Request) -> Response:
-        from abtrial.analysis.between import compare_runs
-        from abtrial.analysis.choices import Choices
+        from abtrial.analysis.choices import CompareOptions
+        from abtrial.comparing.between import compare_runs
         from abtrial.report.html import comparison_page
 
         lake = Lake(data)
@@ -90,7 +90,9 @@ def _pages(data: Path) -> ASGIApp:
                 (lake.resolve(a), b or None) for a, _, b in (t.partition(":") for t in asked)
             )
             with one_at_a_time:
-                page = comparison_page(compare_runs(lake, old, new, Choices(bayes="closed-form")))
+                page = comparison_page(
+                    compare_runs(lake, old, new, CompareOptions(bayes="closed-form"))
+                )
         except AbtrialError as error:
             return PlainTextResponse(str(error), 400, _HEADERS)
         return HTMLResponse(page, headers=_HEADERS)

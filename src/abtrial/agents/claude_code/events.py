@@ -10,12 +10,12 @@ from abtrial.transcript.draft import Draft
 from abtrial.transcript.opening import note_request
 from abtrial.transcript.source import (
     Event,
-    Source,
-    amount,
+    TranscriptSource,
     content_text,
-    count,
     mapping,
     mappings,
+    parse_count,
+    parse_number,
     string,
 )
 
@@ -33,7 +33,7 @@ _HARNESS_TEXT = re.compile(
 
 def _counts(fields: Event) -> Usage:
     return Usage(
-        **{key: count(fields.get(a, fields.get(b))) for key, (a, b) in _USAGE_KEYS.items()}
+        **{key: parse_count(fields.get(a, fields.get(b))) for key, (a, b) in _USAGE_KEYS.items()}
     )
 
 
@@ -87,7 +87,7 @@ class Messages(Draft):
         self._imitator = ""
         self._genuine = False
 
-    def events(self, source: Source) -> Iterator[Event]:
+    def events(self, source: TranscriptSource) -> Iterator[Event]:
         for event in super().events(source):
             self._genuine |= "claude_code_version" in event
             if not self._genuine:
@@ -105,10 +105,12 @@ class Messages(Draft):
         fields = mapping(reported)
         known = [fields[key] for keys in _USAGE_KEYS.values() for key in keys if key in fields]
         usage = _counts(fields)
-        counts = [key for key, value in fields.items() if "token" in key.lower() and amount(value)]
+        counts = [
+            key for key, value in fields.items() if "token" in key.lower() and parse_number(value)
+        ]
         cached = any("cache" in key.lower() for key in counts)
         if (
-            any(value is not None and amount(value) is None for value in known)
+            any(value is not None and parse_number(value) is None for value in known)
             or (counts and not known)
             or (cached and not usage.cache_read_tokens + usage.cache_write_tokens)
         ):
@@ -154,7 +156,7 @@ class Messages(Draft):
             usage = self.usage_of(message["usage"])
             self._count(message_id or str(len(self.usage_by_message)), usage)
             cached = mapping(message["usage"].get("cache_creation"))
-            hour_writes = count(cached.get("ephemeral_1h_input_tokens"))
+            hour_writes = parse_count(cached.get("ephemeral_1h_input_tokens"))
             note_request(self, model, subagent, usage, hour_writes)
         for block in blocks:
             kind = string(block.get("type"))
@@ -184,7 +186,7 @@ class Messages(Draft):
             self.failure = text or "The API failed."
             status = event.get("api_error_status", event.get("apiErrorStatus"))
             refused = mapping(event.get("message")).get("stop_reason") == "refusal"
-            self.failure_status = count(status)
+            self.failure_status = parse_count(status)
             self.failure_type = "refusal" if refused else string(event.get("error"))
 
     def _from_user(self, event: Event, blocks: list[Event], subagent: str) -> None:

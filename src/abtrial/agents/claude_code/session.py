@@ -11,13 +11,13 @@ from abtrial.model.transcript import Transcript, total
 from abtrial.transcript.skills import bare_skill
 from abtrial.transcript.source import (
     Event,
-    Source,
-    amount,
+    TranscriptSource,
     content_text,
     mapping,
     mappings,
     moment,
     parse,
+    parse_number,
     string,
 )
 
@@ -40,7 +40,7 @@ def is_session(row: Event) -> bool:
     return marked and kind in ("user", "assistant", "system", "attachment", "progress")
 
 
-def read_session(source: Source) -> Transcript:
+def read_session(source: TranscriptSource) -> Transcript:
     session = _Session()
     rows = list(session.events(source))
     spoken = [row for row in rows if row.get("type") in ("user", "assistant")]
@@ -51,7 +51,10 @@ def read_session(source: Source) -> Transcript:
     for path in _subagent_files(source, rows):
         if text := source.read_nearby(path):
             link = mapping(parse(source.read_nearby(path.with_suffix(".meta.json"))))
-            side = [row | {"isSidechain": True} for row in session.events(Source([(None, text)]))]
+            side = [
+                row | {"isSidechain": True}
+                for row in session.events(TranscriptSource([(None, text)]))
+            ]
             session.link_agents(side)
             threads.append(_timed(side, string(link.get("toolUseId"))))
     session.link_agents(rows)
@@ -61,7 +64,7 @@ def read_session(source: Source) -> Transcript:
     return session.finish("claude-session")
 
 
-def _subagent_files(source: Source, rows: list[Event]) -> list[Path]:
+def _subagent_files(source: TranscriptSource, rows: list[Event]) -> list[Path]:
     """Where a session's subagents may be, in the layouts of all versions."""
     if (path := source.path) is None:
         return []
@@ -222,7 +225,7 @@ class _Session(Messages):
         elif kind == "max_turns_reached" and not subagent:
             self.end("max_turns", "Reached the maximum number of turns.")
         elif kind == "budget_usd":
-            self.budget = amount(attachment.get("total"))
+            self.budget = parse_number(attachment.get("total"))
 
     def _system(self, row: Event, subagent: str) -> None:
         subtype, text = row.get("subtype"), string(row.get("content"))
@@ -239,7 +242,7 @@ class _Session(Messages):
 
     def conclude(self) -> None:
         self.flag_unseen_subagents()
-        usage, cost = self.model_usage(self.totals), amount(self.totals.get("totalCostUSD"))
+        usage, cost = self.model_usage(self.totals), parse_number(self.totals.get("totalCostUSD"))
         if usage is None and self.usage_by_message:
             usage = total(self.usage_by_message.values())
         spent = cost is not None and self.budget is not None and cost >= self.budget

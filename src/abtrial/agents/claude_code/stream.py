@@ -7,13 +7,13 @@ from abtrial.model.transcript import Offered, Transcript, Usage, total
 from abtrial.transcript.skills import bare_skill
 from abtrial.transcript.source import (
     Event,
-    Source,
-    amount,
+    TranscriptSource,
     as_json,
     content_text,
-    count,
     mapping,
     mappings,
+    parse_count,
+    parse_number,
     sequence,
     string,
 )
@@ -46,7 +46,7 @@ def is_stream(event: Event) -> bool:
     return kind in ("user", "assistant") and "message" in event and in_stream
 
 
-def read_stream(source: Source) -> Transcript:
+def read_stream(source: TranscriptSource) -> Transcript:
     stream = _Stream()
     for event in stream.events(source):
         stream.take(event)
@@ -110,7 +110,7 @@ class _Stream(Messages):
         elif cause in ("prompt_too_long", "blocking_limit"):
             self.end("agent_error", said, own_fault=True)
         elif self.failure or cause == "api_error" or (failed and subtype == "success"):
-            status = count(result.get("api_error_status")) or self.failure_status
+            status = parse_count(result.get("api_error_status")) or self.failure_status
             refused = result.get("stop_reason") == "refusal"
             self.fail(self.failure or said, status, "refusal" if refused else self.failure_type)
         elif mapping(result.get("prompt_ending")).get("kind") == "blocked_by_hook":
@@ -165,7 +165,7 @@ class _Stream(Messages):
                 self.end("interrupted", "The stream ends with no result event.")
             return
         last = self.results[-1]
-        if not self.calls and not self.replied and count(last.get("num_turns")) > 1:
+        if not self.calls and not self.replied and parse_count(last.get("num_turns")) > 1:
             self.lacks_steps()
         usage = self.model_usage(last)
         if not last.get("modelUsage") and all(
@@ -181,10 +181,10 @@ class _Stream(Messages):
             and any(counted != usage for counted in self.usage_by_message.values())
         ):
             usage = None  # a result that an error cut short holds zeros
-        times = [amount(result.get("duration_ms")) for result in self.results]
+        times = [parse_number(result.get("duration_ms")) for result in self.results]
         self.facts |= {
             "usage": usage,
-            "cost_usd": amount(last.get("total_cost_usd", last.get("cost_usd"))),
+            "cost_usd": parse_number(last.get("total_cost_usd", last.get("cost_usd"))),
             "duration_s": None if None in times else sum(filter(None, times)) / 1000,
         }
 

@@ -2,7 +2,15 @@
 
 from abtrial.model.transcript import Usage, total
 from abtrial.transcript.draft import Draft, split_input
-from abtrial.transcript.source import Event, amount, as_json, content_text, count, mapping, string
+from abtrial.transcript.source import (
+    Event,
+    as_json,
+    content_text,
+    mapping,
+    parse_count,
+    parse_number,
+    string,
+)
 
 UNFINISHED = "The record ends before the turn does."
 
@@ -32,23 +40,23 @@ def add_call(
     )
     status = item.get("status", "completed")
     if kind == "todo_list" or (done and status != "in_progress"):
-        failed = amount(item.get("exit_code") or 0) != 0 or item.get("error")
+        failed = parse_number(item.get("exit_code") or 0) != 0 or item.get("error")
         step["ok"] = status == "completed" and not failed
     return step
 
 
 def usage_of(reported: object) -> Usage | None:
-    if not isinstance(reported, dict) or amount(reported.get("output_tokens")) is None:
+    if not isinstance(reported, dict) or parse_number(reported.get("output_tokens")) is None:
         return None
     return split_input(
-        count(reported.get("input_tokens")),
-        count(reported.get("cached_input_tokens")),
-        count(reported.get("cache_write_input_tokens")),
-        count(reported.get("output_tokens")),
+        parse_count(reported.get("input_tokens")),
+        parse_count(reported.get("cached_input_tokens")),
+        parse_count(reported.get("cache_write_input_tokens")),
+        parse_count(reported.get("output_tokens")),
     )
 
 
-class Meter:
+class TokenTotals:
     """Adds up Codex's running totals. A repeated reading changes nothing."""
 
     def __init__(self) -> None:

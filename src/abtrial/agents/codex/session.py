@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from abtrial.agents.codex.items import UNFINISHED, Meter, add_call, usage_of
+from abtrial.agents.codex.items import UNFINISHED, TokenTotals, add_call, usage_of
 from abtrial.model.transcript import Transcript, Usage, total
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.skills import bare_skill
 from abtrial.transcript.source import (
     Event,
-    Source,
-    amount,
+    TranscriptSource,
     content_text,
-    count,
     mapping,
     parse,
+    parse_count,
+    parse_number,
     sequence,
     string,
 )
@@ -50,7 +50,7 @@ def is_rollout(row: Event) -> bool:
     return "payload" in row and row.get("type") in ("session_meta", "response_item", "event_msg")
 
 
-def read_rollout(source: Source) -> Transcript:
+def read_rollout(source: TranscriptSource) -> Transcript:
     rollout = Rollout(source, source, 0)
     rollout.facts["usage"] = rollout.usage()
     if rollout.times:
@@ -58,14 +58,14 @@ def read_rollout(source: Source) -> Transcript:
     return rollout.finish("codex-session")
 
 
-def find_rollout(source: Source, thread: str, depth: int = 0) -> "Rollout | None":
+def find_rollout(source: TranscriptSource, thread: str, depth: int = 0) -> "Rollout | None":
     """A thread's rollout, if it lies near the source. Its file is named after the thread."""
     if source.path is None or not _THREAD.fullmatch(thread) or depth > MAX_NESTING:
         return None
     for folder in _FOLDERS:
         for path in sorted(source.path.parent.glob(f"{folder}rollout-*-{thread}.jsonl")):
             if text := source.read_nearby(path):
-                return Rollout(Source([(None, text)]), source, depth)
+                return Rollout(TranscriptSource([(None, text)]), source, depth)
     return None
 
 
@@ -74,7 +74,7 @@ def _running_total(event: Event) -> Event:
 
 
 def _less(counts: Event, taken: Event) -> Event:
-    return {key: count(n) - count(taken.get(key)) for key, n in counts.items()}
+    return {key: parse_count(n) - parse_count(taken.get(key)) for key, n in counts.items()}
 
 
 class Rollout(Draft):
@@ -84,9 +84,9 @@ class Rollout(Draft):
         {"world_state", "ghost_snapshot", "compaction", "inter_agent_communication_metadata"}
     )
 
-    def __init__(self, own: Source, neighbours: Source, depth: int) -> None:
+    def __init__(self, own: TranscriptSource, neighbours: TranscriptSource, depth: int) -> None:
         super().__init__()
-        self.meter = Meter()
+        self.meter = TokenTotals()
         self.requests: dict[str, Usage] = {}
         self.times: list[datetime] = []
         self.time = datetime.min.replace(tzinfo=UTC)
@@ -124,15 +124,15 @@ class Rollout(Draft):
             return None
         return total(filter(None, parts))
 
-    def _own_rows(self, source: Source) -> Iterator[Event]:
+    def _own_rows(self, source: TranscriptSource) -> Iterator[Event]:
         """A fork begins by replaying its parent, up to a stated ordinal or to its first turn."""
         own_from, thread = 0.0, ""
         replay: list[Event] | None = None
         for row in self.events(source):
-            payload, ordinal = mapping(row.get("payload")), amount(row.get("ordinal"))
+            payload, ordinal = mapping(row.get("payload")), parse_number(row.get("ordinal"))
             if row.get("type") == "session_meta" and not thread:
                 thread = string(payload.get("id"))
-                own_from = amount(payload.get("subagent_history_start_ordinal")) or 0
+                own_from = parse_number(payload.get("subagent_history_start_ordinal")) or 0
             elif ordinal is not None and ordinal < own_from:
                 self.inherited = _running_total(payload) or self.inherited
                 continue
@@ -206,7 +206,7 @@ class Rollout(Draft):
             if self.facts["reason"] == UNFINISHED:
                 self.end("completed")
         elif kind == "thread_rolled_back":
-            self._roll_back(count(event.get("num_turns")))
+            self._roll_back(parse_count(event.get("num_turns")))
 
     def _count(self, event: Event) -> None:
         if not (running := _running_total(event)):
@@ -300,7 +300,7 @@ class Rollout(Draft):
         if _UNRECORDED_TOOL.search(script):
             self.lacks_steps("script_calls")
 
-    def _add_subagents(self, neighbours: Source, depth: int) -> None:
+    def _add_subagents(self, neighbours: TranscriptSource, depth: int) -> None:
         threads = [self.steps]
         for thread, call_id in self.spawned.items():
             child = find_rollout(neighbours, thread, depth + 1)

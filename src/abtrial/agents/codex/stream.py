@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict, deque
 
-from abtrial.agents.codex.items import UNFINISHED, Meter, add_call
+from abtrial.agents.codex.items import UNFINISHED, TokenTotals, add_call
 from abtrial.agents.codex.session import find_rollout
 from abtrial.model.transcript import Transcript
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.source import (
     Event,
-    Source,
+    TranscriptSource,
     as_json,
     content_text,
     mapping,
@@ -53,7 +53,7 @@ def is_exec(event: Event) -> bool:
     return old in ("session_configured", "task_started", "agent_message", "exec_command_begin")
 
 
-def read_exec(source: Source) -> Transcript:
+def read_exec(source: TranscriptSource) -> Transcript:
     thread = _Thread()
     for event in thread.events(source):
         thread.take(event)
@@ -74,7 +74,7 @@ class _Thread(Draft):
 
     def __init__(self) -> None:
         super().__init__()
-        self.meter = Meter()
+        self.meter = TokenTotals()
         self.thread = ""
         self.finished_turn: int | None = None
         self.starts = 0
@@ -119,7 +119,7 @@ class _Thread(Draft):
         else:
             self.end("completed")
 
-    def complete(self, source: Source) -> None:
+    def complete(self, source: TranscriptSource) -> None:
         """Add what the stream leaves out, from the thread's rollout if that was kept."""
         record = find_rollout(source, self.thread)
         if record is None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from abtrial.authoring.drafting.drafts import Skip, Skipped
 from abtrial.errors import InputError
 from abtrial.files.git import complaint, run_git
 from abtrial.model.fingerprint import fingerprint
-from abtrial.operations.drafting.drafts import Skip, Skipped
 
 MAX_COMMITS = 10_000
 MAX_FILES = 50
@@ -48,7 +48,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Change:
+class CommitChange:
     """A file as a commit left it."""
 
     path: str
@@ -65,7 +65,7 @@ class Fix:
     """A commit that changed both code and tests."""
 
     commit: Commit
-    tests: tuple[Change, ...]
+    tests: tuple[CommitChange, ...]
     """Test files, with their helpers and data."""
     runnable: tuple[str, ...]
     """Those of them that a test runner takes as arguments."""
@@ -101,17 +101,17 @@ class Repository:
             commits.append(Commit(ids.split()[0], tuple(ids.split()[1:]), message))
         return commits
 
-    def changes(self, commit: Commit) -> list[Change]:
+    def changes(self, commit: Commit) -> list[CommitChange]:
         fields = self._diff(commit, "-z", "--raw").decode(errors="surrogateescape").split("\0")
         return [
-            Change(path, mode=status.split()[1], blob=status.split()[3])
+            CommitChange(path, mode=status.split()[1], blob=status.split()[3])
             for status, path in zip(fields[:-1:2], fields[1::2], strict=True)
         ]
 
-    def patch(self, commit: Commit, changes: Sequence[Change]) -> bytes:
+    def patch(self, commit: Commit, changes: Sequence[CommitChange]) -> bytes:
         return self._diff(commit, "--patch", "--binary", paths=[c.path for c in changes])
 
-    def lines(self, commit: Commit, change: Change) -> tuple[list[str], list[str]]:
+    def lines(self, commit: Commit, change: CommitChange) -> tuple[list[str], list[str]]:
         """Those added and those removed, without their indentation."""
         patch = self._diff(commit, "--patch", "--unified=0", paths=[change.path])
         hunks = patch.decode(errors="replace").partition("\n@@")[2].split("\n")
@@ -119,7 +119,7 @@ class Repository:
         removed = [line[1:].strip() for line in hunks if line.startswith("-")]
         return added, removed
 
-    def content(self, change: Change) -> bytes:
+    def content(self, change: CommitChange) -> bytes:
         return self.git("cat-file", "blob", change.blob)
 
     def had(self, commit: Commit, text: str, whole_word: bool = False) -> bool:
@@ -206,7 +206,7 @@ def _fix(
     )
 
 
-def _require_ordinary(repository: Repository, change: Change, is_test: bool) -> None:
+def _require_ordinary(repository: Repository, change: CommitChange, is_test: bool) -> None:
     if not change.path.isprintable() or {"", ".", "..", ".git"} & {*change.path.lower().split("/")}:
         raise Skip("unusual file", f"the name {change.path!a}")
     if change.mode == "160000" or (is_test and change.mode not in _REGULAR_MODES):

@@ -11,15 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from abtrial.errors import InputError
-from abtrial.files.git import git, is_remote
-from abtrial.files.text import missing
-from abtrial.loading.experiment import load
-from abtrial.model.checks import Verify
-from abtrial.model.experiment import DEFAULT_SANDBOX
-from abtrial.operations.drafting import later_code, messages
-from abtrial.operations.drafting.commits import Fix, Repository, find_fixes
-from abtrial.operations.drafting.drafts import (
+from abtrial.authoring.drafting import later_code, messages
+from abtrial.authoring.drafting.commits import Fix, Repository, find_fixes
+from abtrial.authoring.drafting.drafts import (
     Drafted,
     Outcome,
     Skip,
@@ -29,8 +23,14 @@ from abtrial.operations.drafting.drafts import (
     slug,
     writing_to,
 )
-from abtrial.operations.validate import TIMES, Finding, Tried, finding_of, idle_worker, try_seed
-from abtrial.sandbox.box import SANDBOXES
+from abtrial.authoring.validate import TIMES, Finding, Tried, finding_of, idle_worker, try_seed
+from abtrial.errors import InputError
+from abtrial.files.git import git, is_remote
+from abtrial.files.text import missing
+from abtrial.loading.experiment import load
+from abtrial.model.checks import Verify
+from abtrial.model.experiment import DEFAULT_SANDBOX
+from abtrial.sandbox.session import SANDBOXES
 from abtrial.scoring.verify import missing_programs
 
 GIVE_UP_AFTER = 8

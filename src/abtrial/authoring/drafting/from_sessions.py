@@ -7,13 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from abtrial.agents.transcripts import detect, read_source
-from abtrial.errors import InputError
-from abtrial.files.places import write_whole
-from abtrial.files.text import missing, read_text, split_front_matter
-from abtrial.loading.seeds import MAX_SEED_MB
-from abtrial.model.fingerprint import fingerprint
-from abtrial.model.transcript import Step
-from abtrial.operations.drafting.drafts import (
+from abtrial.authoring.drafting.drafts import (
     Drafted,
     Outcome,
     Skip,
@@ -24,8 +18,14 @@ from abtrial.operations.drafting.drafts import (
     words,
     writing_to,
 )
-from abtrial.operations.drafting.secrets import find_secret
-from abtrial.transcript.source import Event, Source, decode, mapping, parse, string
+from abtrial.authoring.drafting.secrets import find_secret
+from abtrial.errors import InputError
+from abtrial.files.places import write_whole
+from abtrial.files.text import missing, read_text, split_front_matter
+from abtrial.loading.seeds import MAX_SEED_MB
+from abtrial.model.fingerprint import fingerprint
+from abtrial.model.transcript import Step
+from abtrial.transcript.source import Event, TranscriptSource, decode, mapping, parse, string
 
 HEAD_LINES, HEAD_BYTES = 200, 32 << 20
 """How much of a session is searched for its opening request."""
@@ -94,7 +94,7 @@ def _draft(file: Path, out: Path, known: dict[Path, set[str]], earlier: set[Path
     if _is_subagent(rows):
         raise Skip("a subagent's session")
     try:
-        transcript = read_source(Source([(None, head)]))
+        transcript = read_source(TranscriptSource([(None, head)]))
     except InputError:
         raise Skip("not a session") from None
     request, command = _opening(transcript.steps)

@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import PurePosixPath
 
-from abtrial.operations.drafting.commits import Fix, Repository
+from abtrial.authoring.drafting.commits import Fix, Repository
 
 MAX_FILES, MAX_LINES = 3, 4
 MIN_CHARS = 24

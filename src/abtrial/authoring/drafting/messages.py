@@ -2,9 +2,9 @@
 
 import re
 
-from abtrial.operations.drafting.commits import Fix, Repository
-from abtrial.operations.drafting.drafts import words
-from abtrial.operations.drafting.secrets import find_secret
+from abtrial.authoring.drafting.commits import Fix, Repository
+from abtrial.authoring.drafting.drafts import words
+from abtrial.authoring.drafting.secrets import find_secret
 
 MIN_WORDS = 6
 MAX_CHARS = 20_000

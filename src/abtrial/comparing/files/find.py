@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from abtrial.analysis.formats import inspect_log, plugin_eval, promptfoo
-from abtrial.analysis.formats.rows import MAX_MB, Rows, parse
+from abtrial.comparing.files import inspect_log, plugin_eval, promptfoo
+from abtrial.comparing.files.rows import MAX_MB, Rows, parse
 from abtrial.errors import InputError
 from abtrial.files.text import read_text
 from abtrial.transcript.source import documents

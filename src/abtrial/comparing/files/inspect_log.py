@@ -5,17 +5,17 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from abtrial.analysis.formats.rows import MAX_ROWS, Rows, parse, too_large
+from abtrial.comparing.files.rows import MAX_ROWS, Rows, parse, too_large
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
 from abtrial.model.checks import check_name
-from abtrial.text import count
+from abtrial.text import pluralize
 from abtrial.transcript.source import (
     Event,
-    amount,
     content_text,
     mapping,
     mappings,
+    parse_number,
     sequence,
     string,
 )
@@ -89,7 +89,7 @@ def read_log(log: Event, path: Path) -> Rows:
             f"{path} ended as `{status}`, and does not say which samples it lacks. "
             "Finish it with `inspect eval-retry`."
         )
-    repeats = range(1, int(amount(epochs) or 1) + 1)
+    repeats = range(1, int(parse_number(epochs) or 1) + 1)
     if len(ids) * len(repeats) > MAX_ROWS:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} samples × epochs. Split it.")
     planned = [(str(sample), str(epoch)) for sample in ids for epoch in repeats]
@@ -132,11 +132,11 @@ def _note_gaps(samples: list[Event], found: Rows) -> None:
         unread += keys.unread()
     if errors := sum(map(_failed, samples)):
         found.notes.append(
-            f"Counted as missing, as Inspect logged an error: {count(errors, 'sample')}."
+            f"Counted as missing, as Inspect logged an error: {pluralize(errors, 'sample')}."
         )
     if unruled:
         found.notes.append(
-            f"Counted as missing, as Inspect's scorer failed: {count(unruled, 'score')}."
+            f"Counted as missing, as Inspect's scorer failed: {pluralize(unruled, 'score')}."
         )
     found.note_unread(unread)
 
@@ -155,10 +155,14 @@ def _values(sample: Event, found: Rows) -> Event:
             if isinstance(part, str) and part in _GRADES:
                 found.scored_by[check_name(column)] = "inspect"
     used = [
-        amount(mapping(u).get("total_tokens")) for u in mapping(sample.get("model_usage")).values()
+        parse_number(mapping(u).get("total_tokens"))
+        for u in mapping(sample.get("model_usage")).values()
     ]
     tokens = sum(filter(None, used)) if used and None not in used else None
-    return {"total_tokens": tokens, "working_time": amount(sample.get("working_time"))} | values
+    return {
+        "total_tokens": tokens,
+        "working_time": parse_number(sample.get("working_time")),
+    } | values
 
 
 def _number(value: Any) -> Any:

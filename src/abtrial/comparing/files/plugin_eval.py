@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from abtrial.analysis.formats.rows import MAX_ROWS, Rows
+from abtrial.comparing.files.rows import MAX_ROWS, Rows
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
-from abtrial.text import count
-from abtrial.transcript.source import Event, amount, mapping, mappings, string
+from abtrial.text import pluralize
+from abtrial.transcript.source import Event, mapping, mappings, parse_number, string
 
 _AGENTS_OWN_ERROR = re.compile(r"timed out after|max(imum)?[ _](number of )?turns", re.IGNORECASE)
 """A run that ends so is graded on what it did. Any other error is not the variant's doing."""
@@ -39,7 +39,7 @@ def read_result(document: Event, path: Path) -> Rows:
         _read_case(suite.part("cases", case), found, path)
     if lost := sum(row.get("score") is None for row in found.rows):
         found.notes.append(
-            f"Counted as missing, as they were not run or not graded: {count(lost, 'run')}."
+            f"Counted as missing, as they were not run or not graded: {pluralize(lost, 'run')}."
         )
     found.note_unread(suite.unread())
     return found
@@ -49,7 +49,7 @@ def _read_case(case: Keys, found: Rows, path: Path) -> None:
     case.ignore(*_KNOWN_OF_CASE.split())
     seed = string(case.take("name"))
     found.tasks[seed] = string(case.take("promptMarkdown"))
-    planned = int(amount(case.take("runsPerCase")) or 0)
+    planned = int(parse_number(case.take("runsPerCase")) or 0)
     for arm, listed in mapping(case.take("arms")).items():
         runs = [_values(case.part("arms", run)) for run in mappings(listed)]
         if len(found.rows) + planned > MAX_ROWS:

@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from typing import Any
 
-from abtrial.analysis.formats.rows import Rows
+from abtrial.comparing.files.rows import Rows
 from abtrial.files.keys import Keys
 from abtrial.model.checks import check_name
 from abtrial.model.fingerprint import fingerprint
-from abtrial.text import count
-from abtrial.transcript.source import Event, amount, mapping, mappings, string
+from abtrial.text import pluralize
+from abtrial.transcript.source import Event, mapping, mappings, parse_number, string
 
 _ERROR = 2
 """The `failureReason` of a test that could not be run or graded."""
@@ -67,16 +67,16 @@ def read_results(results: list[Event]) -> Rows:
         found.tasks[seed] = fingerprint(_variables(result))
     if errors := sum(map(_failed_to_run, results)):
         found.notes.append(
-            f"Counted as missing, as promptfoo logged an error: {count(errors, 'result')}."
+            f"Counted as missing, as promptfoo logged an error: {pluralize(errors, 'result')}."
         )
     if ungraded := sum(map(_judge_failed, results)):
         found.notes.append(
-            f"Counted as missing, as promptfoo's grader failed: {count(ungraded, 'result')}."
+            f"Counted as missing, as promptfoo's grader failed: {pluralize(ungraded, 'result')}."
         )
     if copies:
         found.notes.append(
             f"Left out, as promptfoo copied an earlier answer from its cache: "
-            f"{count(len(copies), 'repeat')}. To get real repeats, run it with --no-cache."
+            f"{pluralize(len(copies), 'repeat')}. To get real repeats, run it with --no-cache."
         )
     found.note_unread(unread)
     return found
@@ -139,7 +139,10 @@ def _scores(result: Event) -> Event:
 
 def _spent(result: Event) -> Event:
     """Return the cost and time, which are unknown for an answer from the cache."""
-    spent = {"cost_usd": amount(result.get("cost")), "latency_ms": amount(result.get("latencyMs"))}
+    spent = {
+        "cost_usd": parse_number(result.get("cost")),
+        "latency_ms": parse_number(result.get("latencyMs")),
+    }
     return dict.fromkeys(spent) if mapping(result.get("response")).get("cached") is True else spent
 
 

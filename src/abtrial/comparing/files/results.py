@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from abtrial.analysis.dataset import LARGEST, Mask, TrialKey
-from abtrial.analysis.table import KEYS, Table, suggestion
-from abtrial.analysis.totals import summary_seeds
+from abtrial.comparing.files.table import KEYS, ResultsTable, suggestion
+from abtrial.comparing.files.totals import summary_seeds
 from abtrial.errors import InputError
 from abtrial.model.checks import check_name
 from abtrial.stats.paired import Counts, Floats
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 MAX_VALUES = 20_000_000
 _BOOKKEEPING = ("run_id", "trial_id", "revision", "format_version", "attempts", "rehearsal")
@@ -44,7 +44,7 @@ _STYLES = {
 class Results:
     """A file's trials, each a variant and a seed, with a value for every check."""
 
-    table: Table
+    table: ResultsTable
     trials: list[TrialKey]
     values: dict[str, Floats]
     rows: dict[str, Counts]
@@ -66,7 +66,7 @@ class _Cells(NamedTuple):
     texts: list[str]
 
 
-def read_results(table: Table, checks: Collection[str], tags: Collection[str]) -> Results:
+def read_results(table: ResultsTable, checks: Collection[str], tags: Collection[str]) -> Results:
     """`checks` and `tags` are known to be such. Anything else is a check if it is all numbers."""
     keys, trial_of = _trials(table)
     long = "check" in table.columns
@@ -123,12 +123,12 @@ def read_results(table: Table, checks: Collection[str], tags: Collection[str]) -
     return Results(table, keys, values, rows, tagged, tuple(notes), is_rehearsal, tuple(mixed))
 
 
-def _wide(table: Table, names: list[str]) -> dict[str, _Cells]:
+def _wide(table: ResultsTable, names: list[str]) -> dict[str, _Cells]:
     rows = np.arange(len(table.lines))
     return {name: _Cells(name, rows, table.columns[name]) for name in names}
 
 
-def _long(table: Table) -> dict[str, _Cells]:
+def _long(table: ResultsTable) -> dict[str, _Cells]:
     spelt = {text: check_name(text) for text in set(table.columns["check"])}
     rows: dict[str, list[int]] = {}
     for row, text in enumerate(table.columns["check"]):
@@ -142,18 +142,18 @@ def _long(table: Table) -> dict[str, _Cells]:
     }
 
 
-def _typed(table: Table, cells: _Cells) -> Floats:
+def _typed(table: ResultsTable, cells: _Cells) -> Floats:
     """Return the values that the source typed as numbers, with NaN for the other cells."""
     if cells.column not in table.numbers:
         return np.full(len(cells.rows), np.nan)
     return table.numbers[cells.column][cells.rows]
 
 
-def _untyped_texts(table: Table, cells: _Cells) -> set[str]:
+def _untyped_texts(table: ResultsTable, cells: _Cells) -> set[str]:
     return set(compress(cells.texts, np.isnan(_typed(table, cells)).tolist()))
 
 
-def _values(table: Table, cells: _Cells, numbers: dict[str, float | str]) -> Floats:
+def _values(table: ResultsTable, cells: _Cells, numbers: dict[str, float | str]) -> Floats:
     values = _typed(table, cells).tolist()
     for place, text in enumerate(cells.texts):
         if math.isnan(values[place]):
@@ -167,12 +167,12 @@ def _values(table: Table, cells: _Cells, numbers: dict[str, float | str]) -> Flo
     return np.array(values, dtype=float)
 
 
-def _with_first_text(table: Table, name: str, cells: _Cells) -> str:
+def _with_first_text(table: ResultsTable, name: str, cells: _Cells) -> str:
     place = next(place for place, text in enumerate(cells.texts) if not _readings(text))
     return f"{name} ({table.unit} {table.lines[cells.rows[place]]} has `{cells.texts[place][:40]}`)"
 
 
-def _unscored(table: Table) -> tuple[Mask, list[str]]:
+def _unscored(table: ResultsTable) -> tuple[Mask, list[str]]:
     """The rows that say of themselves that they failed to run, and a note on them."""
     rows, notes = np.zeros(len(table.lines), dtype=bool), []
     for name in sorted({"ending", "status"} & table.columns.keys()):
@@ -180,13 +180,13 @@ def _unscored(table: Table) -> tuple[Mask, list[str]]:
         if failed.any():
             rows |= failed
             notes.append(
-                f"Counted as missing, as `{name}` says error: {count(int(failed.sum()), 'row')}. "
+                f"Counted as missing, as `{name}` says error: {pluralize(int(failed.sum()), 'row')}. "
                 "If those are the agent's own failures, rename that column."
             )
     return rows, notes
 
 
-def _trials(table: Table) -> tuple[list[TrialKey], Counts]:
+def _trials(table: ResultsTable) -> tuple[list[TrialKey], Counts]:
     """The distinct trials, and which of them each row is about."""
     columns = table.columns
     repeats = columns.get("repeat", ["1"] * len(table.lines))
@@ -200,7 +200,7 @@ def _trials(table: Table) -> tuple[list[TrialKey], Counts]:
     return list(found), trial_of
 
 
-def _refuse_duplicates(table: Table, rows: Counts, trials: Counts) -> None:
+def _refuse_duplicates(table: ResultsTable, rows: Counts, trials: Counts) -> None:
     if np.bincount(trials).max() == 1:
         return
     first: dict[int, int] = {}

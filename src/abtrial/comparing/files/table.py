@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from abtrial.analysis.dataset import LARGEST
-from abtrial.analysis.formats import find
-from abtrial.analysis.formats.rows import Rows, cells
-from abtrial.analysis.totals import SUMMARY
+from abtrial.comparing.files import find
+from abtrial.comparing.files.rows import Rows, cells
+from abtrial.comparing.files.totals import SUMMARY
 from abtrial.errors import InputError
 from abtrial.files.sheet import read_sheet
 from abtrial.files.text import nearest
@@ -37,7 +37,7 @@ OTHER_FORMATS = {
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultsTable:
     """Cells as text, by column."""
 
     source: str
@@ -59,12 +59,12 @@ class Table:
         return InputError(f"{self.source}, {self.unit} {self.lines[row]}: {message}")
 
 
-def read_table(source: Path | object, roles: Mapping[str, str]) -> Table:
+def read_table(source: Path | object, roles: Mapping[str, str]) -> ResultsTable:
     """`source` is a path, frame or table. `roles` names the columns that go by another name."""
     for role in roles:
         if role not in ROLES:
             raise InputError(f"A column has no role `{role}`. {nearest(role, ROLES)}")
-    if isinstance(source, Table):
+    if isinstance(source, ResultsTable):
         table = source
     elif not isinstance(source, Path):
         table = _frame(source)
@@ -87,7 +87,7 @@ def read_table(source: Path | object, roles: Mapping[str, str]) -> Table:
     return table
 
 
-def _with_roles(table: Table, roles: Mapping[str, str]) -> Table:
+def _with_roles(table: ResultsTable, roles: Mapping[str, str]) -> ResultsTable:
     """A column that merely bears the name of a role given to another is dropped."""
     names = {role: check_name(name) for role, name in roles.items()}
     if (
@@ -127,7 +127,7 @@ def suggestion(role: str, columns: Mapping[str, object]) -> str | None:
     )
 
 
-def _results_only(table: Table) -> Table:
+def _results_only(table: ResultsTable) -> ResultsTable:
     """Without rows of units or totals, which leave a key empty. Any other such row is an error."""
     keys = {key: table.columns[key] for key in (*KEYS, "check") if key in table.columns}
     keyless = {row for cells in keys.values() for row, cell in enumerate(cells) if not cell}
@@ -161,7 +161,7 @@ def _results_only(table: Table) -> Table:
     )
 
 
-def _csv(path: Path, roles: Mapping[str, str]) -> Table:
+def _csv(path: Path, roles: Mapping[str, str]) -> ResultsTable:
     others = [*map(check_name, roles.values()), *" ".join(ROLES.values()).split()]
     sheet = read_sheet(path, ROLES, others)
     lines: list[int] = []
@@ -171,10 +171,10 @@ def _csv(path: Path, roles: Mapping[str, str]) -> Table:
         cells += row
     names = list(map(check_name, sheet.header))
     columns = {name: cells[index :: len(names)] for index, name in enumerate(names) if name}
-    return Table(str(path), "line", sheet.separator, lines, columns)
+    return ResultsTable(str(path), "line", sheet.separator, lines, columns)
 
 
-def table_of(source: str, found: Rows) -> Table:
+def table_of(source: str, found: Rows) -> ResultsTable:
     columns: dict[str, list[str]] = {}
     numbers: dict[str, Floats] = {}
     nested: dict[str, None] = {}
@@ -200,14 +200,16 @@ def table_of(source: str, found: Rows) -> Table:
     lines = found.lines or list(range(1, len(found.rows) + 1))
     notes = (*found.notes, *_nested_note(list(nested)))
     unit = "line" if found.lines else "row"
-    return Table(source, unit, ",", lines, columns, notes, numbers, found.scored_by, found.control)
+    return ResultsTable(
+        source, unit, ",", lines, columns, notes, numbers, found.scored_by, found.control
+    )
 
 
 def _nested_note(names: list[str]) -> list[str]:
     return [f"Not read, as they hold lists or objects: {some(names)}."] if names else []
 
 
-def _parquet(path: Path) -> Table:
+def _parquet(path: Path) -> ResultsTable:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -220,7 +222,7 @@ def _parquet(path: Path) -> Table:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from None
 
 
-def _frame(frame: object) -> Table:
+def _frame(frame: object) -> ResultsTable:
     import pyarrow as pa
 
     try:
@@ -232,7 +234,7 @@ def _frame(frame: object) -> Table:
         ) from None
 
 
-def _arrow(source: str, table: Any) -> Table:
+def _arrow(source: str, table: Any) -> ResultsTable:
     import pyarrow as pa
 
     columns: dict[str, list[str]] = {}
@@ -255,4 +257,4 @@ def _arrow(source: str, table: Any) -> Table:
             values = texts.cast("float64").to_numpy()
             numbers[name] = np.where(abs(values) <= LARGEST, values, np.nan)
     lines = list(range(1, table.num_rows + 1))
-    return Table(source, "row", ",", lines, columns, tuple(_nested_note(nested)), numbers)
+    return ResultsTable(source, "row", ",", lines, columns, tuple(_nested_note(nested)), numbers)

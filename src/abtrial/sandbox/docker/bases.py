@@ -22,8 +22,8 @@ from filelock import FileLock
 from abtrial.files.places import CONTAINERS, cache_folder, write_whole
 from abtrial.model.fingerprint import fingerprint
 from abtrial.sandbox import proxy
-from abtrial.sandbox.box import BuildFailed, Unavailable
 from abtrial.sandbox.docker.engine import is_podman
+from abtrial.sandbox.session import BuildFailed, Unavailable
 
 LOCAL_BASE = "abtrial-base:local"
 REPOSITORY = "abtrial-cache"

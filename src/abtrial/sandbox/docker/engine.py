@@ -10,7 +10,7 @@ from typing import Any
 import docker
 from docker.errors import DockerException
 
-from abtrial.sandbox.box import Unavailable
+from abtrial.sandbox.session import Unavailable
 
 RUN_LABEL = "abtrial.run"
 OWNER_LABEL = "abtrial.owner"

@@ -17,7 +17,6 @@ from abtrial.files.places import CONTAINERS
 from abtrial.model.experiment import FROM_IMAGE
 from abtrial.model.fingerprint import fingerprint
 from abtrial.sandbox import proxy
-from abtrial.sandbox.box import BuildFailed, Unavailable
 from abtrial.sandbox.docker import scripts
 from abtrial.sandbox.docker.bases import BUILD_TIMEOUT_S, REPOSITORY, Bases, building, last_used
 from abtrial.sandbox.docker.engine import ENGINE_ERRORS
@@ -31,6 +30,7 @@ from abtrial.sandbox.layout import (
     plugin_roots,
     workspace_files,
 )
+from abtrial.sandbox.session import BuildFailed, Unavailable
 
 VOLUME_LABEL = "abtrial.program"
 VOLUME = "/volume/"

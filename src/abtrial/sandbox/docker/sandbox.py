@@ -17,7 +17,6 @@ from docker.types import LogConfig, Ulimit
 
 from abtrial.errors import InputError, RunStopped
 from abtrial.model.experiment import Experiment, Limits
-from abtrial.sandbox.box import Box, Place, Sandbox
 from abtrial.sandbox.builds import Builds
 from abtrial.sandbox.disk import DiskWatch
 from abtrial.sandbox.docker import engine
@@ -27,7 +26,8 @@ from abtrial.sandbox.docker.images import Image, Images
 from abtrial.sandbox.docker.scripts import LENT, ORIGINAL_HOME, OURS, PYTHON, RELAY_UID
 from abtrial.sandbox.layout import Recipe, plugin_roots
 from abtrial.sandbox.proxy import loopback_targets
-from abtrial.sandbox.tether import Pipe, SandboxLost, Tether
+from abtrial.sandbox.relay import Pipe, RelayConnection, SandboxLost
+from abtrial.sandbox.session import Sandbox, SandboxPaths, SandboxSession
 
 GATEWAY_PORT = 17317
 ROOT_STEWARD_CAPABILITIES = ["DAC_OVERRIDE", "FOWNER"]
@@ -77,7 +77,9 @@ class DockerSandbox(Sandbox):
         return image, mounts
 
     @contextmanager
-    def open(self, recipe: Recipe, serve: Callable[[socket.socket], None]) -> Iterator[Box]:
+    def open(
+        self, recipe: Recipe, serve: Callable[[socket.socket], None]
+    ) -> Iterator[SandboxSession]:
         image, mounts = self._prepared(recipe)
         api, container, box = self._client.api, None, None
         second_steward = recipe.verifies_as_root and image.uid != 0
@@ -106,17 +108,17 @@ class DockerSandbox(Sandbox):
             with _engine_call():
                 container = self._create(recipe, image.id, mounts, second_steward)
                 streams = {"stdin": 1, "stdout": 1, "stream": 1}
-                tether = Tether(_pipe(api.attach_socket(container, streams)), serve)
+                tether = RelayConnection(_pipe(api.attach_socket(container, streams)), serve)
                 if self._builds.closed.is_set():
                     raise SandboxLost("the run is stopping")
                 api.start(container)
             plugins = plugin_roots(recipe.variant, OURS)
-            place = Place(
+            place = SandboxPaths(
                 image.workspace, image.home, plugins, f"{OURS}/agent", PYTHON, ORIGINAL_HOME
             )
             disk = DiskWatch(self._limits.disk_mb, written)
             root = partial(steward, "0:0") if second_steward else None
-            box = Box(place, image.id, tether, disk, steward, root, enter)
+            box = SandboxSession(place, image.id, tether, disk, steward, root, enter)
             yield box
         finally:
             if box:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from abtrial.analysis import words
-from abtrial.analysis.model import Decision, Estimate, Harm, Outcome
+from abtrial.model.comparison import Decision, Estimate, Harm, Outcome
+from abtrial.schedulers.until_decided.sequential import MOST_REPEATS, SEEDS_TO_SHIP, SequentialTest
 from abtrial.stats.amounts import TOLERANCE, harm_p
 from abtrial.stats.paired import Paired
-from abtrial.stats.sequential import MOST_REPEATS, SEEDS_TO_SHIP, Contest
 from abtrial.stats.verdict import (
     MIN_SEEDS,
     MIN_TASKS_GAINED,
@@ -19,7 +19,7 @@ from abtrial.stats.verdict import (
     Ruling,
     repeats_to_judge,
 )
-from abtrial.text import count, some
+from abtrial.text import pluralize, some
 
 Gated = Mapping[str, tuple[Estimate, Paired]]
 MOST_SEEDS = 2000
@@ -28,7 +28,7 @@ SATURATED = 0.9
 """The share of seeds, tied at one end of the scale, at which they tell too little."""
 
 
-def with_harm(row: Estimate, contest: Contest, pool: Sequence[str]) -> Estimate:
+def with_harm(row: Estimate, contest: SequentialTest, pool: Sequence[str]) -> Estimate:
     """A gated row as the contest judged it. The fixed design's test of harm does not apply."""
     index = [check.name for check in contest.rules.checks].index(row.check)
     update: dict[str, object] = {
@@ -55,7 +55,7 @@ def with_harm(row: Estimate, contest: Contest, pool: Sequence[str]) -> Estimate:
     return row.model_copy(update=update)
 
 
-def conclude(contest: Contest, gated: Gated, control: str, fixed: Decision) -> Decision:
+def conclude(contest: SequentialTest, gated: Gated, control: str, fixed: Decision) -> Decision:
     """`fixed` is what a fixed design would say of the sweeps. Settling doubts starts from it."""
     state, obstacles = contest.final()
     rules, criteria = contest.rules, contest.criteria
@@ -71,7 +71,7 @@ def conclude(contest: Contest, gated: Gated, control: str, fixed: Decision) -> D
     base = fixed if rules.wanted == "settle" else Decision(verdict="inconclusive", sentence="")
     if obstacles:
         base = words.decision(Ruling("inconclusive", obstacles, {}), gated, control, criteria)
-    pairs = count(int(contest.worst.pairs.sum(axis=0).max()), "pair")
+    pairs = pluralize(int(contest.worst.pairs.sum(axis=0).max()), "pair")
     outcome: Outcome
     if state == "no_harm_seen":
         outcome, said = state, f"No harm seen in {pairs} of trials, and no doubt is left open."
@@ -100,7 +100,7 @@ def conclude(contest: Contest, gated: Gated, control: str, fixed: Decision) -> D
     return base.model_copy(update=update)
 
 
-def _why_no_ship(contest: Contest) -> str:
+def _why_no_ship(contest: SequentialTest) -> str:
     rules = contest.rules
     if not rules.primary:
         return "To be able to ship, name a `primary` check and run again."
@@ -138,9 +138,7 @@ def advised(
             )
         else:
             more = max(1, math.ceil(needed) - row.paired_seeds)
-            step = (
-                f"About {count(more, 'more seed')} would settle it, if the effect is as measured."
-            )
+            step = f"About {pluralize(more, 'more seed')} would settle it, if the effect is as measured."
     elif "possible_harm" in causes:
         step = "More repeats of the seeds that got worse would show whether the harm is real."
     else:

@@ -8,15 +8,21 @@ import numpy as np
 
 from abtrial.analysis.choices import margins, quality_checks, roles
 from abtrial.analysis.dataset import clusters, scale_of
-from abtrial.analysis.stored import StoredRun, StoredTrial
+from abtrial.comparing.stored import StoredRun, StoredTrial
 from abtrial.errors import InputError
 from abtrial.model.budget import given_budget
 from abtrial.model.catalog import applies, checks_of
 from abtrial.model.checks import Analysis, Measured
 from abtrial.model.experiment import Experiment
 from abtrial.model.run import Round, Run
+from abtrial.schedulers.until_decided.sequential import (
+    Route,
+    SequentialCheck,
+    SequentialPlan,
+    SequentialTest,
+    next_round,
+)
 from abtrial.stats.paired import Floats
-from abtrial.stats.sequential import Check, Contest, Route, Rules, next_round
 
 
 def pool_of(experiment: Experiment) -> list[str]:
@@ -34,7 +40,7 @@ def rules_of(
     experiment: Experiment,
     checks: Mapping[str, Measured] | None = None,
     analysis: Analysis | None = None,
-) -> Rules:
+) -> SequentialPlan:
     checks, analysis = checks or checks_of(experiment), analysis or experiment.analysis
     pool = [experiment.seeds[name] for name in pool_of(experiment)]
     quality = quality_checks(checks, analysis)
@@ -43,7 +49,7 @@ def rules_of(
         check = checks[name]
         skipped = (n for n, seed in enumerate(pool) if not applies(check, seed, experiment))
         gated.append(
-            Check(
+            SequentialCheck(
                 name=name,
                 scale=scale_of(check),
                 primary=role == "primary",
@@ -54,7 +60,7 @@ def rules_of(
         )
     unit_of = clusters({seed.id: seed.tags for seed in pool}, analysis.cluster_by)
     numbers = {unit: number for number, unit in enumerate(sorted(set(unit_of.values())))}
-    return Rules(
+    return SequentialPlan(
         checks=gated,
         units=[numbers[unit_of[seed.id]] for seed in pool],
         treatments=len(experiment.variants) - 1,
@@ -86,12 +92,14 @@ def check_design(experiment: Experiment, planned: int = 0) -> None:
         )
 
 
-def replay(stored: StoredRun, rules: Rules, variants: Iterable[str]) -> dict[str, Contest]:
+def replay(
+    stored: StoredRun, rules: SequentialPlan, variants: Iterable[str]
+) -> dict[str, SequentialTest]:
     """Each variant's contest after the rounds that are finished."""
     run, control = stored.run, stored.run.experiment.control
     number = {seed: index for index, seed in enumerate(pool_of(run.experiment))}
     trials = {(t.variant, t.seed, t.repeat): t for t in (*stored.trials, *stored.chases)}
-    contests = {variant: Contest(rules) for variant in variants}
+    contests = {variant: SequentialTest(rules) for variant in variants}
 
     def values(arm: Sequence[StoredTrial]) -> Floats:
         scores = [trial.values for trial in arm]
@@ -119,7 +127,7 @@ def _rounds(run: Run) -> list[Round]:
     return [Round(variants=variants, pairs=pairs), *run.rounds] if pairs else [*run.rounds]
 
 
-def propose(run: Run, contests: Mapping[str, Contest]) -> Round | None:
+def propose(run: Run, contests: Mapping[str, SequentialTest]) -> Round | None:
     """The next round, whatever the cap; none if every variant is decided."""
     if (due := next_round(contests)) is None:
         return None
@@ -131,7 +139,7 @@ def propose(run: Run, contests: Mapping[str, Contest]) -> Round | None:
     return Round(variants=tuple(due.variants), pairs=tuple(pairs), chase=due.chase)
 
 
-def evidence_so_far(contests: Mapping[str, Contest]) -> str:
+def evidence_so_far(contests: Mapping[str, SequentialTest]) -> str:
     """For a progress line: the check with the most evidence of harm."""
     strongest = [
         (float(found), name, check.name, contest.rules.bar)

@@ -105,7 +105,7 @@ class Tally:
         return [int(seed) for seed in order[pairs[order] > 0][:CHASE_PAIRS]]
 
 
-class Check(NamedTuple):
+class SequentialCheck(NamedTuple):
     """A gated check."""
 
     name: str
@@ -118,10 +118,10 @@ class Check(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rules:
+class SequentialPlan:
     """All that is fixed before the first trial."""
 
-    checks: Sequence[Check]
+    checks: Sequence[SequentialCheck]
     units: Sequence[int]
     """For each seed, what it counts as in a claim about tasks: itself, or its cluster."""
     treatments: int = 1
@@ -139,7 +139,7 @@ class Rules:
         return Criteria(self.treatments, self.scope)
 
     @cached_property
-    def primary(self) -> Check | None:
+    def primary(self) -> SequentialCheck | None:
         return next((check for check in self.checks if check.primary), None)
 
     @cached_property
@@ -178,10 +178,10 @@ def hopeless(paired: Paired, checkpoint: int) -> bool:
     return paired.gain / paired.error <= min(1.5, checkpoint / 2)
 
 
-class Contest:
+class SequentialTest:
     """One variant against the control."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: SequentialPlan) -> None:
         self.rules = rules
         self.state: State = "sweeping"
         self.seen = Tally(len(rules.units), len(rules.checks))
@@ -374,7 +374,7 @@ class NextRound(NamedTuple):
         return len(self.seeds) * (1 + len(self.variants))
 
 
-def next_round(contests: Mapping[str, Contest]) -> NextRound | None:
+def next_round(contests: Mapping[str, SequentialTest]) -> NextRound | None:
     """Doubts come first. Sweeps go round the pool, so new seeds come before repeats."""
     for name, contest in contests.items():
         if contest.state == "chasing":
@@ -394,13 +394,13 @@ def budget_needed(spent: float, trials: int, more: int) -> float:
 
 
 def simulate(
-    rules: Rules,
+    rules: SequentialPlan,
     draw: Callable[[int, list[int]], Floats],
     cap: int,
     affordable: Callable[[int], bool] = lambda more: True,
-) -> tuple[list[Contest], int]:
+) -> tuple[list[SequentialTest], int]:
     """One run, and its trials. `draw(arm, seeds)` gives fresh values; arm 0 is the control."""
-    contests = {str(arm): Contest(rules) for arm in range(1, rules.treatments + 1)}
+    contests = {str(arm): SequentialTest(rules) for arm in range(1, rules.treatments + 1)}
     trials = 0
     while (due := next_round(contests)) and trials + due.trials <= cap and affordable(due.trials):
         trials += due.trials

@@ -9,7 +9,7 @@ from abtrial.model.evidence import Evidence
 from abtrial.model.results import Finding, Score
 from abtrial.model.run import Exchange
 from abtrial.model.transcript import Usage, total
-from abtrial.scoring.offered import same_model, variant_findings
+from abtrial.scoring.witnesses.offered import same_model, variant_findings
 
 _GATEWAY = "gateway log"
 

@@ -1,0 +1,1 @@
+"""Start Prefect's server, executors and deployments."""

@@ -1,0 +1,1 @@
+"""Write and check experiments and seeds."""

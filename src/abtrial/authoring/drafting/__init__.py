@@ -1,0 +1,1 @@
+"""Draft seeds from commits and sessions."""

@@ -1,0 +1,1 @@
+"""Compare stored runs and results files."""

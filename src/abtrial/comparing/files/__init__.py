@@ -1,0 +1,1 @@
+"""Read results files, and the results of other tools."""

@@ -1,0 +1,1 @@
+"""Describe how the arms of a stored run differ."""

@@ -1,0 +1,1 @@
+"""Turn transcripts that were recorded elsewhere into a run."""

@@ -1,0 +1,1 @@
+"""Say what an experiment will cost and can show, before it runs."""

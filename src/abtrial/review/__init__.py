@@ -1,0 +1,1 @@
+"""Score a finished run again, by a person or by changed instruments."""

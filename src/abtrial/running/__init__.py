@@ -1,0 +1,1 @@
+"""Create, dispatch, publish and clean up runs."""

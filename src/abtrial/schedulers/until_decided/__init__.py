@@ -1,0 +1,1 @@
+"""Run rounds of trials until there is an answer."""

@@ -1,0 +1,1 @@
+"""Check a trial's transcript against its other records."""

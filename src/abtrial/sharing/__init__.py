@@ -1,0 +1,1 @@
+"""Export, mirror and query the lake."""

@@ -1,0 +1,1 @@
+"""Carry out and score one trial."""

@@ -1,0 +1,1 @@
+"""Serve the results over HTTP."""

@@ -19,7 +19,7 @@ test-engines: .venv/installed  ## The container tests on each of ENGINES, such a
 	@test -n "$(ENGINES)" || echo "No other engine was tested. Name their sockets in ENGINES."
 	set -e; for engine in $(ENGINES); do \
 	  docker save abtrial-base:local | docker --host $$engine load --quiet; \
-	  CI=true DOCKER_HOST=$$engine $(BIN)/pytest -n 2 --dist worksteal --ignore tests/test_docs.py \
+	  CI=true DOCKER_HOST=$$engine $(BIN)/pytest -n 2 --dist worksteal --ignore tests/system/test_docs.py \
 	    -m 'docker and not bridge and not full and not paid'; \
 	done
 

@@ -146,3 +146,12 @@ def bucket(s3, monkeypatch, tmp_path):
     for name, value in s3.items():
         monkeypatch.setenv(name, value)
     return f"s3://results/{tmp_path.name}"
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Read a transcript that is made of the given events."""
+    from abtrial.agents.transcripts import read_transcript
+    from helpers.transcripts import write
+
+    return lambda *events: read_transcript(write(tmp_path / "session.jsonl", *events))

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-CAPTURES = Path(__file__).parents[1] / "transcript" / "captures"
+CAPTURES = Path(__file__).parents[1] / "unit" / "transcript" / "captures"
 
 
 def write(path, *events):

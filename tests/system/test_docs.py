@@ -17,7 +17,7 @@ import pytest
 import abtrial
 from helpers.model_server import ModelServer
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 WALK_THROUGHS = [page for page in PAGES if page.name.startswith("your-")]
 FIRST = ROOT / "docs/running.md"

@@ -12,7 +12,7 @@ import pytest
 import abtrial as api
 from abtrial.loading.starter import starter_path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")

@@ -142,7 +142,7 @@ def test_no_marker_leaves_the_runs_private_folder(abtrial, prefect, model, tmp_p
 @pytest.fixture
 def released(request, tmp_path):
     """A released data folder, with a credential in its definitions as that release stored it."""
-    data = shutil.copytree(request.config.rootpath / "tests/store/format-1", tmp_path / "data")
+    data = shutil.copytree(request.config.rootpath / "tests/unit/store/format-1", tmp_path / "data")
     for path in data.glob("lake/runs/*.parquet"):
         table = pq.read_table(path)
         [row] = table.to_pylist()

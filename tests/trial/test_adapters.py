@@ -13,7 +13,7 @@ from helpers.experiments import write_experiment, write_files
 from helpers.model_server import KEY
 from helpers.running import asking, run_one
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "shell-agent"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "shell-agent"
 
 
 class Tenant(Anthropic):

@@ -82,7 +82,7 @@ def test_a_driver_needs_its_key_before_anything_runs(tmp_path):
         run_one(tmp_path, {"agent": "command", "command": "cat", "driver": {"model": "m"}})
 
 
-MANUAL = Path(__file__).parents[2] / "docs" / "conversations.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "conversations.md"
 
 
 @pytest.mark.parametrize("block", range(5))

@@ -36,7 +36,7 @@ def paused_run(tmp_path, agent, verify, long_pause_s=30):
         files={"seeds/s.md": seed_file(verify=[check])},
     )
     command = [sys.executable, "-c", RUNNER, path, str(long_pause_s), tmp_path / "pid"]
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     return json.loads(subprocess.check_output(command, env=env, timeout=120))
 
 

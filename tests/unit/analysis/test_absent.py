@@ -22,7 +22,7 @@ from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, stage_run, trials_of
 from helpers.results import compare_rows, rows_of
 
-MATRIX = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "fault_matrix_files.py"))
+MATRIX = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "fault_matrix_files.py"))
 WIN = rows_of(a=["000"] * 15, b=["111"] * 15)
 
 

@@ -14,7 +14,7 @@ from abtrial.files.text import split_front_matter
 from abtrial.files.yamlfile import YamlFile
 from helpers.experiments import read_seeds
 
-CAPTURES = Path(__file__).parents[1] / "transcript" / "captures"
+CAPTURES = Path(__file__).parents[2] / "unit" / "transcript" / "captures"
 REQUEST = "Make the export button respect the current filter"
 REPLY = {"type": "assistant", "message": {"content": [{"type": "text", "text": "Done."}]}}
 CALL = {

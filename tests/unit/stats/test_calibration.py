@@ -9,7 +9,7 @@ from abtrial.planning.power import Design
 from abtrial.stats.paired import Scale
 from abtrial.stats.verdict import Criteria
 
-BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "calibration.py"))
+BENCHMARK = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "calibration.py"))
 RUNS = {
     "gate": 100,
     "stopping": 200,

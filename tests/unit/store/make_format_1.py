@@ -1,6 +1,6 @@
-"""Write tests/store/format-1, the data folder that every later version must open.
+"""Write tests/unit/store/format-1, the data folder that every later version must open.
 
-    PYTHONPATH=tests python tests/store/make_format_1.py
+    PYTHONPATH=tests python tests/unit/store/make_format_1.py
 
 Its rows are invented. Once format 1 is released, the folder must never be written again.
 """

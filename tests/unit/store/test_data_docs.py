@@ -13,7 +13,7 @@ from abtrial.store.lake import Lake
 from abtrial.store.schema import TABLES
 from helpers.lakes import commit, publish_rich, rich_result, rich_run, stage_run, trials_of
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 CHECK = "right_standards_loaded"
 
 

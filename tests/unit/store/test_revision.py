@@ -37,7 +37,7 @@ COUNTS = """SELECT count(*), count(DISTINCT trial_id), count(passed) FROM result
 
 
 def start(program, *args):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     return subprocess.Popen([sys.executable, "-c", program, *args], env=environment)
 
 

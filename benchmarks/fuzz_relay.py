@@ -1,4 +1,4 @@
-"""Random frames for both ends of the tether: never a traceback, a hang or a mixed-up connection.
+"""Random frames for both ends of the relay: never a traceback, a hang or a mixed-up connection.
 
 Usage: python benchmarks/fuzz_relay.py [MINUTES]. Exits 1 on any failure.
 """

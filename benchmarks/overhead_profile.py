@@ -51,7 +51,7 @@ with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     layers = {
         "docker run": partial(overhead.floor, TRIALS),
-        "the relay and the steward": partial(without_prefect, folder, sandbox_alone),
+        "the relay and the exec server": partial(without_prefect, folder, sandbox_alone),
         "the stages": partial(without_prefect, folder, stages),
         "Prefect, the analysis and the report": partial(whole_command, folder),
     }

@@ -7,6 +7,8 @@ steward serves a whole trial, since each `docker exec` costs as much as the rest
 What the agent made or changed is told by its ctime, which no process can set back.
 """
 
+# ruff: noqa: PTH  # Importing pathlib would slow the start of every trial.
+
 from __future__ import annotations
 
 import binascii
@@ -104,7 +106,7 @@ def run(argv: list[str], cwd: str, env: dict[str, str], stdin: str) -> int:
     return child.wait()
 
 
-def sweep() -> None:
+def kill_processes() -> None:
     """End everything that the commands left running."""
     if sys.argv[1] == "container" and os.getppid() == 0:
         attempt(os.kill, -1, signal.SIGKILL)  # all of this user's processes but ourselves
@@ -272,7 +274,7 @@ def main() -> None:
         prctl(PR_CAP_AMBIENT, CLEAR_ALL, 0, 0, 0)  # some engines hand on what is meant for root
         if sys.argv[1] == "local":
             prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    known = (run, sweep, write, read, scan, clock, place, shelter)
+    known = (run, kill_processes, write, read, scan, clock, place, shelter)
     actions: dict[str, Any] = {do.__name__: do for do in known}
     try:
         while True:
@@ -290,7 +292,7 @@ def main() -> None:
         if sys.argv[1] == "local":  # a container ends as a whole
             import shutil
 
-            sweep()
+            kill_processes()
             with suppress(OSError, RecursionError):
                 remove(sys.argv[2])  # read-only folders too
             shutil.rmtree(sys.argv[2], ignore_errors=True)

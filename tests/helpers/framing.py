@@ -1,4 +1,4 @@
-"""Random bytes for both ends of a tether. Each must keep working or hang up, and never stall."""
+"""Random bytes for both ends of the relay. Each must keep working or hang up, and never stall."""
 
 import socket
 import subprocess
@@ -43,8 +43,8 @@ def try_host(rng):
             got.append(stream.read())
         served.release()
 
-    tether = RelayConnection(Pipe(chunks(rng, data), lambda _: None, lambda: None), serve)
-    assert tether.cut.wait(30), "it hangs"
+    connection = RelayConnection(Pipe(chunks(rng, data), lambda _: None, lambda: None), serve)
+    assert connection.cut.wait(30), "it hangs"
     if not wild:
         sent = {}
         for kind, number, payload in Pipe([data], print, print).frames(MAX_DATA):

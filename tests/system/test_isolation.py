@@ -35,7 +35,7 @@ for target in sys.argv[1:]:
 def test_the_container_is_confined(tmp_path, model):
     script = (
         "id -u; grep -E 'CapBnd|NoNewPrivs' /proc/self/status; ls /sys/class/net; "
-        "touch /opt/abtrial/x /opt/abtrial/steward.py 2>&1 | wc -l; kill -0 1 2>/dev/null; echo $?"
+        "touch /opt/abtrial/x /opt/abtrial/exec_server.py 2>&1 | wc -l; kill -0 1 2>/dev/null; echo $?"
     )
     done = run_one(tmp_path, shell(script), "docker")
     wanted = ["1000", "CapBnd:", "0" * 16, "NoNewPrivs:", "1", "lo", "2", "1"]

@@ -21,7 +21,7 @@ _ALIVE = b":\n\n"
 
 
 def whole_reply(http: Http, reply: httpx2.Response) -> Json:
-    content, said = "".join(_text_of(reply)), _Said(http)
+    content, said = "".join(_text_of(reply)), _ReplyBuilder(http)
     text = said.take(parse(content))
     return said.ending(content, {"message": {"role": "assistant", "content": text}})
 
@@ -36,7 +36,7 @@ class BotStream(httpx2.SyncByteStream):
         self._reply.close()
 
     def __iter__(self) -> Iterator[bytes]:
-        said, last, over = _Said(self._http), "", False
+        said, last, over = _ReplyBuilder(self._http), "", False
         for event in self._events():
             if event is None:
                 yield _ALIVE  # so that the gateway can lose patience
@@ -97,7 +97,7 @@ class BotStream(httpx2.SyncByteStream):
             yield name, rest
 
 
-class _Said:
+class _ReplyBuilder:
     """What a reply has held so far."""
 
     def __init__(self, http: Http) -> None:

@@ -104,7 +104,7 @@ class LocalSandbox(Sandbox):
             place = SandboxPaths(*folders, plugins, unpacked, sys.executable, f"{template}/home")
             tether = RelayConnection(start("relay.py", "0"), serve)
             disk = DiskWatch(self._limits.disk_mb, lambda: size_of(root) - size_of(template))
-            steward = partial(start, "steward.py", "local", str(root))
+            steward = partial(start, "exec_server.py", "local", str(root))
             box = SandboxSession(place, "", tether, disk, steward, enter=partial(_enter, root))
             self._open.add(box)
             try:

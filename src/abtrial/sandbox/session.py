@@ -163,9 +163,11 @@ class SandboxSession:
                 self._send(signal=signals.pop())
                 due = awake_time() + (GRACE_S if signals else 4 * GRACE_S)
 
-    def sweep(self) -> None:
+    def kill_processes(self) -> None:
         """End all of the agent's processes."""
-        self._order(object, do="sweep")
+        self._order(object, do="kill_processes")
+
+    sweep = kill_processes  # TEMPORARY
 
     def write(self, files: Mapping[str, str]) -> None:
         if files:

@@ -22,7 +22,7 @@ def test_read_only_folders_are_removed_for_a_user_who_is_not_root(tmp_path):
     (root / "go/pkg/file").touch()
     (root / "go/pkg").chmod(0o555)
     (root / "go").chmod(0o000)
-    command = [sys.executable, "-IS", CONTAINERS / "steward.py", "local", root]
+    command = [sys.executable, "-IS", CONTAINERS / "exec_server.py", "local", root]
     if os.getuid() == 0:
         if not shutil.which("setpriv"):
             pytest.skip("root ignores permissions, and `setpriv` is not there to change that")

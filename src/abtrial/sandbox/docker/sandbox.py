@@ -86,7 +86,7 @@ class DockerSandbox(Sandbox):
 
         def steward(user: str = f"{image.uid}:{image.gid}") -> Pipe:
             with _engine_call():
-                command = [PYTHON, "-ISB", f"{OURS}/steward.py", "container", "/"]
+                command = [PYTHON, "-ISB", f"{OURS}/exec_server.py", "container", "/"]
                 env = {"HOME": image.home}
                 made = api.exec_create(container, command, stdin=True, user=user, environment=env)
                 return _pipe(api.exec_start(made["Id"], socket=True))

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,7 +11,6 @@ from prefect.client.schemas.objects import State
 from prefect.futures import PrefectFuture
 from prefect.states import Cancelled, Completed, Failed
 
-from abtrial.analysis.fitting import warm_up
 from abtrial.flows.runtime import artifacts, deployed
 from abtrial.flows.runtime.deployed import Count, Dollars
 from abtrial.flows.runtime.executor import Executor, Threads
@@ -54,19 +53,17 @@ def run_to_verdict(
         executor.check()
 
     dispatcher = Dispatcher(folder, submit, executor.window, tick, executor.line_up)
-    # Compiling would slow whichever block ran first.
-    with nullcontext() if run.blocks else warm_up(run.experiment):
-        try:
-            dispatcher.run()
-        except BaseException:
-            executor.abort()  # or Prefect would wait for the running trials
-            raise
-        progress = dispatcher.progress
-        bar.show(progress, last=True)
-        comparison = None
-        if Lake(folder.data).finished(folder.run_id):
-            trials = [allow_failure(future) for future in latest]
-            comparison = analyze_task(str(folder.data), folder.run_id, wait_for=trials)
+    try:
+        dispatcher.run()
+    except BaseException:
+        executor.abort()  # or Prefect would wait for the running trials
+        raise
+    progress = dispatcher.progress
+    bar.show(progress, last=True)
+    comparison = None
+    if Lake(folder.data).finished(folder.run_id):
+        trials = [allow_failure(future) for future in latest]
+        comparison = analyze_task(str(folder.data), folder.run_id, wait_for=trials)
     if comparison:
         artifacts.show_verdict(folder, comparison)
     unfinished = progress.finished < progress.planned or folder.read().growing

@@ -1,14 +1,16 @@
-"""A run, its trials, and what was seen of each attempt at one."""
+"""A run, its trials, and the record of each attempt at a trial."""
 
 import random
 import re
 from datetime import datetime
+from itertools import product
 from typing import Literal
 
+from abtrial.model.endings import Ending
 from abtrial.model.experiment import Experiment, Price
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.record import Record
-from abtrial.model.transcript import Ending, Usage
+from abtrial.model.transcript import Usage
 
 
 class Round(Record):
@@ -73,14 +75,29 @@ class Run(Record):
         return self.experiment.analysis.until_decided or self.settling
 
     @property
-    def planned_trials(self) -> int:
-        experiment = self.experiment
-        fixed = len(experiment.variants) * len(experiment.seeds) * experiment.fixed_repeats
-        return fixed + sum(len(each.pairs) * (1 + len(each.variants)) for each in self.rounds)
-
-    @property
     def imported(self) -> bool:
         return self.sandbox == "imported"
+
+    @property
+    def planned_trials(self) -> int:
+        return len(self.trials())
+
+    def trials(self) -> list["Trial"]:
+        """Return every planned trial, whether or not it has run.
+
+        The fixed design comes first, by variant, seed and repeat. Each added round follows, with
+        the control first. `all_rounds` gives the same trials in the order in which they run.
+        """
+        experiment = self.experiment
+        repeats = range(1, experiment.fixed_repeats + 1)
+        trials = []
+        for variant, seed, repeat in product(experiment.variants, experiment.seeds, repeats):
+            trials.append(Trial(run_id=self.run_id, variant=variant, seed=seed, repeat=repeat))
+        for added in self.rounds:
+            for variant in (experiment.control, *added.variants):
+                for seed, repeat in added.pairs:
+                    trials.append(_added_trial(self, added, variant, seed, repeat))
+        return trials
 
 
 class Trial(Record):
@@ -94,47 +111,53 @@ class Trial(Record):
 
     @property
     def key(self) -> str:
-        """Unique in the run, and safe as a file name on any system."""
+        """Return a name that is unique in the run, and safe as a file name on any system."""
         words = re.sub(r"[^a-z0-9]+", "-", f"{self.variant[:24]}-{self.seed[-40:]}".lower())
         unique = fingerprint(self.variant, self.seed)[:8]
         return f"{words.strip('-') or 'trial'}-{self.repeat}-{unique}"
 
     @property
     def id(self) -> str:
-        """Unique across runs."""
+        """Return a name that is unique across runs."""
         return f"{self.run_id}.{self.key}"
 
 
 def plan_rounds(run_id: str, experiment: Experiment) -> list[list[Trial]]:
-    """One round per repeat. A seed's variants run together, so drift in the API hits all alike."""
+    """Return the fixed design's trials in random order, as one round for each repeat.
+
+    A seed's variants run together, so that drift in the API affects them all alike.
+    """
+    seeds = sorted(experiment.seeds)
+    variants = sorted(experiment.variants)
     rounds = []
     for repeat in range(1, experiment.fixed_repeats + 1):
         rng = random.Random(f"{experiment.rng}/{repeat}")
-        rounds.append(
-            [
-                Trial(run_id=run_id, variant=variant, seed=seed, repeat=repeat)
-                for seed in rng.sample(sorted(experiment.seeds), len(experiment.seeds))
-                for variant in rng.sample(sorted(experiment.variants), len(experiment.variants))
-            ]
-        )
+        trials = []
+        for seed in rng.sample(seeds, len(seeds)):
+            for variant in rng.sample(variants, len(variants)):
+                trials.append(Trial(run_id=run_id, variant=variant, seed=seed, repeat=repeat))
+        rounds.append(trials)
     return rounds
 
 
 def trials_of(run: Run, added: Round) -> list[Trial]:
-    """A pair's trials run together, in random order."""
-    arms, trials = sorted((run.experiment.control, *added.variants)), []
+    """Return an added round's trials. Those of one pair run together, in random order."""
+    variants = sorted((run.experiment.control, *added.variants))
+    trials = []
     for seed, repeat in added.pairs:
         rng = random.Random(f"{run.experiment.rng}/{seed}/{repeat}")
-        trials += [
-            Trial(run_id=run.run_id, variant=arm, seed=seed, repeat=repeat, chase=added.chase)
-            for arm in rng.sample(arms, len(arms))
-        ]
+        for variant in rng.sample(variants, len(variants)):
+            trials.append(_added_trial(run, added, variant, seed, repeat))
     return trials
 
 
 def all_rounds(run: Run) -> list[list[Trial]]:
-    """The whole plan as it stands."""
-    return plan_rounds(run.run_id, run.experiment) + [trials_of(run, each) for each in run.rounds]
+    """Return the planned trials in the order in which they run, round by round."""
+    return plan_rounds(run.run_id, run.experiment) + [trials_of(run, added) for added in run.rounds]
+
+
+def _added_trial(run: Run, added: Round, variant: str, seed: str, repeat: int) -> Trial:
+    return Trial(run_id=run.run_id, variant=variant, seed=seed, repeat=repeat, chase=added.chase)
 
 
 class Verified(Record):
@@ -210,7 +233,7 @@ class Attempt(Record):
 
     @property
     def whole(self) -> bool:
-        """Whether the agent went on to its own end, so that its records should be complete."""
+        """Return whether the agent ran to its own end, so that its records should be complete."""
         return self.ending == "completed" and not self.stopped_at_choice
 
 

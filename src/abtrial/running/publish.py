@@ -27,9 +27,11 @@ def analyze(
     scores: Iterable[ScoreRow] | None = None,
     findings: Iterable[FindingRow] | None = None,
     trials: Iterable[TrialRow] | None = None,
-    bayes: Bayes = "auto",
+    bayes: Bayes | None = None,
 ) -> Comparison:
     """Commit the last revision with all staged trials. Rows that are given replace their table."""
+    if bayes is None:
+        bayes = "closed-form" if run.rehearsal else "pymc"
     folder = RunFolder(lake.data, run.run_id)
     across = AcrossTrials(lake, run)
     run, scores = across.run, across.scores(scores)

@@ -46,7 +46,7 @@ def _summary(comparison: Comparison) -> Iterator[str]:
         yield _table(table.headers, (row.cells for row in table.rows), align)
         yield from map(escape, table.notes)
     for section in summary.sections:
-        rest = [f"and {section.rest} more"] if section.rest else []
+        rest = [f"and {section.omitted} more"] if section.omitted else []
         yield f"**{escape(section.title)}**\n\n{_list([*map(str, section.lines), *rest])}"
     for step in summary.commands:  # an indented block can hold any text
         yield f"{escape(step.why)}:\n\n    {' '.join(printable(step.command).split())}"

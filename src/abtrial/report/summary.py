@@ -11,10 +11,10 @@ from abtrial.model.comparison import (
     BehaviourDifference,
     Comparison,
     Estimate,
-    Example,
     NextStep,
     Verdict,
 )
+from abtrial.model.section import Line, Section
 from abtrial.report import latency
 from abtrial.report.night import night_commands, night_lines, night_title
 from abtrial.report.wording import change, finding, focus, mean, risk, tone, with_p
@@ -48,29 +48,6 @@ class SummaryTable(NamedTuple):
     """The columns that hold words."""
 
 
-class Line(NamedTuple):
-    """`text`, and then `figures` or `seeds`. A page links the seeds and the examples."""
-
-    text: str
-    seeds: Sequence[str] = ()
-    examples: Sequence[Example] = ()
-    figures: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.text}  {self.figures}{some(self.seeds, 3)}".strip()
-
-
-class Section(NamedTuple):
-    kind: str
-    title: str
-    lines: Sequence[Line]
-    rest: int = 0
-    """Lines that were left out."""
-
-    def first(self, most: int) -> "Section":
-        return self._replace(lines=self.lines[:most], rest=self.rest + len(self.lines[most:]))
-
-
 @dataclass(frozen=True)
 class Summary:
     lead: str
@@ -86,7 +63,7 @@ class Summary:
     def shortened(self, most: int, warnings: int) -> "Summary":
         """A verdict, its caveats and a broken threshold are never left out."""
         limits = {"warnings": warnings, "thresholds": 1000}
-        sections = [each.first(limits.get(each.kind, most)) for each in self.sections]
+        sections = [each.shortened(limits.get(each.kind, most)) for each in self.sections]
         return replace(self, sections=sections)
 
 

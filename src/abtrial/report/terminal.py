@@ -96,7 +96,7 @@ def _print(console: Console, summary: Summary, last: Sequence[str]) -> None:
         for note in table.notes:
             say(console, note, hang=2)
     for each in summary.sections:
-        title = f"{each.title} ({each.rest} more)" if each.rest else each.title
+        title = f"{each.title} ({each.omitted} more)" if each.omitted else each.title
         style = "yellow" if each.kind == "warnings" else ""
         width = min(45, max((len(line.text) for line in each.lines if line.figures), default=0))
         lines = [str(line._replace(text=line.text.ljust(width))) for line in each.lines]

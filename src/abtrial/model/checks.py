@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
 from abtrial.model.fingerprint import fingerprint
-from abtrial.model.record import Record, Texts, listed
+from abtrial.model.record import Record, Texts, as_list, field_names
 from abtrial.model.tree import Tree
 
 CheckType = Literal["binary", "three_level", "ordinal", "positive", "score"]
@@ -16,21 +16,29 @@ Better = Literal["higher", "lower"]
 CheckSource = Literal["metric", "rule", "verify", "judge", "human"]
 MAX_LEVELS = 101
 
+_CHECK_HASHED = field_names("name type better levels description not_applicable")
+
 
 def check_name(text: str) -> str:
-    """A lower-case identifier: `Précision (%)` gives `precision`. Empty if no word is left."""
-    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
-    name = re.sub(r"\W+", "_", unicodedata.normalize("NFC", plain).lower()).strip("_")
-    return f"_{name}" if name[:1].isdigit() else name
+    """Convert text to a lower-case identifier: `Précision (%)` gives `precision`.
+
+    Return an empty string if the text has no letters or digits.
+    """
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+    name = re.sub(r"\W+", "_", unicodedata.normalize("NFC", unaccented).lower()).strip("_")
+    if name[:1].isdigit():
+        return f"_{name}"
+    return name
 
 
-def _named(text: str) -> str:
-    if not (name := check_name(text)):
+def _validate_check_name(text: str) -> str:
+    name = check_name(text)
+    if not name:
         raise ValueError(f"`{text}` cannot name a check. Use letters or digits.")
     return name
 
 
-CheckName = Annotated[str, AfterValidator(_named)]
+CheckName = Annotated[str, AfterValidator(_validate_check_name)]
 
 
 class Check(Record):
@@ -53,12 +61,16 @@ class Check(Record):
 class Rule(Check):
     """A check computed by a jq program from the transcript."""
 
+    ALWAYS_HASHED = _CHECK_HASHED | field_names("jq")
+
     jq: str
     """The program, over `{steps, calls, hooks, final, seed}`."""
 
 
 class Dimension(Check):
     """A check scored by the judge or a reviewer."""
+
+    ALWAYS_HASHED = _CHECK_HASHED | field_names("rubric twin neutral")
 
     rubric: str
     """Scoring instructions. They reach the judge unchanged."""
@@ -91,6 +103,8 @@ class VerifySettings(Check):
 class Verify(VerifySettings):
     """A check by a command in the finished workspace. Paths are absolute, or start there."""
 
+    ALWAYS_HASHED = _CHECK_HASHED | field_names("run files timeout_s")
+
     files: dict[str, str] = {}
     """Text files by path, written only after the agent has stopped."""
     trees: dict[str, Tree] = {}
@@ -100,9 +114,10 @@ class Verify(VerifySettings):
 
     @property
     def command(self) -> str:
-        """Checks of a seed that have this in common are scored from one execution."""
-        parts = self.run, self.timeout_s, self.score_file, self.user, self.files
-        return fingerprint(parts, {path: tree.digest for path, tree in self.trees.items()})
+        """Return a hash of what is executed. A seed's checks with equal hashes share one run."""
+        settings = (self.run, self.timeout_s, self.score_file, self.user, self.files)
+        digests = {path: tree.digest for path, tree in self.trees.items()}
+        return fingerprint(settings, digests)
 
 
 class Measured(Check):
@@ -134,16 +149,23 @@ class Threshold(Record):
     """The highest mean that passes."""
 
 
-def _guardrails(value: Any) -> Any:
-    items = listed(value)
+def _parse_guardrails(value: Any) -> Any:
+    """Accept one guardrail or a list, each as a check's name or as a mapping."""
+    items = as_list(value)
     if not isinstance(items, list | tuple):
         return value
-    return [{"check": item} if isinstance(item, str) else item for item in items]
+    guardrails = []
+    for item in items:
+        if isinstance(item, str):
+            guardrails.append({"check": item})
+        else:
+            guardrails.append(item)
+    return guardrails
 
 
 Guardrails = Annotated[
     tuple[Guardrail, ...],
-    BeforeValidator(_guardrails, json_schema_input_type=str | list[str | Guardrail]),
+    BeforeValidator(_parse_guardrails, json_schema_input_type=str | list[str | Guardrail]),
 ]
 
 
@@ -235,47 +257,69 @@ TIME_CHECKS = (
 )
 
 
-_NAMES = {
+_LABELS = {
     "binary": {0.0: "false", 1.0: "true"},
     "three_level": {0.0: "false", 0.5: "partial", 1.0: "true"},
 }
-_WORDS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
+_VALUE_BY_WORD = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
 
 
 def levels_of(check: Check) -> tuple[float, ...]:
-    """Ascending; empty for a check that takes any number."""
-    return tuple(_NAMES.get(check.type, check.levels))
+    """Return the check's possible values in ascending order, or none if it takes any number."""
+    return tuple(_LABELS.get(check.type, check.levels))
 
 
-def spell(value: float) -> str:
+def format_exact(value: float) -> str:
+    """Format a score without rounding it, and without a trailing `.0`."""
     return f"{value:.15g}"
 
 
 def label_of(check: Check, value: float) -> str:
-    return _NAMES.get(check.type, {}).get(value, "")
+    """Return the word for a value, such as `partial`, or an empty string if it has none."""
+    return _LABELS.get(check.type, {}).get(value, "")
 
 
-def choices(check: Check) -> str:
-    """The allowed values, in words."""
-    if not (levels := levels_of(check)):
+def describe_values(check: Check) -> str:
+    """Describe the values that the check allows, for a message."""
+    levels = levels_of(check)
+    if not levels:
         return "a number of 0 or more" if check.type == "positive" else "a number"
-    return ", ".join(f"{spell(v)} ({n})" if (n := label_of(check, v)) else spell(v) for v in levels)
+    descriptions = []
+    for level in levels:
+        description = format_exact(level)
+        label = label_of(check, level)
+        if label:
+            description += f" ({label})"
+        descriptions.append(description)
+    return ", ".join(descriptions)
 
 
 def value_of(check: Check, given: object) -> float | None:
-    """The value that a boolean, number or word stands for; None if the check has no such value."""
+    """Convert a boolean, number or word to a score. Return `None` if the check forbids it."""
     if isinstance(given, str):
-        word = given.strip().lower()
-        try:
-            given = float(word)
-        except ValueError:
-            words = {**_WORDS, "partial": 0.5} if check.type in _NAMES else {}
-            given = words.get(word)
+        given = _parse_word(check, given.strip().lower())
     if isinstance(given, bool) and check.type == "ordinal":
         return None
     if not isinstance(given, int | float) or not abs(given) < 1e300 or math.isnan(given):
         return None
-    value, levels = float(given), levels_of(check)
-    if (levels and value not in levels) or (check.type == "positive" and value < 0):
+    value = float(given)
+    levels = levels_of(check)
+    if levels and value not in levels:
+        return None
+    if check.type == "positive" and value < 0:
         return None
     return value
+
+
+def _parse_word(check: Check, word: str) -> float | None:
+    """Read a number or, for a check whose values have labels, a word such as `pass`."""
+    try:
+        return float(word)
+    except ValueError:
+        if check.type not in _LABELS:
+            return None
+        return 0.5 if word == "partial" else _VALUE_BY_WORD.get(word)
+
+
+spell = format_exact  # MOVED
+choices = describe_values  # MOVED

@@ -1,6 +1,7 @@
 """The parts of a conversation: a chat agent's tools, a simulated user, and changes to its words.
 
-A variant may give only part of one, so `fault` is asked once the defaults are merged in.
+A variant may give only some of a part's settings, and take the rest from the defaults. So a part
+is not checked as a whole when it is parsed: call its `fault` method after merging the defaults.
 """
 
 import json
@@ -18,27 +19,40 @@ from pydantic import (
 )
 
 from abtrial.model.checks import Better, CheckName
-from abtrial.model.endpoint import Command, Endpoint, Variable
-from abtrial.model.record import Json, Record, Texts
+from abtrial.model.endpoint import ENDPOINT_HASHED, Command, Endpoint, Variable
+from abtrial.model.record import Json, Record, Texts, field_names
 
 END = "[END]"
 """What a driver's model says to end the conversation."""
 OUR_FIELDS = ("model", "messages", "system", "tools", "stream")
 """The fields of a request that `settings` cannot replace."""
 _PLACEHOLDERS = ("message", "messages", "session", "model", "system_prompt")
+_NEED_A_MODEL = (
+    "persona",
+    "open_with_seed",
+    "settings",
+    "base_url",
+    "key_env",
+    "key_command",
+    "provider",
+    "headers",
+)
+"""The settings of a driver that mean nothing for a script."""
 
 
-def _tool_name(name: str) -> str:
+def _validate_tool_name(name: str) -> str:
     if not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
         raise ValueError(f"`{name}` cannot name a tool. Use up to 64 letters, digits, _ and -.")
     return name
 
 
-ToolName = Annotated[str, AfterValidator(_tool_name)]
+ToolName = Annotated[str, AfterValidator(_validate_tool_name)]
 
 
 class Fixture(Record):
     """A result that a tool gives without running anything."""
+
+    ALWAYS_HASHED = field_names("when result ok")
 
     when: dict[str, str] = {}
     """The arguments that it answers, compared as text. Without any, it answers every call."""
@@ -51,6 +65,8 @@ class Fixture(Record):
 class Tool(Record):
     """A tool of `agent: chat`."""
 
+    ALWAYS_HASHED = field_names("description parameters fixtures command")
+
     description: str = ""
     """What the model is told about it."""
     parameters: dict[str, Json] = {"type": "object", "properties": {}}
@@ -61,6 +77,7 @@ class Tool(Record):
     """Answers all other calls, in the workspace: arguments as JSON on stdin, result on stdout."""
 
     def fault(self) -> str | None:
+        """Return a message that says what is wrong with the tool, or `None`."""
         if not (self.fixtures or self.command):
             return "it can give no result. Add `fixtures` or a `command`."
         if self.parameters.get("type") != "object":
@@ -68,17 +85,22 @@ class Tool(Record):
         return None
 
 
-def _tools(value: Any, _: object) -> Any:
-    """One form or the other, so that a mistake gets one message."""
-    form = dict[ToolName, Tool] if isinstance(value, dict) else tuple[str, ...]
-    return None if value is None else TypeAdapter(form).validate_python(value)
+def _validate_tools(value: Any, _handler: object) -> Any:
+    """Validate against only the form that was written, so that one mistake gets one message."""
+    if value is None:
+        return None
+    if isinstance(value, dict):
+        return TypeAdapter(dict[ToolName, Tool]).validate_python(value)
+    return TypeAdapter(tuple[str, ...]).validate_python(value)
 
 
-Tools = Annotated[dict[ToolName, Tool] | tuple[str, ...] | None, WrapValidator(_tools)]
+Tools = Annotated[dict[ToolName, Tool] | tuple[str, ...] | None, WrapValidator(_validate_tools)]
 
 
 class Http(Record):
     """How to speak to your own bot, which answers a JSON POST at `base_url`."""
+
+    ALWAYS_HASHED = field_names("body reply key_header")
 
     body: dict[str, Json] = {"session": "${session}", "message": "${message}"}
     """With `${message}`, `${messages}`, `${session}`, `${model}` and `${system_prompt}`."""
@@ -96,13 +118,16 @@ class Http(Record):
     """Where a stream's last event is true; or `close`, if the stream has no last event."""
 
     def uses(self, name: str) -> bool:
+        """Return whether `body` contains the placeholder with this name."""
         return f"${{{name}}}" in json.dumps(self.body)
 
     @property
     def sends_history(self) -> bool:
+        """Return whether each request holds the whole conversation."""
         return self.uses("messages")
 
     def fault(self) -> str | None:
+        """Return a message that says what is wrong with these settings, or `None`."""
         for name in re.findall(r"\$\{([^}]*)\}", json.dumps(self.body)):
             if name not in _PLACEHOLDERS:
                 return f"`body` knows no `${{{name}}}`. Use {', '.join(_PLACEHOLDERS)}."
@@ -115,6 +140,10 @@ class Http(Record):
 
 class Driver(Endpoint):
     """A simulated user: the seed and then scripted lines, or a model whose goal is the seed."""
+
+    ALWAYS_HASHED = ENDPOINT_HASHED | field_names(
+        "script persona open_with_seed settings max_turns stop first"
+    )
 
     script: Texts = ()
     """What the user says after the seed, a line a turn. `${seed.KEY}` is the seed's own value."""
@@ -133,35 +162,31 @@ class Driver(Endpoint):
 
     @field_validator("stop")
     @classmethod
-    def _pattern(cls, stop: str | None) -> str | None:
-        if fault := stop is not None and pattern_fault("stop", stop):
-            raise ValueError(fault)
+    def _validate_stop(cls, stop: str | None) -> str | None:
+        if stop is not None:
+            fault = pattern_fault("stop", stop)
+            if fault:
+                raise ValueError(fault)
         return stop
 
     def fault(self) -> str | None:
+        """Return a message that says what is wrong with the driver, or `None`."""
         if self.script and self.model:
             return "a driver has a `script` or a `model`. Set the other to null."
-        for key in (
-            "persona",
-            "open_with_seed",
-            "settings",
-            "base_url",
-            "key_env",
-            "key_command",
-            "provider",
-            "headers",
-        ):
+        for key in _NEED_A_MODEL:
             if getattr(self, key) and not self.model:
                 return f"the driver's `{key}` needs a `model`. Add one, or remove it."
         if not (self.script or self.model or self.first == "agent"):
             return "a driver needs a `script` or a `model`. Add one."
-        if not all(line.strip() for line in self.script):
+        if not all(map(str.strip, self.script)):
             return "a line of the driver's `script` is empty. Remove it."
         return settings_fault(self.settings)
 
 
 class AugmentMetric(Record):
     """A number that the `augment` command reports. A trial's value is the mean of its turns'."""
+
+    ALWAYS_HASHED = field_names("better type description")
 
     better: Better
     """The direction of improvement."""
@@ -171,8 +196,11 @@ class AugmentMetric(Record):
     """What it measures, for readers of the report."""
 
 
-def _span(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+def _parse_range(value: Any) -> Any:
+    """Accept one number in place of a range."""
+    if isinstance(value, list | tuple):
+        return value
+    return [value]
 
 
 Seconds = Annotated[FiniteFloat, Field(ge=0)]
@@ -195,7 +223,8 @@ class BargeIn(Record):
     """The user cuts in while the reply is spoken, by the word timings of `reply.command`."""
 
     at_s: Annotated[
-        tuple[Seconds, ...], BeforeValidator(_span, json_schema_input_type=float | list[float])
+        tuple[Seconds, ...],
+        BeforeValidator(_parse_range, json_schema_input_type=float | list[float]),
     ] = ()
     """Seconds into the spoken reply: one number, or the least and the most to draw between."""
     cue: str | None = None
@@ -207,6 +236,7 @@ class BargeIn(Record):
     """Likewise a pattern, for the agent's next reply. Gives the check `answered_interruption`."""
 
     def fault(self) -> str | None:
+        """Return a message that says what is wrong with these settings, or `None`."""
         if not (self.at_s or self.cue):
             return "`barge_in` needs a moment. Add `at_s`, such as [1, 4], or a `cue`."
         if len(self.at_s) > 2 or list(self.at_s) != sorted(self.at_s):
@@ -220,6 +250,8 @@ class Augment(Hearing):
     Its own `command` is for the user's words.
     """
 
+    ALWAYS_HASHED = field_names("typos interrupt command env metrics timeout_s")
+
     typos: FiniteFloat = Field(0, ge=0, le=1)
     """Each word's chance of a typing slip."""
     interrupt: FiniteFloat = Field(0, ge=0, le=1)
@@ -231,33 +263,43 @@ class Augment(Hearing):
 
     @property
     def sides(self) -> tuple[Hearing, ...]:
-        return (self, self.reply) if self.reply else (self,)
+        """Return the settings for the user's words and, if there are any, for the replies."""
+        if self.reply:
+            return (self, self.reply)
+        return (self,)
 
     def fault(self) -> str | None:
+        """Return a message that says what is wrong with these settings, or `None`."""
         for key in ("env", "metrics"):
             if getattr(self, key) and not self.command:
                 return f"`{key}` of `augment` needs a `command`. Add one, or remove it."
-        if self.reply and not self.reply.command:
-            return "`reply` of `augment` needs a `command`. Add one, or remove it."
-        for name in self.metrics.keys() & (self.reply.metrics if self.reply else {}):
-            return f"`{name}` is a metric of both sides of `augment`. Rename one."
-        if self.barge_in and not self.reply:
+        if self.reply:
+            if not self.reply.command:
+                return "`reply` of `augment` needs a `command`. Add one, or remove it."
+            shared = self.metrics.keys() & self.reply.metrics
+            if shared:
+                return f"`{min(shared)}` is a metric of both sides of `augment`. Rename one."
+        if not self.barge_in:
+            return None
+        if not self.reply:
             return "`barge_in` needs word timings. Add `reply: {command: ...}` to `augment`."
-        if self.barge_in and self.interrupt:
+        if self.interrupt:
             return "`barge_in` and `interrupt` both cut replies short. Keep one."
-        return self.barge_in.fault() if self.barge_in else None
+        return self.barge_in.fault()
 
 
 def pattern_fault(key: str, pattern: str) -> str | None:
+    """Return a message if the pattern is invalid or would match every reply, or else `None`."""
     try:
         if re.search(pattern, ""):
             return f"`{key}` matches even an empty reply. Narrow it, or remove it."
     except re.error as error:
-        return f"`{key}` is not a regular expression ({error}). Mend it."
+        return f"`{key}` is not a regular expression ({error}). Fix it."
     return None
 
 
 def settings_fault(settings: dict[str, Any]) -> str | None:
+    """Return a message if `settings` sets a request field that abtrial owns, or else `None`."""
     for key in OUR_FIELDS:
         if key == "stream" and key in settings:
             return "a chat agent streams with `stream: true`, beside `settings`. Remove it there."

@@ -5,19 +5,21 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
-from abtrial.model.record import Record
+from abtrial.model.record import Record, field_names
 
 Api = Literal["anthropic", "openai"]
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 """How a header's value names an environment variable."""
-_FRAMING = ("host", "content-length", "content-encoding", "transfer-encoding", "connection")
-_ALIAS = re.compile(r"(default|best|opus|opusplan|sonnet|haiku|fable|mythos)(\[.*\])?", re.I)
+ENDPOINT_HASHED = field_names("model api base_url key_env")
+"""The fields of an endpoint that are always hashed, in the records that extend it."""
+_GATEWAY_HEADERS = ("host", "content-length", "content-encoding", "transfer-encoding", "connection")
+_MODEL_ALIAS = re.compile(r"(default|best|opus|opusplan|sonnet|haiku|fable|mythos)(\[.*\])?", re.I)
 
 
-def _full_id(model: str) -> str:
-    if not model.strip() or _ALIAS.fullmatch(model.strip()):
+def _validate_model_id(model: str) -> str:
+    if not model.strip() or _MODEL_ALIAS.fullmatch(model.strip()):
         raise ValueError(
             f"`{model}` is a model alias, which can fall back to another model unnoticed. "
             f"Give a full id, such as {DEFAULT_MODEL}."
@@ -33,21 +35,24 @@ def first_party_id(model: str) -> str:
     return re.sub(r"[-@]\d{8}$|-\d{4}-\d\d-\d\d$", "", name)
 
 
-def _variable(name: str) -> str:
+def _validate_variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         # The text may be a key that was pasted in place of its name, so it is not repeated.
         raise ValueError("give the name of an environment variable here, such as MY_TOKEN.")
     return name
 
 
-def _shell(value: Any) -> Any:
-    return ["sh", "-c", value] if isinstance(value, str) else value
+def _parse_command(value: Any) -> Any:
+    """Turn a shell line into a program and its arguments."""
+    if isinstance(value, str):
+        return ["sh", "-c", value]
+    return value
 
 
-ModelId = Annotated[str, AfterValidator(_full_id)]
-Variable = Annotated[str, AfterValidator(_variable)]
+ModelId = Annotated[str, AfterValidator(_validate_model_id)]
+Variable = Annotated[str, AfterValidator(_validate_variable)]
 Command = Annotated[
-    tuple[str, ...], BeforeValidator(_shell, json_schema_input_type=str | list[str])
+    tuple[str, ...], BeforeValidator(_parse_command, json_schema_input_type=str | list[str])
 ]
 
 
@@ -71,21 +76,25 @@ class Endpoint(Record):
 
     @property
     def header_variables(self) -> list[str]:
-        return [name for value in self.headers.values() for name in VARIABLE.findall(value)]
+        """Return the names of the environment variables that the headers refer to."""
+        names = []
+        for value in self.headers.values():
+            names.extend(VARIABLE.findall(value))
+        return names
 
     @model_validator(mode="after")
-    def _one_source_of_keys(self) -> Self:
+    def _validate_key_source(self) -> Self:
         if self.key_env and self.key_command:
             raise ValueError("`key_env` and `key_command` both give the key. Keep one.")
         return self
 
     @field_validator("headers")
     @classmethod
-    def _sendable(cls, headers: dict[str, str]) -> dict[str, str]:
+    def _validate_headers(cls, headers: dict[str, str]) -> dict[str, str]:
         for name, value in headers.items():
             if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
                 raise ValueError("a header's name should be letters, digits and -, with no colon.")
-            if name.lower() in _FRAMING:
+            if name.lower() in _GATEWAY_HEADERS:
                 raise ValueError(f"the gateway sets the header `{name}`. Remove it.")
             if not (value.isascii() and value.isprintable()):
                 raise ValueError(f"the header `{name}` should be one line of ASCII text.")
@@ -95,7 +104,7 @@ class Endpoint(Record):
 
     @field_validator("base_url")
     @classmethod
-    def _web_address(cls, url: str | None) -> str | None:
+    def _validate_base_url(cls, url: str | None) -> str | None:
         if url is not None and not re.fullmatch(r"https?://[^\s/?@]+([/?]\S*)?", url):
             raise ValueError("`base_url` should be http(s)://HOST/PATH, with no password in it.")
         return url

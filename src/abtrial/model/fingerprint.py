@@ -1,64 +1,58 @@
-"""Hashes that are stored, and so must come out the same in every release."""
+"""Compute hashes that are stored, and so must come out the same in every release.
+
+Each record declares which of its fields count, in `ALWAYS_HASHED` and `NEVER_HASHED`.
+"""
 
 import hashlib
 import json
 from typing import Any
 
-from pydantic import BaseModel
-
+from abtrial.model.record import Record
 from abtrial.model.tree import Tree
-
-_CHECK = "name type better levels description not_applicable"
-_ENDPOINT = "model api base_url key_env"
-_TREE = "digest origin ref commit path left_out"
-_ALWAYS_HASHED = {
-    "Seed": "id text meta verify",
-    "Verify": f"{_CHECK} run files timeout_s",
-    "Rule": f"{_CHECK} jq",
-    "Dimension": f"{_CHECK} rubric twin neutral",
-    "Judge": f"{_ENDPOINT} effort votes max_tokens max_chars",
-    "Variant": f"{_ENDPOINT} agent agent_version image setup system_prompt settings mcp tools "
-    "max_turns env secrets network command transcript http driver augment random_token "
-    "name workspace overlay dockerfile plugins skills hooks augment_files",
-    "Tree": _TREE,
-    "Plugin": f"{_TREE} name skills skill_folders",
-    "Driver": f"{_ENDPOINT} script persona open_with_seed settings max_turns stop first",
-    "Augment": "typos interrupt command env metrics timeout_s",
-    "AugmentMetric": "better type description",
-    "Http": "body reply key_header",
-    "Tool": "description parameters fixtures command",
-    "Fixture": "when result ok",
-}
-"""The fields of the first release. Never add to them: any other counts only when it is set."""
-_NEVER_HASHED = {"withheld", "include", "separated", "upstream", "behind"}
 
 
 def fingerprint(*parts: object) -> str:
-    """A 16-digit hash of records and JSON values."""
-    text = json.dumps(parts, sort_keys=True, default=lambda part: hashed(part, mode="json"))
+    """Return a 16-digit hash of records and JSON values."""
+    text = json.dumps(parts, sort_keys=True, default=_record_as_json)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def hashed(record: BaseModel, **options: Any) -> Any:
-    """`record.model_dump(**options)`, less the later fields that are at their defaults."""
-    return _pruned(record, record.model_dump(**options))
+def hashed_fields(record: Record, **options: Any) -> Any:
+    """Return `record.model_dump(**options)` with only the fields that count toward a hash."""
+    return _prune(record, record.model_dump(**options), in_later_field=False)
 
 
-def _pruned(value: Any, dumped: Any, later: bool = False) -> Any:
-    """Within a `later` field, a tree counts by what it holds and not by where it was found."""
-    if later and isinstance(value, Tree):
+def _record_as_json(record: Record) -> Any:
+    return hashed_fields(record, mode="json")
+
+
+def _prune(value: Any, dumped: Any, in_later_field: bool) -> Any:
+    """Remove from `dumped`, which is the dump of `value`, what does not count toward a hash.
+
+    In a field that was added after the first release, a tree counts by its content alone.
+    """
+    if in_later_field and isinstance(value, Tree):
         return value.digest
-    if isinstance(value, BaseModel):
-        always = _ALWAYS_HASHED.get(type(value).__name__, "").split()
-        fields = type(value).model_fields
-        return {
-            name: _pruned(getattr(value, name), part, name not in always)
-            for name, part in dumped.items()
-            if name in always
-            or (name not in _NEVER_HASHED and getattr(value, name) != fields[name].default)
-        }
+    if isinstance(value, Record):
+        return _prune_record(value, dumped)
     if isinstance(value, dict):
-        return {key: _pruned(value.get(key), part, later) for key, part in dumped.items()}
+        return {key: _prune(value.get(key), part, in_later_field) for key, part in dumped.items()}
     if isinstance(value, list | tuple):
-        return [_pruned(item, part, later) for item, part in zip(value, dumped, strict=True)]
+        pairs = zip(value, dumped, strict=True)
+        return [_prune(item, part, in_later_field) for item, part in pairs]
     return dumped
+
+
+def _prune_record(record: Record, dumped: dict[str, Any]) -> dict[str, Any]:
+    fields = type(record).model_fields
+    kept = {}
+    for name, part in dumped.items():
+        value = getattr(record, name)
+        if name in record.ALWAYS_HASHED:
+            kept[name] = _prune(value, part, in_later_field=False)
+        elif name not in record.NEVER_HASHED and value != fields[name].default:
+            kept[name] = _prune(value, part, in_later_field=True)
+    return kept
+
+
+hashed = hashed_fields  # MOVED

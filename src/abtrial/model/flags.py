@@ -5,11 +5,14 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator
 
 from abtrial.model import doubt
+from abtrial.model.upgrade import upgrade_flag
 
 
 class Flag(NamedTuple):
+    """What a flag's code means."""
+
     sentence: str
-    """The first release stored this and not the code, so it identifies that release's flags."""
+    """Never reword it: the first release stored this sentence in place of the code."""
     doubt: doubt.Doubt
     beside_verdict: bool = False
     """Whether its trials are counted in each arm, and shown with the verdict."""
@@ -127,31 +130,41 @@ FLAGS = {
         beside_verdict=True,
     ),
 }
+_SENTENCES = {code: known.sentence for code, known in FLAGS.items()}
 
 
-def flag(code: str, detail: str = "") -> str:
+def make_flag(code: str, detail: str = "") -> str:
+    """Return a flag in the form in which it is stored."""
     assert code in FLAGS, code
     return f"{code}: {detail}" if detail else code
 
 
-def coded(stored: str) -> str:
-    """A stored flag in today's form."""
+def normalize_flag(stored: str) -> str:
+    """Return a flag as `code` or `code: detail`, whichever release stored it."""
     if stored.partition(": ")[0] in FLAGS:
         return stored
-    for code, known in FLAGS.items():
-        before, _, after = known.sentence.partition("{}")
-        if stored.startswith(before) and stored.endswith(after):
-            return flag(code, stored.removeprefix(before).removesuffix(after))
-    return stored
+    return upgrade_flag(stored, _SENTENCES)
 
 
 def code_of(stored: str) -> str:
-    return coded(stored).partition(": ")[0]
+    """Return a stored flag's code, without its detail."""
+    return normalize_flag(stored).partition(": ")[0]
 
 
-def sentence(stored: str) -> str:
-    code, _, detail = coded(stored).partition(": ")
-    return FLAGS[code].sentence.replace("{}", detail) if code in FLAGS else stored
+def describe_flag(stored: str) -> str:
+    """Return the sentence that users see for a stored flag. An unknown flag is shown as it is."""
+    code, _, detail = normalize_flag(stored).partition(": ")
+    if code not in FLAGS:
+        return stored
+    return FLAGS[code].sentence.replace("{}", detail)
 
 
-Flags = Annotated[tuple[str, ...], AfterValidator(lambda flags: tuple(map(coded, flags)))]
+def _normalize_flags(flags: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(normalize_flag, flags))
+
+
+Flags = Annotated[tuple[str, ...], AfterValidator(_normalize_flags)]
+
+flag = make_flag  # MOVED
+coded = normalize_flag  # MOVED
+sentence = describe_flag  # MOVED

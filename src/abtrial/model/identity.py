@@ -2,21 +2,22 @@
 
 Files count by what they hold, never by the folder, repository or commit that they came from.
 Secrets count by their hashes, so a run from the lake equals the same run from its folder.
-These hashes are not stored: compute both sides when comparing. Stored ones are in `fingerprint`.
+Only `variant_hash` is stored. For the other hashes, compute both sides when comparing.
 """
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
 
-from abtrial.model.experiment import Experiment, Seed, Variant
-from abtrial.model.fingerprint import fingerprint
-from abtrial.model.flags import coded
+from abtrial.model.experiment import Experiment
+from abtrial.model.fingerprint import fingerprint, hashed_fields
+from abtrial.model.flags import normalize_flag
 from abtrial.model.redaction import redact
 from abtrial.model.run import Run
+from abtrial.model.seed import SEED_PLACEHOLDER, Seed
 from abtrial.model.tree import Tree
+from abtrial.model.variant import Variant
 
 _TREE_LOCATION = Tree.model_fields.keys() - {"digest", "file"}
 """The fields of a tree that only say where its files were found and how they were chosen."""
@@ -32,16 +33,19 @@ def content_of(value: object) -> Any:
     if isinstance(value, dict):
         return {key: content_of(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [content_of(part) for part in value]
+        return list(map(content_of, value))
     if isinstance(value, float) and value.is_integer():
-        return int(value)  # a default of 300 is read back as 300.0
+        # A default of 300 is read back from storage as 300.0.
+        return int(value)
     return value
 
 
 def task_content(seed: Seed) -> dict[str, Any]:
     """Return what every agent is given on this seed. Its id, tags and checks are no part of it."""
-    environment = redact(seed.environment) if seed.environment else None
-    return {"text": seed.text, "environment": content_of(environment)}
+    environment = None
+    if seed.environment:
+        environment = content_of(redact(seed.environment))
+    return {"text": seed.text, "environment": environment}
 
 
 def task_hash(experiment: Experiment, seed: str) -> str:
@@ -56,13 +60,14 @@ def seed_hash(seed: Seed) -> str:
 
 def copies_of(experiment: Experiment) -> dict[str, str]:
     """Return, for each seed that sets the same task as an earlier one, the id of that one."""
-    spoken = sorted(_tags_in_conversations(experiment))
-    originals: dict[str, str] = {}
+    used_tags = sorted(_tags_in_conversations(experiment))
+    first_by_hash: dict[str, str] = {}
     copies = {}
     for seed in experiment.seeds.values():
-        values = seed.tags | {"id": seed.id}
+        tags = seed.tags | {"id": seed.id}
         task = task_content(seed) | {"text": seed.text.casefold().split()}
-        original = originals.setdefault(fingerprint(task, [*map(values.get, spoken)]), seed.id)
+        key = fingerprint(task, list(map(tags.get, used_tags)))
+        original = first_by_hash.setdefault(key, seed.id)
         if original != seed.id:
             copies[seed.id] = original
     return copies
@@ -79,6 +84,19 @@ def setup_hash(experiment: Experiment, variant: str) -> str:
     return fingerprint(setup_content(experiment.variants[variant]))
 
 
+def variant_hash(variant: Variant) -> str:
+    """Return the hash that the lake stores in `runs.variant_hashes`.
+
+    It must stay as the first release computed it, so it cannot be `setup_hash`: it covers the
+    unredacted values, and the path within a repository. Do not use it to decide what is the same.
+    """
+    origin = {"origin", "ref", "commit"}
+    excluded: dict[str, Any] = dict.fromkeys(_NOT_SETUP, True)
+    excluded |= dict.fromkeys(("workspace", "overlay", "dockerfile"), origin)
+    excluded["plugins"] = {"__all__": origin}
+    return fingerprint(hashed_fields(variant, mode="json", exclude=excluded))
+
+
 def task_changes(old: Run, new: Run, seed: str) -> list[str]:
     """Name the parts of a seed's task that differ between two runs.
 
@@ -89,9 +107,12 @@ def task_changes(old: Run, new: Run, seed: str) -> list[str]:
     if old.imported or new.imported:
         return ["text"] if before.text != after.text else []
     old_content = task_content(before)
-    changed = [part for part, value in task_content(after).items() if old_content[part] != value]
-    spoken = _tags_in_conversations(old.experiment) & _tags_in_conversations(new.experiment)
-    if any(before.tags.get(tag) != after.tags.get(tag) for tag in spoken):
+    changed = []
+    for part, value in task_content(after).items():
+        if old_content[part] != value:
+            changed.append(part)
+    used_tags = _tags_in_conversations(old.experiment) & _tags_in_conversations(new.experiment)
+    if any(before.tags.get(tag) != after.tags.get(tag) for tag in used_tags):
         changed.append("front matter")
     return changed
 
@@ -102,7 +123,7 @@ def _tags_in_conversations(experiment: Experiment) -> set[str]:
     for variant in experiment.variants.values():
         for settings in (variant.driver, variant.augment):
             if settings:
-                tags.update(re.findall(r"\$\{seed\.([^}]*)\}", settings.model_dump_json()))
+                tags.update(SEED_PLACEHOLDER.findall(settings.model_dump_json()))
     return tags
 
 
@@ -126,7 +147,7 @@ def trial_hash(run: Run, variant: str, seed: str) -> str:
 def original_trial_id(trial_id: str, flags: Iterable[str]) -> str:
     """Return the id that a trial had in the run that paid for it."""
     for stored in flags:
-        code, _, run_id = coded(stored).partition(": ")
+        code, _, run_id = normalize_flag(stored).partition(": ")
         if code == "reused":
             return f"{run_id}.{trial_id.rpartition('.')[2]}"
     return trial_id

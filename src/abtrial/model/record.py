@@ -1,8 +1,8 @@
-"""The base of every record, and the field types that records share."""
+"""The base class of every record, and the field types that records share."""
 
 import math
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
@@ -11,6 +11,17 @@ class Record(BaseModel):
     """Frozen, closed to unknown keys, and documented by the docstrings under its fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    # The fields that the first release hashed, whatever their values. Never add to such a set:
+    # any other field is hashed only when it differs from its default, so stored hashes stay valid.
+    ALWAYS_HASHED: ClassVar[frozenset[str]] = frozenset()
+    # The fields that no hash includes.
+    NEVER_HASHED: ClassVar[frozenset[str]] = frozenset()
+
+
+def field_names(names: str) -> frozenset[str]:
+    """Split names that are separated by spaces into a set."""
+    return frozenset(names.split())
 
 
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
@@ -22,33 +33,46 @@ class Bare(str):
 
     @property
     def meaning(self) -> bool | int | float | str:
+        """Return the boolean or number that the text spells, or else the text."""
         if self.lower() in _BOOLEANS:
             return _BOOLEANS[self.lower()]
-        if _NUMBER.fullmatch(self) and math.isfinite(float(self)):
-            return int(self) if self.lstrip("+-").isdigit() else float(self)
-        return str(self)
+        if not _NUMBER.fullmatch(self) or not math.isfinite(float(self)):
+            return str(self)
+        if self.lstrip("+-").isdigit():
+            return int(self)
+        return float(self)
 
     @property
     def ambiguous(self) -> bool:
-        """Whether its meaning would lose its spelling, as with `no`, `1.10` and `007`."""
+        """Return whether parsing would lose the spelling, as with `no`, `1.10` and `007`."""
         return str(self.meaning).lower() != self.lower()
 
 
-def typed(value: Any, *, keep_spelling: bool = False) -> Any:
-    """Give each bare value its meaning, at any depth."""
+def parse_bare(value: Any, *, keep_spelling: bool = False) -> Any:
+    """Convert each `Bare` text, at any depth, to the boolean or number that it spells.
+
+    With `keep_spelling`, an ambiguous value such as `007` stays text.
+    """
     if isinstance(value, Bare):
-        return str(value) if keep_spelling and value.ambiguous else value.meaning
+        if keep_spelling and value.ambiguous:
+            return str(value)
+        return value.meaning
     if isinstance(value, dict):
-        return {key: typed(item, keep_spelling=keep_spelling) for key, item in value.items()}
+        return {key: parse_bare(item, keep_spelling=keep_spelling) for key, item in value.items()}
     if isinstance(value, list):
-        return [typed(item, keep_spelling=keep_spelling) for item in value]
+        return [parse_bare(item, keep_spelling=keep_spelling) for item in value]
     return value
 
 
-def listed(value: Any) -> Any:
-    """One item stands for a list of one."""
-    return [value] if isinstance(value, str | dict) else value
+def as_list(value: Any) -> Any:
+    """Wrap a single text or mapping in a list, and leave any other value as it is."""
+    if isinstance(value, str | dict):
+        return [value]
+    return value
 
 
-Json = Annotated[Any, AfterValidator(typed)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
+Json = Annotated[Any, AfterValidator(parse_bare)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
+
+typed = parse_bare  # MOVED
+listed = as_list  # MOVED

@@ -4,9 +4,12 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, Self
 
 from abtrial.model.checks import CheckSource
+from abtrial.model.endings import Ending
 from abtrial.model.flags import Flags
 from abtrial.model.record import Record
-from abtrial.model.transcript import Ending, Step
+from abtrial.model.transcript import Step
+
+VerifyCause = Literal["not_run", "no_program", "no_number", "agents_fault"]
 
 
 class Score(Record):
@@ -37,6 +40,11 @@ class Score(Record):
     second_reading: float | None = None
     """The value when measured again without what made it doubtful: `verify` with the changed tests
     restored, or `cost_usd` with the first request priced as uncached."""
+    cause: VerifyCause | None = None
+    """Why a `verify` command gave no value: `not_run`, `no_program` or `no_number`. It is
+    `agents_fault` once other trials show that the command works."""
+    reported_by: str | None = None
+    """For a number that the seed does not list, the `verify` check whose score file held it."""
 
 
 class Finding(Record):
@@ -59,17 +67,30 @@ class Finding(Record):
 
     @classmethod
     def against(cls, witness: str, kind: str, ours: str, theirs: str, agree: bool) -> Self:
-        """The transcript against another witness."""
-        sides = {"witness_a": "transcript", "said_a": ours, "witness_b": witness, "said_b": theirs}
-        return cls(kind=kind, agree=agree, **sides)
+        """Build a finding that compares the transcript (`ours`) with another witness."""
+        return cls(
+            kind=kind,
+            witness_a="transcript",
+            said_a=ours,
+            witness_b=witness,
+            said_b=theirs,
+            agree=agree,
+        )
 
     @classmethod
     def of_variant(
         cls, kind: str, subject: str, declared: str, witness: str, said: str, agree: bool
     ) -> Self:
-        """What the variant declares, against what a witness says."""
-        sides = {"witness_a": "variant", "said_a": declared, "witness_b": witness, "said_b": said}
-        return cls(kind=kind, subject=subject, agree=agree, **sides)
+        """Build a finding that compares what the variant declares with what a witness says."""
+        return cls(
+            kind=kind,
+            subject=subject,
+            witness_a="variant",
+            said_a=declared,
+            witness_b=witness,
+            said_b=said,
+            agree=agree,
+        )
 
 
 class Checked(NamedTuple):

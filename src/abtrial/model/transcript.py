@@ -6,22 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from abtrial.model.endings import SCORED_ENDINGS, Ending  # MOVED
 from abtrial.model.record import Record
 
-Ending = Literal[
-    "completed",
-    "timeout",
-    "max_turns",
-    "budget",
-    "agent_error",
-    "infra_error",
-    "interrupted",
-    "variant_error",
-]
-SCORED_ENDINGS = ("completed", "timeout", "max_turns", "budget", "agent_error")
-"""The variant's own outcomes."""
-FINISHED_ENDINGS = (*SCORED_ENDINGS, "infra_error")
-"""A trial is finished once it is scored, or lost to the infrastructure in all its attempts."""
+FINISHED_ENDINGS = (*SCORED_ENDINGS, "infra_error")  # TEMPORARY
 
 
 class Step(Record):
@@ -75,11 +63,15 @@ class Usage(Record):
     cache_write_tokens: int = 0
 
     def __str__(self) -> str:
-        counts = (f"{n} {kind.removesuffix('_tokens')}" for kind, n in self)
-        return ", ".join(counts).replace("_", " ")
+        parts = []
+        for field, count in self:
+            kind = field.removesuffix("_tokens").replace("_", " ")
+            parts.append(f"{count} {kind}")
+        return ", ".join(parts)
 
     def within(self, least: "Usage", most: "Usage") -> bool:
-        return all(getattr(least, kind) <= n <= getattr(most, kind) for kind, n in self)
+        """Return whether each count lies between its counterparts in `least` and `most`."""
+        return all(getattr(least, kind) <= count <= getattr(most, kind) for kind, count in self)
 
 
 class OpeningRequest(Record):
@@ -135,35 +127,49 @@ class Transcript(Record):
 
     @property
     def shows_calls(self) -> bool:
-        """Whether an absence of calls means that there were none."""
-        blind = self.format == "text" or "no_tools_offered" in self.flags
-        return not (blind or self.steps_missing)
+        """Return whether an absence of calls in this record means that there were none."""
+        if self.format == "text" or "no_tools_offered" in self.flags:
+            return False
+        return not self.steps_missing
 
     @property
     def replies(self) -> list[Step]:
-        """What the main agent's model said and called."""
-        return [s for s in self.steps if s.kind in ("assistant", "call") and not s.subagent]
+        """Return the texts and tool calls of the main agent's model."""
+        kinds = ("assistant", "call")
+        return [step for step in self.steps if step.kind in kinds and not step.subagent]
 
     @property
     def answered(self) -> bool:
-        """Whether there is any sign of a reply from the model: a step, or a token."""
-        spoke = any(step.kind in ("assistant", "thinking", "call") for step in self.steps)
-        return spoke or self.usage not in (None, Usage())
+        """Return whether any step or token count shows that the model replied."""
+        for step in self.steps:
+            if step.kind in ("assistant", "thinking", "call"):
+                return True
+        return self.usage not in (None, Usage())
 
     @property
     def skills(self) -> tuple[str, ...] | None:
-        """The skills whose text reached the model, in order; `None` if the record cannot tell."""
+        """Return the skills that were loaded, in order, or `None` if the record cannot tell."""
         if not self.shows_calls:
             return None
-        return tuple(dict.fromkeys(step.skill for step in self.steps if step.skill and step.ok))
+        loaded = [step.skill for step in self.steps if step.skill and step.ok]
+        return tuple(dict.fromkeys(loaded))
 
     @property
     def final(self) -> str:
-        """The main agent's last text."""
-        said = (s.text for s in reversed(self.steps) if s.kind == "assistant" and not s.subagent)
-        return next(said, "")
+        """Return the main agent's last text, or an empty string if it wrote none."""
+        for step in reversed(self.steps):
+            if step.kind == "assistant" and not step.subagent:
+                return step.text
+        return ""
 
 
-def total(usages: Iterable[Usage]) -> Usage:
-    listed = list(usages)
-    return Usage(**{key: sum(getattr(u, key) for u in listed) for key in Usage.model_fields})
+def sum_usage(usages: Iterable[Usage]) -> Usage:
+    """Add up the tokens of each kind."""
+    counts = dict.fromkeys(Usage.model_fields, 0)
+    for usage in usages:
+        for kind in counts:
+            counts[kind] += getattr(usage, kind)
+    return Usage(**counts)
+
+
+total = sum_usage  # MOVED

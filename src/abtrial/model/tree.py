@@ -1,6 +1,6 @@
 """Input files that a run freezes."""
 
-from abtrial.model.record import Record
+from abtrial.model.record import Record, field_names
 
 
 class Shape(Record):
@@ -18,6 +18,9 @@ class Shape(Record):
 
 class Tree(Record):
     """A folder of input files. A run keeps its copy in `inputs/DIGEST`."""
+
+    ALWAYS_HASHED = field_names("digest origin ref commit path left_out")
+    NEVER_HASHED = field_names("withheld include separated upstream behind")
 
     digest: str
     """Hash of the names, contents and executable bits."""

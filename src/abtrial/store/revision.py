@@ -17,8 +17,8 @@ from filelock import FileLock
 from abtrial.errors import InputError
 from abtrial.files.data_folder import claim
 from abtrial.files.places import write_whole
-from abtrial.model.experiment import variant_hash
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.identity import variant_hash
 from abtrial.model.record import Record
 from abtrial.model.redaction import redact
 from abtrial.model.results import ComparisonRow, GateRow, RunRow

@@ -1,10 +1,10 @@
 """Scores of planned trials, in the one shape that runs and results files are both read into."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, count, islice
+from itertools import compress, count, islice, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -137,8 +137,9 @@ class Dataset:
         control = self.cells(self.control, check, self.alongside.get(variant))
         return Paired(control, self.cells(variant, check), scale)
 
-    def pairs(self) -> Pairs:
-        return {(v, check): self.paired(v, check) for v in self.treatments for check in self.checks}
+    def pairs(self, checks: Collection[str]) -> Pairs:
+        """Pair every variant with the control on these checks."""
+        return {key: self.paired(*key) for key in product(self.treatments, checks)}
 
     def mean_range(self, variant: str, check: str) -> Interval | None:
         """The arm's mean had every missing trial scored lowest, or highest, if any is missing."""

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from abtrial.analysis.choices import roles
-from abtrial.analysis.compare import Rulings
+from abtrial.analysis.rulings import Rulings
 from abtrial.analysis.dataset import Dataset, scale_of
 from abtrial.analysis.notices import timed_on_one_server
 from abtrial.analysis.readings import unclear
-from abtrial.comparing.stored import StoredRun, StoredTrial
+from abtrial.model.stored import StoredRun, StoredTrial
 from abtrial.model import doubt
 from abtrial.model.checks import Analysis
 from abtrial.model.comparison import Comparison, Decision, Estimate, ThresholdResult

@@ -1,19 +1,14 @@
-"""Absolute thresholds, and a comparison as an exit code."""
+"""Turn a comparison into an exit code."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from abtrial.analysis.dataset import Dataset, scale_of
+from abtrial.analysis.thresholds import can_break
 from abtrial.errors import InputError
-from abtrial.model.checks import Analysis, Threshold
-from abtrial.model.comparison import Comparison, ThresholdResult
+from abtrial.model.comparison import Comparison
 from abtrial.model.results import GateRow, Status
 from abtrial.stats.verdict import MIN_RELABELLINGS
-from abtrial.text import pluralize
 
-FUTILE = "no difference was in sight"
-"""How `Run.stopped_early` begins after a stop for futility."""
 _EXIT_CODES = {"passed": 0, "failed": 1, "invalid": 3}
 
 
@@ -104,7 +99,7 @@ def _unless_harm_is_open(case: Case, comparison: Comparison) -> Case:
     decision = comparison.decisions[case.group]
     unjudged = set(decision.open_harm)
     if not comparison.can_regress:  # so small a run is gated by its thresholds
-        unjudged -= {b.check for b in comparison.thresholds if _can_break(b, comparison)}
+        unjudged -= _bounded_checks(comparison)
     if not unjudged:
         return case
     return case._replace(status="invalid", sentence=f"{case.sentence} {decision.next_step}".strip())
@@ -125,7 +120,7 @@ def night_gate(rows: Sequence[GateRow]) -> Gate:
 
 def _refuse_if_it_cannot_fail(comparison: Comparison, release: bool, passed: bool) -> None:
     remedy = "or set an absolute threshold (--min CHECK=VALUE, or `analysis.thresholds`)"
-    bounded = any(_can_break(bound, comparison) for bound in comparison.thresholds)
+    bounded = _bounded_checks(comparison)
     if not bounded and not comparison.variants:
         raise InputError(f"This gate cannot fail: there is one variant. Add a baseline, {remedy}.")
     if not bounded and not any(row.gated for row in comparison.rows):
@@ -141,58 +136,14 @@ def _refuse_if_it_cannot_fail(comparison: Comparison, release: bool, passed: boo
             f"takes {MIN_RELABELLINGS} ways to relabel the trials (6 seeds × 1 repeat, 3 × 2 or "
             f"2 × 3). Run more, {remedy}."
         )
-    if (comparison.stopped_early or "").startswith(FUTILE):
+    if comparison.stopped_for_futility:
         raise InputError(
             "This run was stopped for futility, which can hide a regression. Turn `futility` off "
             "in an experiment that is gated."
         )
 
 
-def _can_break(bound: ThresholdResult, comparison: Comparison) -> bool:
-    scale = scale_of(comparison.checks[bound.check])
-    floor = 0 if scale.type == "positive" else -math.inf
-    low, high = scale.extremes() if scale.levels else (floor, math.inf)
-    excludes_low = bound.min is not None and bound.min > low
-    return excludes_low or (bound.max is not None and bound.max < high)
-
-
-def check_thresholds(data: Dataset, analysis: Analysis) -> Iterator[ThresholdResult]:
-    """Thresholds bind the variants that might ship; the control only when it is alone."""
-    for variant in data.treatments or data.variants:
-        for check, bound in analysis.thresholds.items():
-            cells, reach = data.cells(variant, check), data.mean_range(variant, check)
-            ends = {"at least": bound.min, "at most": bound.max}
-            wanted = " and ".join(f"{word} {n:g}" for word, n in ends.items() if n is not None)
-            status: Status
-            if cells.mean is None or cells.too_many_missing:
-                status = "invalid"
-                said = (
-                    f"{variant} lacks {check} in {cells.missing} of {cells.planned.sum()} "
-                    f"trials, too many to say whether it is {wanted}."
-                )
-            elif not _within(cells.mean, bound):
-                status = "failed"
-                said = f"{variant} has {check} {cells.mean:.4g}, which is not {wanted}."
-            elif reach and not all(_within(end, bound) for end in reach):
-                status = "invalid"
-                said = (
-                    f"{variant} has {check} {cells.mean:.4g}, but with its "
-                    f"{pluralize(cells.missing, 'missing trial')} that could be {reach[0]:.4g} to "
-                    f"{reach[1]:.4g}, so it is not shown to be {wanted}."
-                )
-            else:
-                status = "passed"
-                said = f"{variant} has {check} {cells.mean:.4g}, which is {wanted}."
-            yield ThresholdResult(
-                variant=variant,
-                check=check,
-                mean=cells.mean,
-                status=status,
-                sentence=said,
-                **dict(bound),
-            )
-
-
-def _within(mean: float, bound: Threshold) -> bool:
-    mean = float(f"{mean:.12g}")  # 12 passes in 15 meet a minimum of 0.8
-    return (bound.min is None or mean >= bound.min) and (bound.max is None or mean <= bound.max)
+def _bounded_checks(comparison: Comparison) -> set[str]:
+    """Return the checks that have a threshold which could break."""
+    checks = comparison.checks
+    return {bound.check for bound in comparison.thresholds if can_break(bound, checks[bound.check])}

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -17,9 +16,7 @@ from abtrial.model.comparison import Notice
 from abtrial.model.experiment import Experiment
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.text import some
-
-if TYPE_CHECKING:  # A results file needs no lake, which is slow to import.
-    from abtrial.comparing.stored import StoredRun
+from abtrial.model.stored import StoredRun
 
 DISAGREEMENTS = {
     "model": "Trials in which another model answered than was asked for",
@@ -43,7 +40,7 @@ def counted(
     yield Notice(code=code, sentence=sentence, trials=counts)
 
 
-def run_notices(stored: "StoredRun", data: Dataset, analysis: Analysis) -> Iterator[Notice]:
+def run_notices(stored: StoredRun, data: Dataset, analysis: Analysis) -> Iterator[Notice]:
     """What became of a run's trials. `data` holds them, in their order."""
     trials, variants = stored.trials, data.variants
     lost = [(trial.variant, trial.reason) for trial in trials if trial.lost]
@@ -68,7 +65,7 @@ def run_notices(stored: "StoredRun", data: Dataset, analysis: Analysis) -> Itera
     yield from shared_server(stored.run.experiment, timed)
 
 
-def same_requests(stored: "StoredRun", data: Dataset) -> Iterator[Notice]:
+def same_requests(stored: StoredRun, data: Dataset) -> Iterator[Notice]:
     """A change that never reaches the model gives a verdict on nothing."""
     sent: dict[str, dict[str, set[str]]] = {variant: {} for variant in data.variants}
     for trial in stored.trials:
@@ -87,7 +84,7 @@ def same_requests(stored: "StoredRun", data: Dataset) -> Iterator[Notice]:
             )
 
 
-def _apart_from_requests(stored: "StoredRun", arm: str) -> object:
+def _apart_from_requests(stored: StoredRun, arm: str) -> object:
     """What a variant can set that is not meant to show in its first request."""
     variant = stored.run.experiment.variants.get(arm.rpartition(":")[2])
     augment = variant and variant.augment
@@ -131,7 +128,7 @@ def _endings(data: Dataset) -> Iterator[Notice]:
 
 
 def timed_on_one_server(
-    stored: "StoredRun", variants: Sequence[str], checks: Sequence[str]
+    stored: StoredRun, variants: Sequence[str], checks: Sequence[str]
 ) -> list[str]:
     """Return those of the checks that are times, if the arms slowed each other in this run."""
     run = stored.run

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from abtrial.analysis.dataset import Dataset, Mask
+from abtrial.analysis.estimates import Estimates
 from abtrial.model.comparison import Decision, Estimate, Interval, Rank, Reading, SeedLoss
 from abtrial.stats.amounts import TOLERANCE
 from abtrial.stats.frequentist import ALPHA
@@ -13,8 +14,6 @@ from abtrial.stats.paired import Floats, Paired
 from abtrial.stats.screening import Screened, mirrors, reconciled, screen
 from abtrial.stats.verdict import MIN_SEEDS, Criteria
 
-Estimates = dict[tuple[str, str], Estimate]
-"""By variant and check."""
 
 
 def with_readings(rows: Estimates, data: Dataset, decisions: Mapping[str, Decision]) -> Estimates:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Pairs
@@ -14,9 +13,7 @@ from abtrial.stats.frequentist import kappa, rates_differ
 from abtrial.stats.paired import Paired
 from abtrial.stats.verdict import Criteria, can_regress
 from abtrial.text import pluralize, some
-
-if TYPE_CHECKING:  # A results file needs no lake, which is slow to import.
-    from abtrial.comparing.stored import StoredRun, StoredTrial
+from abtrial.model.stored import StoredRun, StoredTrial
 
 
 def design_warnings(
@@ -78,7 +75,7 @@ def _gated(row: Estimate, paired: Paired, control: str, criteria: Criteria) -> I
         )
 
 
-def agreement(stored: "StoredRun", variants: Sequence[str]) -> Iterator[Agreement]:
+def agreement(stored: StoredRun, variants: Sequence[str]) -> Iterator[Agreement]:
     arms = {variant: stored.of(variant).trials for variant in variants}
     for dimension in stored.run.experiment.rubric:
         check = dimension.name
@@ -95,18 +92,18 @@ def agreement(stored: "StoredRun", variants: Sequence[str]) -> Iterator[Agreemen
                     )
 
 
-def _with_rule(trials: Sequence["StoredTrial"], check: str) -> list[tuple[object, object]]:
+def _with_rule(trials: Sequence[StoredTrial], check: str) -> list[tuple[object, object]]:
     """Reconciliation decides what counts as agreeing, where the two scales differ."""
     twins = [twin for trial in trials for twin in trial.twins if twin.check == check]
     return [(twin.rule, twin.rule if twin.agree else twin.judge) for twin in twins]
 
 
-def _with_reviewer(trials: Sequence["StoredTrial"], check: str) -> list[tuple[object, object]]:
+def _with_reviewer(trials: Sequence[StoredTrial], check: str) -> list[tuple[object, object]]:
     both = [trial for trial in trials if check in trial.measured and check in trial.reviewed]
     return [(trial.reviewed[check], trial.measured[check]) for trial in both]
 
 
-def run_warnings(comparison: Comparison, stored: "StoredRun") -> Iterator[str]:
+def run_warnings(comparison: Comparison, stored: StoredRun) -> Iterator[str]:
     control = comparison.control
     base = {(a.check, a.against): a for a in comparison.agreement if a.variant == control}
     for own in comparison.agreement:

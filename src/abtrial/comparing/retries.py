@@ -1,10 +1,13 @@
 """Find a variant's earlier tries on the same seeds. Enough tries will ship by luck alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from abtrial.analysis.choices import margins
-from abtrial.comparing.stored import read_run
+from abtrial.comparing.stored import read_from_lake
+from abtrial.analysis.run_data import dataset_of
+from abtrial.model.comparison import Comparison
+from abtrial.text import pluralize
 from abtrial.model.checks import Analysis
 from abtrial.model.identity import setup_hash, task_hash
 from abtrial.model.run import Run
@@ -23,10 +26,30 @@ class Tries(NamedTuple):
     """Whether the last run of this very version pointed the same way."""
 
 
-def earlier_tries(lake: Lake, run: Run, control: str, variant: str, plan: Analysis) -> Tries:
+def tries_of_shipped(lake: Lake, run: Run, comparison: Comparison) -> dict[str, Tries]:
+    """Return the earlier tries of each variant that ships and has any."""
+    found = {}
+    for variant, verdict in comparison.verdicts.items():
+        if verdict != "ship" or run.rehearsal or run.night:
+            continue
+        tries = _earlier_tries(lake, run, comparison.control, variant, comparison.analysis)
+        if tries.runs:
+            found[variant] = tries
+    return found
+
+
+def unconfirmed(tries: Mapping[str, Tries]) -> list[str]:
+    """Say, for each variant whose `ship` no earlier run supports, why it is post hoc."""
+    reasons = []
+    for variant, own in tries.items():
+        if not own.confirmed:
+            earlier = pluralize(len(own.runs), "earlier run")
+            reasons.append(f"{variant} was tried again on the same seeds as in {earlier}")
+    return reasons
+
+
+def _earlier_tries(lake: Lake, run: Run, control: str, variant: str, plan: Analysis) -> Tries:
     """Return the real runs, other than nights, that had over half of this run's tasks."""
-    if run.rehearsal or run.night:
-        return Tries([], set(), confirmed=False)
     control_setup = setup_hash(run.experiment, control)
     tasks = {seed: _task(run, seed) for seed in run.experiment.seeds}
     runs = []
@@ -49,7 +72,7 @@ def earlier_tries(lake: Lake, run: Run, control: str, variant: str, plan: Analys
 
 
 def _task(run: Run, seed: str) -> str:
-    """An import may not know a seed's text, and then only its id tells it from another."""
+    """Identify a seed's task. An import may not know the text, so there its id counts too."""
     task = task_hash(run.experiment, seed)
     return f"{seed} {task}" if run.imported else task
 
@@ -59,8 +82,7 @@ def _confirmed(lake: Lake, run: Run, variant: str, tries: Sequence[Run], plan: A
     same = [each for each in tries if setup_hash(each.experiment, variant) == version]
     if not same:
         return False
-    previous = same[-1]
-    data = lake.read(lambda snapshot: read_run(snapshot, previous), previous.run_id).dataset()
+    data = dataset_of(read_from_lake(lake, same[-1]))
     if plan.primary not in data.checks or variant not in data.variants:
         return False
     paired = data.paired(variant, plan.primary)

@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from abtrial.explain.latency import Latency
 from abtrial.model.checks import Analysis, Better, CheckType, Measured
 from abtrial.model.doubt import DISAGREEMENTS, NOTICES
 from abtrial.model.flags import FLAGS
@@ -153,6 +152,8 @@ class Estimate(Record):
     """For a primary: the difference's quantiles at 1%, 3%, ... 99%."""
     bayes_method: str | None = None
     """`pymc` or `closed-form`, the latter with a reason in brackets when PyMC was wanted."""
+    bayes_fallback: str = Field("", exclude=True)
+    """That reason alone."""
     note: str = ""
 
     @property
@@ -308,6 +309,37 @@ class Activation(Record):
     unknown: int
 
 
+class Percentile(Record):
+    """With its 95% interval. An end is absent when there are too few values to place it."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Waits(Record):
+    """In seconds."""
+
+    turns: int
+    median: Percentile
+    p95: Percentile
+
+
+class Latency(Record):
+    """One arm's. A description: verdicts come from the checks."""
+
+    variant: str
+    first_token: Waits | None
+    whole_answer: Waits | None
+    trials: int
+    trials_with_errors: int
+    """They met a failed request, were tried again, or did not complete."""
+    load: int | None = None
+    """Conversations at once, if a variant sets that."""
+    series: str = ""
+    """The first of the variants that differ from this one in load alone."""
+
+
 class Example(Record):
     """A step of a trial."""
 
@@ -440,6 +472,7 @@ class Comparison(Record):
     post_hoc: tuple[str, ...] = ()
     """What was changed after results had been seen."""
     stopped_early: str | None = None
+    stopped_for_futility: bool = Field(False, exclude=True)
     differences: tuple[str, ...] = ()
     """Between two runs: what else was not the same."""
     night: tuple[GateRow, ...] = ()

@@ -136,6 +136,10 @@ class Cells:
         gaps = np.isnan(values) & (np.arange(width) < self.planned[:, None])
         return Cells(np.where(gaps, np.reshape(value, (-1, 1)), values))
 
+    def rows(self) -> list[list[float]]:
+        """Return each seed's values, without the gaps."""
+        return [row[:n] for row, n in zip(self.values.tolist(), self.n, strict=True)]
+
     def times(self, factor: float) -> "Cells":
         """Return the same trials with every value multiplied by `factor`."""
         return Cells(self.values * factor, self.planned)

@@ -6,16 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from abtrial.model.record import Record
+from abtrial.model.comparison import Percentile  # MOVED
 from abtrial.stats.frequentist import TAIL
-
-
-class Percentile(Record):
-    """With its 95% interval. An end is absent when there are too few values to place it."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
 
 
 def percentile(clusters: Sequence[Sequence[float]], share: float) -> Percentile:

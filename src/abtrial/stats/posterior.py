@@ -26,6 +26,17 @@ class Posterior(NamedTuple):
     quantiles: tuple[float, ...] = ()
     """At `DOTS`, for drawing it."""
 
+    def reversed(self) -> "Posterior":
+        """Return the posterior of the opposite difference."""
+        low, high = self.interval
+        return Posterior(
+            above_zero=1 - self.above_zero,
+            interval=(-high, -low),
+            shortfall=self.excess,
+            excess=self.shortfall,
+            quantiles=tuple(-value for value in self.quantiles[::-1]),
+        )
+
 
 def summarise(draws: Floats) -> Posterior:
     low, high, *dots = np.quantile(draws, [0.025, 0.975, *DOTS]).tolist()

@@ -12,7 +12,6 @@ from abtrial.stats.frequentist import (
     TAIL,
     adjust,
     margin_interval,
-    paired_t,
     suite_gain,
     tasks_test,
 )
@@ -45,9 +44,6 @@ Cause = Literal[
     "hidden_harm",
     "too_small",
 ]
-_OBRIEN_FLEMING = (1.98, 2.00, 2.03, 2.04, 2.05, 2.06, 2.07, 2.08, 2.09)
-"""The boundary's constant for 2 to 10 rounds."""
-FUTILE_P = 0.5
 
 
 class GatedCheck(NamedTuple):
@@ -250,7 +246,7 @@ def _rule(
         return Ruling("regression", tuple(regressed), gate_q)
     if hidden:
         return Ruling("invalid", tuple(hidden), gate_q)
-    obstacles = (*_too_small(claims), *unproven(claims, criteria), *_harmful(claims, criteria))
+    obstacles = (*too_small(claims), *unproven(claims, criteria), *_harmful(claims, criteria))
     return Ruling("inconclusive" if obstacles else "ship", obstacles, gate_q)
 
 
@@ -293,7 +289,7 @@ def _unmet_goal(claim: GatedCheck, criteria: Criteria) -> Cause | None:
     return None
 
 
-def _too_small(claims: Sequence[GatedCheck]) -> Iterator[Obstacle]:
+def too_small(claims: Sequence[GatedCheck]) -> Iterator[Obstacle]:
     for claim in claims:
         if any(too_small_to_judge(case, claim.margin) for case in claim.paired.cases()):
             yield Obstacle("too_small", claim.check)
@@ -308,36 +304,8 @@ def _harmful(claims: Sequence[GatedCheck], criteria: Criteria) -> Iterator[Obsta
             break
 
 
+# TEMPORARY
 def interim_alpha(done: int, rounds: int) -> float:
-    """The p-value to reach after `done` of `rounds`, for an overall error rate of 5%."""
-    if rounds == 1:
-        return ALPHA
-    # Past the table: a curve through its end that rises to the limit for continuous looks.
-    constant = _OBRIEN_FLEMING[rounds - 2] if rounds <= 10 else 2.242 - 0.48 / math.sqrt(rounds)
-    return math.erfc(constant * math.sqrt(rounds / done / 2))
+    from abtrial.stats import stopping
 
-
-def reason_to_stop(
-    claims: Sequence[GatedCheck],
-    done: int,
-    rounds: int,
-    criteria: Criteria,
-    futility: bool = False,
-) -> Literal["difference", "futility"] | None:
-    """Return a reason to stop after `done` of `rounds`, if the verdict would bear one out."""
-    primary = next(claim for claim in claims if claim.primary)
-    paired = primary.paired
-    if paired.seeds < MIN_SEEDS or any(arm.too_many_missing for arm in paired.whole):
-        return None
-    criteria = criteria._replace(alpha=interim_alpha(done, rounds))
-    if criteria.superior(paired):
-        # Further rounds could still show a guardrail's margin, or outweigh the missing trials.
-        if any(unproven(claims, criteria)) or any(_too_small(claims)):
-            return None
-        return "difference"
-    if criteria.superior(paired.swapped()):
-        gate_q = len(claims) * criteria.treatments * harm_p(paired, primary.margin)
-        return "difference" if criteria.regressed(paired, gate_q, primary.margin) else None
-    if futility and 2 * done >= rounds and paired_t(paired).p >= FUTILE_P:
-        return "futility"
-    return None
+    return stopping.interim_alpha(done, rounds)

@@ -1,4 +1,4 @@
-"""A run until decided, replayed from its stored rounds and scores, and its next round."""
+"""Set up an experiment's sequential tests, replay them from stored scores, and propose a round."""
 
 import random
 from collections import Counter
@@ -8,13 +8,13 @@ import numpy as np
 
 from abtrial.analysis.choices import margins, quality_checks, roles
 from abtrial.analysis.dataset import clusters, scale_of
-from abtrial.comparing.stored import StoredRun, StoredTrial
 from abtrial.errors import InputError
 from abtrial.model.budget import given_budget
 from abtrial.model.catalog import applies, checks_of
 from abtrial.model.checks import Analysis, Measured
 from abtrial.model.experiment import Experiment
 from abtrial.model.run import Round, Run
+from abtrial.model.stored import StoredRun, StoredTrial
 from abtrial.schedulers.until_decided.sequential import (
     Route,
     SequentialCheck,
@@ -26,13 +26,13 @@ from abtrial.stats.paired import Floats
 
 
 def pool_of(experiment: Experiment) -> list[str]:
-    """The order in which seeds are taken."""
+    """Return the seeds in the order in which they are taken."""
     seeds = sorted(experiment.seeds)
     return random.Random(f"{experiment.rng}/pool").sample(seeds, len(seeds))
 
 
 def route_of(experiment: Experiment) -> Route:
-    """A scheduled experiment is a regression gate, whatever its goal."""
+    """Return what the run looks for. A scheduled one is a regression gate, whatever its goal."""
     return "gate" if experiment.schedule else "ship"
 
 
@@ -41,13 +41,15 @@ def rules_of(
     checks: Mapping[str, Measured] | None = None,
     analysis: Analysis | None = None,
 ) -> SequentialPlan:
-    checks, analysis = checks or checks_of(experiment), analysis or experiment.analysis
+    """Return all that is fixed before the first trial. `checks` and `analysis` replace its own."""
+    checks = checks or checks_of(experiment)
+    analysis = analysis or experiment.analysis
     pool = [experiment.seeds[name] for name in pool_of(experiment)]
     quality = quality_checks(checks, analysis)
     gated = []
     for name, role in roles(checks, analysis).items():
         check = checks[name]
-        skipped = (n for n, seed in enumerate(pool) if not applies(check, seed, experiment))
+        skipped = [n for n, seed in enumerate(pool) if not applies(check, seed, experiment)]
         gated.append(
             SequentialCheck(
                 name=name,
@@ -71,85 +73,104 @@ def rules_of(
 
 def check_design(experiment: Experiment, planned: int = 0) -> None:
     """Refuse to run until decided when no answer, or no end, could come of it."""
-    limits, where = experiment.limits, experiment.file
-    if limits.max_trials is None and given_budget(experiment) is None:
+    where = experiment.file
+    max_trials = experiment.limits.max_trials
+    if experiment.sets_load:
+        raise InputError(
+            "--until-decided cannot be used when a variant sets `concurrency`, because its rounds "
+            "have too few trials to keep that many running. Use --repeats instead."
+        )
+    if max_trials is None and given_budget(experiment) is None:
         raise InputError(
             f"{where}: running until decided needs a cap. Give --max-trials or --budget, or set "
             "`limits.max_trials` or `limits.budget_usd`."
         )
     if len(experiment.variants) < 2 or len(experiment.seeds) < 2:
         raise InputError(f"{where}: running until decided needs two variants and two seeds.")
-    rules = rules_of(experiment)
-    if not rules.checks:
+    plan = rules_of(experiment)
+    if not plan.checks:
         raise InputError(
             f"{where}: no check is gated, so nothing can be decided. Name a `primary`."
         )
-    fewest = planned or rules.fewest_pairs * len(experiment.variants)
-    if limits.max_trials is not None and limits.max_trials < fewest:
+    fewest = planned or plan.fewest_pairs * len(experiment.variants)
+    if max_trials is not None and max_trials < fewest:
         raise InputError(
-            f"The cap of {limits.max_trials} trials counts all of the run's, and it needs at least "
+            f"The cap of {max_trials} trials counts all of the run's, and it needs at least "
             f"{fewest}. Raise --max-trials."
         )
 
 
 def replay(
-    stored: StoredRun, rules: SequentialPlan, variants: Iterable[str]
+    stored: StoredRun, plan: SequentialPlan, variants: Iterable[str]
 ) -> dict[str, SequentialTest]:
-    """Each variant's contest after the rounds that are finished."""
-    run, control = stored.run, stored.run.experiment.control
+    """Return each variant's test after the rounds that are finished."""
+    run = stored.run
+    control = run.experiment.control
     number = {seed: index for index, seed in enumerate(pool_of(run.experiment))}
     trials = {(t.variant, t.seed, t.repeat): t for t in (*stored.trials, *stored.chases)}
-    contests = {variant: SequentialTest(rules) for variant in variants}
-
-    def values(arm: Sequence[StoredTrial]) -> Floats:
-        scores = [trial.values for trial in arm]
-        return np.array([[own.get(c.name, np.nan) for c in rules.checks] for own in scores], float)
-
-    for each in _rounds(run):
-        present = [variant for variant in each.variants if variant in contests]
-        arms = {v: [trials[v, *pair] for pair in each.pairs] for v in (control, *present)}
-        if any(trial.waiting for arm in arms.values() for trial in arm):
-            break
-        seeds, ours = [number[seed] for seed, _ in each.pairs], values(arms[control])
+    tests = {variant: SequentialTest(plan) for variant in variants}
+    for added in _rounds(run):
+        present = [variant for variant in added.variants if variant in tests]
+        values = {}
+        for variant in (control, *present):
+            arm = [trials[variant, seed, repeat] for seed, repeat in added.pairs]
+            if any(trial.waiting for trial in arm):
+                return tests
+            values[variant] = _values(arm, plan)
+        seeds = [number[seed] for seed, _ in added.pairs]
         for variant in present:
-            contests[variant].add(seeds, ours, values(arms[variant]), each.chase)
+            tests[variant].add(seeds, values[control], values[variant], added.chase)
             if run.settling:
-                contests[variant].settle_doubts()
-    return contests
+                tests[variant].chase_open_doubts()
+    return tests
+
+
+def _values(trials: Sequence[StoredTrial], plan: SequentialPlan) -> Floats:
+    """Return a row for each trial, with its value of each gated check or NaN."""
+    rows = []
+    for trial in trials:
+        scores = trial.values
+        rows.append([scores.get(check.name, np.nan) for check in plan.checks])
+    return np.array(rows, float)
 
 
 def _rounds(run: Run) -> list[Round]:
-    """A fixed design counts as one sweep, in which repeat i is paired with repeat i."""
+    """Return the run's rounds. A fixed design is one sweep, which pairs repeat i with repeat i."""
     experiment = run.experiment
-    repeats = range(1, experiment.fixed_repeats + 1)
-    pairs = tuple((seed, repeat) for repeat in repeats for seed in experiment.seeds)
+    pairs = []
+    for repeat in range(1, experiment.fixed_repeats + 1):
+        pairs += [(seed, repeat) for seed in experiment.seeds]
+    if not pairs:
+        return list(run.rounds)
     variants = tuple(name for name in experiment.variants if name != experiment.control)
-    return [Round(variants=variants, pairs=pairs), *run.rounds] if pairs else [*run.rounds]
+    return [Round(variants=variants, pairs=tuple(pairs)), *run.rounds]
 
 
-def propose(run: Run, contests: Mapping[str, SequentialTest]) -> Round | None:
-    """The next round, whatever the cap; none if every variant is decided."""
-    if (due := next_round(contests)) is None:
+def propose(run: Run, tests: Mapping[str, SequentialTest]) -> Round | None:
+    """Return the next round, whatever the cap, or None if every variant is decided."""
+    due = next_round(tests)
+    if due is None:
         return None
-    pool, pairs = pool_of(run.experiment), []
-    used = Counter(seed for each in _rounds(run) for seed, _ in each.pairs)
-    for seed in (pool[index] for index in due.seeds):
-        used[seed] += 1
-        pairs.append((seed, used[seed]))
+    pool = pool_of(run.experiment)
+    repeats: Counter[str] = Counter()
+    for earlier in _rounds(run):
+        repeats.update(seed for seed, _ in earlier.pairs)
+    pairs = []
+    for index in due.seeds:
+        seed = pool[index]
+        repeats[seed] += 1
+        pairs.append((seed, repeats[seed]))
     return Round(variants=tuple(due.variants), pairs=tuple(pairs), chase=due.chase)
 
 
-def evidence_so_far(contests: Mapping[str, SequentialTest]) -> str:
-    """For a progress line: the check with the most evidence of harm."""
-    strongest = [
-        (float(found), name, check.name, contest.rules.bar)
-        for name, contest in contests.items()
-        for check, found, behind in zip(
-            contest.rules.checks, contest.seen.evidence, contest.seen.behind, strict=True
-        )
-        if behind
-    ]
-    if not strongest:
+def evidence_so_far(tests: Mapping[str, SequentialTest]) -> str:
+    """Describe the check with the most evidence of harm, for a progress line."""
+    behind = []
+    for variant, test in tests.items():
+        for index in np.flatnonzero(test.seen.behind).tolist():
+            check = test.rules.checks[index]
+            behind.append((float(test.seen.evidence[index]), variant, check.name, test.rules.bar))
+    if not behind:
         return "no sign of harm"
-    found, name, check_name, bar = max(strongest)
-    return f"evidence that {name} harms {check_name}: {found:.3g} of {bar:g}"
+    evidence, variant, name, bar = max(behind)
+    return f"evidence that {variant} harms {name}: {evidence:.3g} of {bar:g}"

@@ -129,9 +129,14 @@ class SequentialPlan:
     wanted: Route = "ship"
 
     @property
+    def shares(self) -> int:
+        """Return how many tests of harm share the error rate."""
+        return len(self.checks) * self.treatments
+
+    @property
     def bar(self) -> float:
-        """The evidence that shows a regression."""
-        return len(self.checks) * self.treatments / GATE_Q
+        """Return the evidence that shows a regression."""
+        return self.shares / GATE_Q
 
     @property
     def criteria(self) -> Criteria:
@@ -223,7 +228,7 @@ class SequentialTest:
     def _names(self, checks: Mask) -> list[str]:
         return [self.rules.checks[index].name for index in np.flatnonzero(checks).tolist()]
 
-    def settle_doubts(self) -> None:
+    def chase_open_doubts(self) -> None:
         """Ask of a variant that will not ship whether it does harm."""
         if self.state in ("dropped", "needs_seeds") and self.open_doubts:
             self.state, self.doubts = "chasing", np.ones_like(self.doubts)
@@ -358,8 +363,8 @@ class SequentialTest:
     def _fails_suite_test(self, paired: Paired, margin: float | None) -> bool:
         if self.rules.wanted == "settle":  # the fixed run has tested them
             return False
-        shares = len(self.rules.checks) * self.rules.treatments
-        return self.rules.criteria.regressed(paired, shares * harm_p(paired, margin), margin)
+        gate_q = self.rules.shares * harm_p(paired, margin)
+        return self.rules.criteria.regressed(paired, gate_q, margin)
 
 
 class NextRound(NamedTuple):

@@ -1,0 +1,119 @@
+"""Say what would settle an inconclusive verdict."""
+
+import math
+from collections.abc import Sequence
+
+from scipy import special
+
+from abtrial.analysis.sentences import GatedRows
+from abtrial.model.comparison import Decision, Estimate
+from abtrial.stats.amounts import TOLERANCE
+from abtrial.stats.paired import Paired
+from abtrial.stats.verdict import MIN_SEEDS, MIN_TASKS_GAINED, Criteria, Obstacle, repeats_to_judge
+from abtrial.text import pluralize
+
+MOST_SEEDS = 2000
+"""An estimate of more seeds than this is no plan."""
+SATURATED = 0.9
+"""The share of seeds, tied at one end of the scale, at which they tell too little."""
+WANTED_POWER = 0.8
+NAME_A_PRIMARY = "To be able to ship, name a `primary` check beforehand and run again."
+_UNMET_GOALS = ("few_seeds", "not_superior", "outside_margin")
+
+
+def with_next_step(
+    decision: Decision, obstacles: Sequence[Obstacle], gated: GatedRows, criteria: Criteria
+) -> Decision:
+    """Add to an inconclusive decision what would settle it."""
+    first_check = {obstacle.cause: obstacle.check for obstacle in reversed(obstacles)}
+    unmet = [gated[obstacle.check] for obstacle in obstacles if obstacle.cause in _UNMET_GOALS]
+    more_seeds = None
+    if "too_small" in first_check:
+        step = _more_repeats([gated[check] for check in decision.open_harm])
+    elif "no_margin" in first_check:
+        check = first_check["no_margin"]
+        step = f"Name {check} as a guardrail, with the largest loss that you accept as its margin."
+    elif "no_primary" in first_check:
+        step = NAME_A_PRIMARY
+    elif unmet:
+        step, more_seeds = _more_seeds(unmet, criteria)
+    elif "possible_harm" in first_check:
+        step = "More repeats of the seeds that got worse would show whether the harm is real."
+    else:
+        step = "Scores for the missing trials would settle it."
+    return decision.model_copy(update={"next_step": step, "more_seeds": more_seeds})
+
+
+def _more_repeats(too_small: Sequence[tuple[Estimate, Paired]]) -> str:
+    most = 0
+    for row, paired in too_small:
+        repeats = repeats_to_judge(paired, row.margin)
+        if repeats is None:
+            return "More seeds, or more repeats of them, would show whether the loss is real."
+        most = max(most, repeats)
+    return f"About {most} repeats would settle it, if they go as these did."
+
+
+def _more_seeds(
+    unmet: Sequence[tuple[Estimate, Paired]], criteria: Criteria
+) -> tuple[str, int | None]:
+    """Return the advice for goals that are not met, and how many more seeds it asks for."""
+    for row, paired in unmet:
+        if advice := _saturation_advice(row, paired):
+            return advice, None
+    needs = [_seeds_needed(row, paired, criteria) for row, paired in unmet]
+    needed = max(needs)
+    row, _ = unmet[needs.index(needed)]
+    if needed > MOST_SEEDS:
+        goal = "gain" if row.margin is None else "sign that it is within the margin"
+        return (
+            f"At {row.check} there is next to no {goal} so far, so no number of seeds can be "
+            "named. Four times as many would halve the interval."
+        ), None
+    more = max(1, math.ceil(needed) - row.paired_seeds)
+    seeds = pluralize(more, "more seed")
+    return f"About {seeds} would settle it, if the effect is as measured.", more
+
+
+def _saturation_advice(row: Estimate, paired: Paired) -> str | None:
+    """Advise other seeds if nearly all are tied at one end of the scale."""
+    if not paired.scale.levels:
+        return None
+    worst, best = paired.scale.worst_and_best()
+    ends = [(worst, "hard", "fail", "easier")]
+    if not row.margin:  # Ties at the top are just what a margin hopes for.
+        ends.append((best, "easy", "pass", "harder"))
+    for end, fault, outcome, remedy in ends:
+        tied = int(((paired.control.means == end) & (paired.variant.means == end)).sum())
+        if tied >= SATURATED * paired.seeds:
+            return (
+                f"The seeds are too {fault} to tell the arms apart: on {tied} of {paired.seeds}, "
+                f"both always {outcome} {row.check}. Add {remedy} ones."
+            )
+    return None
+
+
+def _seeds_needed(row: Estimate, paired: Paired, criteria: Criteria) -> float:
+    """Estimate the seeds for the wanted power, and no fewer than the exact rules take."""
+    room = paired.gain + (row.margin or 0)
+    if paired.scale.is_amount and row.margin is None:
+        room -= TOLERANCE * (row.control_mean or 0)
+    if room <= 0:
+        return math.inf
+    fewest = [float(MIN_SEEDS)]
+    if row.margin is None:
+        tail = criteria.p_threshold / 2
+        if row.test != "paired_t":
+            fewest.append(criteria.fewest_differing * paired.seeds / paired.differing)
+        if paired.scale.type == "binary":
+            fewest.append(MIN_TASKS_GAINED / room)
+    else:
+        tail = criteria.margin_tail / criteria.treatments
+        # The interval allows for a kind of task that the seeds missed.
+        units = -math.log(tail) * (paired.scale.range or 0) / room
+        if row.scope == "suite":  # That interval counts trials, and not seeds.
+            units *= paired.seeds / paired.variant.trials
+        fewest.append(units)
+    spread = paired.error * math.sqrt(paired.seeds)
+    z = float(special.ndtri(1 - tail) + special.ndtri(WANTED_POWER))
+    return max((z * spread / room) ** 2 + 2, *fewest)

@@ -1,0 +1,3 @@
+"""Moved."""
+
+from abtrial.analysis.audit import drawing_order  # noqa: F401  # MOVED

@@ -1,0 +1,3 @@
+"""Moved."""
+
+from abtrial.analysis.doubt import Rereading, rereadings  # noqa: F401  # MOVED

@@ -9,11 +9,11 @@ import numpy as np
 from abtrial.analysis.dataset import Dataset, scale_of
 from abtrial.analysis.readings import unclear
 from abtrial.analysis.words import format_value, span
-from abtrial.model.stored import StoredRun, StoredTrial
 from abtrial.model.comparison import Comparison, Correction, Decision, Estimate, Notice
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.identity import original_trial_id
 from abtrial.model.run import Trial
+from abtrial.model.stored import StoredRun, StoredTrial
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.correction import LABELS_PER_ARM, Audit, corrected
 from abtrial.text import pluralize

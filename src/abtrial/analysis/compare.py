@@ -9,8 +9,11 @@ from abtrial.analysis.estimates import Estimates, arms_of, estimates_of, with_ad
 from abtrial.analysis.fitting import with_posteriors
 from abtrial.analysis.notices import design_notices
 from abtrial.analysis.readings import ranking, with_readings
-from abtrial.analysis.rulings import Rulings, rule
-from abtrial.analysis.rulings import decisions_of  # noqa: F401  # MOVED
+from abtrial.analysis.rulings import (
+    Rulings,
+    decisions_of,  # noqa: F401  # MOVED
+    rule,
+)
 from abtrial.analysis.slices import conditionals, slices
 from abtrial.analysis.trust import design_warnings
 from abtrial.model.checks import Analysis

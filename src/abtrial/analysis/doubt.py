@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from abtrial.analysis.choices import roles
-from abtrial.analysis.rulings import Rulings
 from abtrial.analysis.dataset import Dataset, scale_of
 from abtrial.analysis.notices import timed_on_one_server
 from abtrial.analysis.readings import unclear
-from abtrial.model.stored import StoredRun, StoredTrial
+from abtrial.analysis.rulings import Rulings
 from abtrial.model import doubt
 from abtrial.model.checks import Analysis
 from abtrial.model.comparison import Comparison, Decision, Estimate, ThresholdResult
 from abtrial.model.doubt import Doubt
 from abtrial.model.flags import FLAGS
+from abtrial.model.stored import StoredRun, StoredTrial
 from abtrial.text import pluralize, some
 
 COST = "cost_usd"

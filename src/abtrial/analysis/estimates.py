@@ -164,7 +164,9 @@ def _only_failures(data: Dataset, variant: str, paired: Paired) -> Failures | No
         failed = (arm.values == paired.scale.worst).sum(axis=1)
         if failed.any():
             seeds = data.seeds_at(failed > 0)
-            found.append(Failures(arm=name, failed=int(failed.sum()), trials=arm.trials, seeds=seeds))
+            found.append(
+                Failures(arm=name, failed=int(failed.sum()), trials=arm.trials, seeds=seeds)
+            )
     if len(found) != 1:
         return None
     return found[0]

@@ -21,6 +21,7 @@ MAX_SEEDS = 64
 """Beyond this the closed forms give the same answer."""
 MODEL_VERSION = 1
 """Part of every stored fit's key: raise it when a model or the sampler's settings change."""
+_NOT_RUN = "PyMC has not been run on these scores"
 
 Seeds = list[tuple[list[float], list[float]]]
 """For each seed, the values of one arm and of the other."""
@@ -68,6 +69,7 @@ def _with_posterior(row: Estimate, paired: Paired, bayes: Bayes, folder: Path | 
         row,
         bayes_method=method,
         bayes_fallback=found.fallback,
+        bayes_can_refit=found.fallback == _NOT_RUN,
         chance_to_beat=of_gain.above_zero,
         credible_interval=posterior.interval,
         risk_to_ship=of_gain.shortfall,
@@ -93,7 +95,7 @@ def fit(paired: Paired, bayes: Bayes, folder: Path | None) -> Fit:
                 write_whole(file, json.dumps(answer))
     if "posterior" not in answer:
         reason = answer.get("rejected") or answer.get("fault")
-        reason = reason or "PyMC has not been run on these scores"
+        reason = reason or _NOT_RUN
         return Fit(closed_form(paired), "closed-form", reason)
     above_zero, (low, high), shortfall, excess, quantiles = answer["posterior"]
     posterior = Posterior(above_zero, (low, high), shortfall, excess, tuple(quantiles))

@@ -14,9 +14,9 @@ from abtrial.model import flags
 from abtrial.model.checks import TIME_CHECKS, Analysis
 from abtrial.model.comparison import Notice
 from abtrial.model.experiment import Experiment
+from abtrial.model.stored import StoredRun
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.text import some
-from abtrial.model.stored import StoredRun
 
 DISAGREEMENTS = {
     "model": "Trials in which another model answered than was asked for",

@@ -15,7 +15,6 @@ from abtrial.stats.screening import Screened, mirrors, reconciled, screen
 from abtrial.stats.verdict import MIN_SEEDS, Criteria
 
 
-
 def with_readings(rows: Estimates, data: Dataset, decisions: Mapping[str, Decision]) -> Estimates:
     read = {}
     for variant, decision in decisions.items():

@@ -72,7 +72,9 @@ def _rule(
         own_criteria = (test and test.criteria) or criteria
         gated = {}
         for claim in claims[variant]:
-            row = _gated_row(rows[variant, claim.check], claim, claims[variant], ruling, own_criteria)
+            row = _gated_row(
+                rows[variant, claim.check], claim, claims[variant], ruling, own_criteria
+            )
             if claim.primary and not _holds_on_new_seeds(data, variant, claim, own_criteria):
                 row = amend(row, scope="suite")
             if test:

@@ -7,13 +7,13 @@ from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Pairs
 from abtrial.analysis.words import format_value, quoted
 from abtrial.model.comparison import Agreement, Comparison, Estimate
+from abtrial.model.stored import StoredRun, StoredTrial
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.scoring.witnesses.offered import tool_warnings
 from abtrial.stats.frequentist import kappa, rates_differ
 from abtrial.stats.paired import Paired
 from abtrial.stats.verdict import Criteria, can_regress
 from abtrial.text import pluralize, some
-from abtrial.model.stored import StoredRun, StoredTrial
 
 
 def design_warnings(

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from abtrial.analysis.choices import margins
-from abtrial.comparing.stored import read_from_lake
 from abtrial.analysis.run_data import dataset_of
-from abtrial.model.comparison import Comparison
-from abtrial.text import pluralize
+from abtrial.comparing.stored import read_from_lake
 from abtrial.model.checks import Analysis
+from abtrial.model.comparison import Comparison
 from abtrial.model.identity import setup_hash, task_hash
 from abtrial.model.run import Run
 from abtrial.stats.verdict import supports_goal
 from abtrial.store.lake import Lake
+from abtrial.text import pluralize
 
 
 class Tries(NamedTuple):

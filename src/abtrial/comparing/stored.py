@@ -11,10 +11,10 @@ import pyarrow as pa
 from abtrial.analysis.dataset import LARGEST, absent_trials
 from abtrial.errors import DamagedFile, InputError
 from abtrial.explain.activation import loaded_skills
+from abtrial.model.endings import finished, scored
 from abtrial.model.redaction import redact
 from abtrial.model.run import Run
 from abtrial.model.stored import StoredRun, StoredTrial, Twin  # MOVED
-from abtrial.model.transcript import FINISHED_ENDINGS, SCORED_ENDINGS
 from abtrial.store.files import read_groups
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
@@ -82,25 +82,14 @@ def read_run(snapshot: Snapshot, run: Run) -> StoredRun:
     def trial_at(key: Key) -> StoredTrial:
         return found.get(key) or StoredTrial(*key, waiting=not run.imported)
 
-    planned, chases = _planned(run)
+    planned: list[Key] = []
+    chases: list[Key] = []
+    for trial in run.trials():
+        keys = chases if trial.chase else planned
+        keys.append((trial.variant, trial.seed, trial.repeat))
     if run.imported:
         planned = sorted([*found, *absent_trials(found)])
     return StoredRun(run, list(map(trial_at, planned)), list(map(trial_at, chases)))
-
-
-def _planned(run: Run) -> tuple[list[Key], list[Key]]:
-    """Return the trials that count toward estimates, and the chases."""
-    experiment = run.experiment
-    planned: list[Key] = []
-    chases: list[Key] = []
-    for variant in experiment.variants:
-        for seed in experiment.seeds:
-            planned += [(variant, seed, n) for n in range(1, experiment.fixed_repeats + 1)]
-    for added in run.rounds:
-        keys = chases if added.chase else planned
-        for variant in (experiment.control, *added.variants):
-            keys += [(variant, seed, repeat) for seed, repeat in added.pairs]
-    return planned, chases
 
 
 def _query(snapshot: Snapshot) -> pa.Table:
@@ -124,14 +113,14 @@ def _stored_trial(run: Run, row: dict[str, Any]) -> StoredTrial:
         "seed": row["seed"],
         "repeat": row["repeat"],
         "ending": ending,
-        "waiting": ending not in FINISHED_ENDINGS and not run.imported,
+        "waiting": not finished(ending) and not run.imported,
         "reason": row["reason"] or "",
         "attempts": row["attempts"] or 0,
         "flags": row["flags"] or (),
         "first_tokens_s": row["first_tokens_s"] or (),
     }
     # Whatever was recorded, an outage is not the agent's score.
-    if ending in SCORED_ENDINGS:
+    if scored(ending):
         trial |= _scores(row)
     return StoredTrial(**trial)
 

@@ -154,6 +154,8 @@ class Estimate(Record):
     """`pymc` or `closed-form`, the latter with a reason in brackets when PyMC was wanted."""
     bayes_fallback: str = Field("", exclude=True)
     """That reason alone."""
+    bayes_can_refit: bool = Field(False, exclude=True)
+    """Whether `abtrial compare` would give PyMC's fit in place of the closed form."""
     note: str = ""
 
     @property
@@ -370,6 +372,8 @@ class FileChange(Record):
     """One file, or one long setting."""
 
     path: str
+    kind: Literal["file", "setting"] = "file"
+    """A long setting has its name in brackets as its path."""
     status: Literal["added", "removed", "changed"]
     diff: str = ""
     """Empty for a file that is binary or large, or that may hold secrets."""
@@ -379,6 +383,8 @@ class Changes(Record):
     """From the control's set-up to a variant's."""
 
     settings: tuple[str, ...] = ()
+    file_settings: tuple[str, ...] = Field((), exclude=True)
+    """The lines of `settings` that only name a set of files, which `files` lists."""
     files: tuple[FileChange, ...] = ()
     """The first so many."""
     file_count: int = 0
@@ -400,6 +406,7 @@ class NextStep(Record):
 
     why: str
     command: str = ""
+    kind: Literal["run", "release", "other"] = Field("other", exclude=True)
 
 
 class Slice(Record):

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from abtrial.model import endings
 from abtrial.model.comparison import TrialCount
 from abtrial.model.flags import coded
 from abtrial.model.run import Run
-from abtrial.model.transcript import SCORED_ENDINGS
+
+if TYPE_CHECKING:  # TEMPORARY
+    from abtrial.analysis.dataset import Dataset
 
 
 class Twin(NamedTuple):
@@ -59,7 +62,7 @@ class StoredTrial:
 
     @property
     def scored(self) -> bool:
-        return self.ending in SCORED_ENDINGS
+        return endings.scored(self.ending)
 
     @property
     def lost(self) -> bool:
@@ -134,7 +137,7 @@ class StoredRun:
         return gaps
 
     # TEMPORARY
-    def dataset(self) -> Any:
+    def dataset(self) -> "Dataset":
         from abtrial.analysis.run_data import dataset_of
 
         return dataset_of(self)
@@ -147,7 +150,7 @@ class StoredRun:
 
 def _count_trials(arm: StoredRun) -> TrialCount:
     trials = [*arm.trials, *arm.chases]
-    endings = Counter(trial.ending for trial in trials if trial.ending)
+    counted = Counter(trial.ending for trial in trials if trial.ending)
     return TrialCount(
         planned=len(trials),
         finished=len(trials) - arm.unfinished,
@@ -156,5 +159,5 @@ def _count_trials(arm: StoredRun) -> TrialCount:
         retried=sum(trial.attempts > 1 for trial in trials),
         judge_errors=sum(trial.judge_failed for trial in trials),
         disputed=sum(trial.disputed for trial in trials),
-        endings=dict(sorted(endings.items())),
+        endings=dict(sorted(counted.items())),
     )

@@ -16,7 +16,9 @@ MORE_TRIALS = 200
 """Enough to settle most doubts: a fall from 100% to 89% takes about 70 after a fixed run."""
 
 
-def with_commands(rulings: Rulings, stored: StoredRun, data: Dataset, analysis: Analysis) -> Rulings:
+def with_commands(
+    rulings: Rulings, stored: StoredRun, data: Dataset, analysis: Analysis
+) -> Rulings:
     """Complete the next step of each inconclusive variant, in a run of any scheduler."""
     decisions = dict(rulings.decisions)
     variants = [name for name in decisions if decisions[name].verdict == "inconclusive"]

@@ -41,7 +41,7 @@ def test_publishing_stores_the_table_that_compare_gives(lake):
     row = published.row("new", "passed")
     assert (stored.verdict, stored.p_value, stored.pass_k) == ("ship", 0.03125, 2)
     assert (stored.interval_low, stored.interval_high) == row.interval
-    assert row.bayes_method == "closed-form (PyMC has not been run on these scores)"
+    assert row.bayes_method == "closed-form"  # a rehearsal is not worth PyMC
 
 
 def test_trials_without_a_row_are_missing_and_never_pass_a_gate(lake, abtrial):

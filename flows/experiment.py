@@ -1,129 +1,34 @@
-"""The flows that take a run from its frozen inputs to a verdict."""
+"""The flows that run or resume an experiment: two deployed ones, and one for commands."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from prefect import allow_failure, flow
+from prefect import flow
 from prefect.client.schemas.objects import State
-from prefect.futures import PrefectFuture
-from prefect.states import Cancelled, Completed, Failed
+from prefect.states import Completed, Failed
 
+from abtrial.flows.execute import execute_deployed, execute_run
+from abtrial.flows.nightly import resumed_night_state
 from abtrial.flows.runtime import artifacts, deployed
 from abtrial.flows.runtime.deployed import Count, Dollars
-from abtrial.flows.runtime.executor import Executor, Threads
-from abtrial.flows.runtime.server import await_records
-from abtrial.loading.experiment import load, select
-from abtrial.model.budget import budget_notice
-from abtrial.model.run import Trial
-from abtrial.nightly.alert import NightResult
-from abtrial.running.create import RunResult, create_run, discarded_if_unused, reopen
-from abtrial.running.dispatch import Dispatcher, Progress
-from abtrial.running.night import tell_resumed
+from abtrial.flows.runtime.executor import Executor
+from abtrial.flows.runtime.server import wait_for_records
+from abtrial.loading.experiment import load
+from abtrial.running.create import create_run, reopen
+from abtrial.running.dispatch import Watch
+from abtrial.running.request import RunRequest
+from abtrial.running.result import RunResult
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.tasks.analyze import analyze_task
 from abtrial.text import printable
-from abtrial.trial.attempts import Outcome
-from abtrial.trial.provision import RunContext
-
-MAX_EDGES = 500
-"""Trials from which Prefect's graph shows an edge to `analyze`."""
 
 # Dask pickles a flow with each of its tasks, so a flow must not close over live objects.
-_body: ContextVar[Callable[[], RunResult]] = ContextVar("body")
-
-
-def run_to_verdict(
-    folder: RunFolder, executor: Executor, watch: Callable[[Progress], None]
-) -> RunResult:
-    """The body of any flow that owns the run: its unfinished trials, then `analyze`."""
-    run, bar = folder.read(), artifacts.ProgressBar()
-    latest: deque[PrefectFuture[Outcome]] = deque(maxlen=MAX_EDGES)
-
-    def submit(what: Trial, first: bool, done: Callable[[Outcome], None]) -> None:
-        latest.append(future := executor.submit(what, first))
-        future.add_done_callback(lambda future: done(_outcome(future)))
-
-    def tick(now: Progress) -> None:
-        watch(now)
-        bar.show(now)
-        executor.check()
-
-    dispatcher = Dispatcher(folder, submit, executor.window, tick, executor.line_up)
-    try:
-        dispatcher.run()
-    except BaseException:
-        executor.abort()  # or Prefect would wait for the running trials
-        raise
-    progress = dispatcher.progress
-    bar.show(progress, last=True)
-    comparison = None
-    if Lake(folder.data).finished(folder.run_id):
-        trials = [allow_failure(future) for future in latest]
-        comparison = analyze_task(str(folder.data), folder.run_id, wait_for=trials)
-    if comparison:
-        artifacts.show_verdict(folder, comparison)
-    unfinished = progress.finished < progress.planned or folder.read().growing
-    return RunResult(
-        run_id=folder.run_id,
-        rehearsal=run.rehearsal,
-        sandbox=run.sandbox,
-        planned=progress.planned,
-        finished=progress.finished,
-        spent_usd=progress.spent_usd,
-        stopped=dispatcher.stopped if unfinished else None,
-        comparison=comparison,
-        report=folder.index if comparison else None,
-    )
-
-
-def _outcome(future: PrefectFuture[Outcome]) -> Outcome:
-    try:
-        return future.result()
-    except BaseException as error:  # a fault of ours must not pass for one of a variant
-        return Outcome("interrupted", stop=f"abtrial failed on a trial: {error!r}")
-
-
-def conduct(owning: AbstractContextManager[RunFolder]) -> RunResult:
-    """For a deployed flow: own the run, take its name, and carry it out in this process."""
-    with owning as folder, discarded_if_unused(folder):
-        artifacts.name_flow_run(folder.run_id)
-        if notice := budget_notice(folder.read().experiment):
-            artifacts.say(notice)
-        with RunContext.of(folder) as worker:
-            worker.prepare()
-            return run_to_verdict(folder, Threads(worker), lambda _: None)
-
-
-def final_state(result: RunResult) -> State[Any]:
-    """Whatever its verdict, a run that reached its end is complete, unless it is a night."""
-    message, night = printable(result.summary), result.comparison.night if result.comparison else ()
-    if result.stopped:
-        return Failed(name="Unfinished", message=message)
-    if night and night[0].outcome != "passed":
-        return Failed(name=night[0].outcome.title(), message=message)
-    return Completed(message=message)
-
-
-def night_state(nights: Sequence[NightResult], told: Sequence[str]) -> State[Any]:
-    """That of the worst."""
-    several = len(nights) > 1
-    said = (line for n in nights for line in ((n.headline, *n.lines) if several else n.lines))
-    message = printable("\n".join([*said, *told]))
-    worst = max(
-        nights, key=lambda night: (night.outcome not in ("passed", "skipped"), night.exit_code)
-    )
-    if worst.outcome == "passed":
-        return Completed(message=message)
-    state = Cancelled if worst.outcome == "skipped" else Failed
-    return state(name=worst.outcome.title(), message=message)
+_command_body: ContextVar[Callable[[], RunResult]] = ContextVar("command_body")
 
 
 @flow(name="abtrial-run", persist_result=False)
-@deployed.failing_plainly
+@deployed.errors_as_failed_state
 def run_experiment(
     experiment: str,
     rehearse: bool = False,
@@ -133,6 +38,9 @@ def run_experiment(
     data: str = "",
     until_decided: bool = False,
     max_trials: Count = 0,
+    variant: str = "",
+    reuse: str = "",
+    failed_in: str = "",
 ) -> State[Any]:
     """Run an experiment, and give the verdict.
 
@@ -145,27 +53,34 @@ def run_experiment(
         data: The absolute path of the data folder. Empty means the worker's ABTRIAL_DATA.
         until_decided: Go on in rounds until there is an answer, or a cap is spent.
         max_trials: Cap on the run's trials. 0 keeps the experiment's.
+        variant: Only these variants, with commas between, and the control.
+        reuse: Keep the trials of this run where nothing has changed: an id, or latest. Post hoc.
+        failed_in: Only the seeds that failed in this run: an id, or latest. Post hoc.
     """
-    if begun := deployed.retried_run(deployed.data_path(data)):
-        return _resume(begun, reopen(begun, None, None, artifacts.say))
-    loaded = load(deployed.absolute(experiment, "experiment"))
+    data_path = deployed.data_path(data)
+    retried = deployed.retried_run(data_path)
+    if retried:
+        return _resume(retried, RunRequest())
     # Prefect's form sends 0 or "" for a field that was left empty.
-    chosen = select(
-        loaded,
+    request = RunRequest(
+        rehearse=rehearse,
+        variants=[variant] if variant.strip() else [],
         seeds=[seeds] if seeds.strip() else [],
         repeats=repeats or None,
         budget=budget or None,
-        until_decided=until_decided,
         max_trials=max_trials or None,
+        until_decided=until_decided,
+        reuse=reuse.strip() or None,
+        failed_in=failed_in.strip() or None,
     )
-    deployed.load_keys(chosen, rehearse)
-    return final_state(
-        conduct(create_run(chosen, deployed.data_path(data), rehearse, artifacts.say))
-    )
+    loaded = load(deployed.absolute(experiment, "experiment"))
+    deployed.load_keys(request.apply(loaded), rehearse)
+    result = execute_deployed(create_run(loaded, data_path, request, artifacts.warn))
+    return _final_state(result)
 
 
 @flow(name="abtrial-resume", persist_result=False)
-@deployed.failing_plainly
+@deployed.errors_as_failed_state
 def resume_run(
     run: str,
     repeats: Count = 0,
@@ -184,53 +99,63 @@ def resume_run(
         until_decided: Settle the doubts that an inconclusive run has left.
         max_trials: A new cap on the run's trials. 0 keeps its own.
     """
-    folder = deployed.find_run(data, run)
-    owning = reopen(
-        folder,
-        repeats or None,
-        budget or None,
-        artifacts.say,
-        until_decided=until_decided,
+    request = RunRequest(
+        repeats=repeats or None,
+        budget=budget or None,
         max_trials=max_trials or None,
+        until_decided=until_decided,
     )
-    return _resume(folder, owning)
+    return _resume(deployed.find_run(data, run), request)
 
 
-def _resume(folder: RunFolder, owning: AbstractContextManager[RunFolder]) -> State[Any]:
-    frozen = Lake(folder.data).run(folder.run_id)
-    deployed.load_keys(frozen.experiment, frozen.rehearsal)
-    result = conduct(owning)
-    if not frozen.night:
-        return final_state(result)
-    night, told = tell_resumed(folder.data, result, deployed.secret)
-    return night_state([night], told)
+def _resume(folder: RunFolder, request: RunRequest) -> State[Any]:
+    run = Lake(folder.data).run(folder.run_id)
+    deployed.load_keys(run.experiment, run.rehearsal)
+    result = execute_deployed(reopen(folder, request, artifacts.warn))
+    if run.night:
+        return resumed_night_state(folder.data, result)
+    return _final_state(result)
 
 
-@flow(name="abtrial-run", flow_run_name="{run_id}", persist_result=False)
-def _command(data: str, run_id: str) -> State[Any]:
-    return _call_body()
+def _final_state(result: RunResult) -> State[Any]:
+    """Return Completed for a run that reached its end, unless it is a night that did not pass."""
+    message = printable(result.summary)
+    if result.stopped:
+        return Failed(name="Unfinished", message=message)
+    if result.comparison and result.comparison.night:
+        outcome = result.comparison.night[0].outcome
+        if outcome != "passed":
+            return Failed(name=outcome.title(), message=message)
+    return Completed(message=message)
 
 
-def _call_body() -> State[Any]:
-    return final_state(_body.get()())
-
-
-def run_flow(folder: RunFolder, executor: Executor, watch: Callable[[Progress], None]) -> RunResult:
-    """For a command or a program that owns the run: carry it out as a flow run of its name."""
+def run_as_flow(folder: RunFolder, executor: Executor, watch: Watch | None) -> RunResult:
+    """Execute a run that a command or a program owns, as a flow run with the run's name."""
     results = []
 
     def body() -> RunResult:
-        results.append(run_to_verdict(folder, executor, watch))
+        results.append(execute_run(folder, executor, watch))
         return results[0]
 
-    token = _body.set(body)
+    token = _command_body.set(body)
     try:
-        command = _command.with_options(task_runner=executor.task_runner())
-        state: State[Any] = command(str(folder.data), folder.run_id, return_state=True)
+        command_flow = _command_flow.with_options(task_runner=executor.task_runner())
+        state: State[Any] = command_flow(str(folder.data), folder.run_id, return_state=True)
     finally:
-        _body.reset(token)
+        _command_body.reset(token)
     if not results:
-        state.result()  # raises what the body raised
+        state.result()  # This raises what the body raised.
     if results[0].comparison:
-        await_records(state.state_details.flow_run_id)
+        wait_for_records(state.state_details.flow_run_id)
     return results[0]
+
+
+@flow(name="abtrial-run", flow_run_name="{run_id}", persist_result=False)
+def _command_flow(data: str, run_id: str) -> State[Any]:
+    return _call_command_body()
+
+
+def _call_command_body() -> State[Any]:
+    """Read the context variable outside the flow's own function, since it cannot be pickled."""
+    body = _command_body.get()
+    return _final_state(body())

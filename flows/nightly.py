@@ -1,18 +1,23 @@
 """The scheduled flow: run, gate, and raise the alarm."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from prefect import flow
 from prefect.client.schemas.objects import State
+from prefect.states import Cancelled, Completed, Failed
 
 from abtrial.errors import AbtrialError
-from abtrial.flows.experiment import conduct, night_state
+from abtrial.flows.execute import execute_deployed
 from abtrial.flows.runtime import artifacts, deployed
 from abtrial.flows.runtime.deployed import Count, Dollars
 from abtrial.model.schedule import WEBHOOK_ENV
 from abtrial.nightly.alert import NightResult, alert
-from abtrial.running.night import NightSuite
+from abtrial.running.night import NightSuite, tell_resumed
+from abtrial.running.result import RunResult
 from abtrial.store.folder import RunFolder
+from abtrial.text import printable
 
 
 @flow(name="abtrial-nightly", persist_result=False)
@@ -40,15 +45,15 @@ def nightly(
     """
     # The flow itself alerts, since a busy server can lose the event that an automation awaits.
     try:
-        folder = deployed.data_path(data)
+        data_path = deployed.data_path(data)
         paths = [deployed.absolute(path, "experiment") for path in (experiment, *more)]
     except AbtrialError as error:
         nights = [NightResult(experiment, rehearse, webhook_env, lines=(str(error),))]
         return night_state(nights, alert(nights, deployed.secret))
     suite = NightSuite(
-        folder,
-        conduct,
-        artifacts.say,
+        data_path,
+        execute_deployed,
+        artifacts.warn,
         deployed.secret,
         deployed.load_keys,
         rehearse=rehearse,
@@ -56,10 +61,37 @@ def nightly(
         budget=budget or None,
         concurrency=concurrency or None,
         webhook_env=webhook_env,
-        retrying=bool(deployed.retried_run(folder)),
+        retrying=bool(deployed.retried_run(data_path)),
     )
-    nights, told = suite.run(paths)
+    nights, alert_messages = suite.run(paths)
     for night in nights:
         for comparison in night.against_baseline:
-            artifacts.show_verdict(RunFolder(folder, night.run_id or ""), comparison, "baseline")
-    return night_state(nights, told)
+            folder = RunFolder(data_path, night.run_id or "")
+            artifacts.show_verdict(folder, comparison, kind="baseline")
+    return night_state(nights, alert_messages)
+
+
+def resumed_night_state(data: Path, result: RunResult) -> State[Any]:
+    """Post the alert of a night that the resume flow has finished, and return its state."""
+    night, alert_messages = tell_resumed(data, result, deployed.secret)
+    return night_state([night], alert_messages)
+
+
+def night_state(nights: Sequence[NightResult], alert_messages: Sequence[str]) -> State[Any]:
+    """Return the Prefect state for the worst outcome among the nights."""
+    lines = []
+    for night in nights:
+        if len(nights) > 1:
+            lines.append(night.headline)
+        lines.extend(night.lines)
+    message = printable("\n".join([*lines, *alert_messages]))
+    outcome = max(nights, key=_severity).outcome
+    if outcome == "passed":
+        return Completed(message=message)
+    if outcome == "skipped":
+        return Cancelled(name=outcome.title(), message=message)
+    return Failed(name=outcome.title(), message=message)
+
+
+def _severity(night: NightResult) -> tuple[bool, int]:
+    return night.outcome not in ("passed", "skipped"), night.exit_code

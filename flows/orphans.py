@@ -22,7 +22,7 @@ MAX_TRIES = 3
 """A night that keeps killing its worker is left to the next schedule."""
 
 
-def settle_orphans(data: Path) -> list[str]:
+def mark_orphans_crashed(data: Path) -> list[str]:
     """Mark each as crashed and post that. A night is then started again, and so resumed."""
     ours = FlowFilter.model_validate({"name": {"like_": "abtrial-"}})
     wanted = {
@@ -60,5 +60,5 @@ def _is_open_night(flow_run: FlowRun, folder: RunFolder) -> bool:
 
 
 if __name__ == "__main__":
-    for line in settle_orphans(deployed.data_path("")):
+    for line in mark_orphans_crashed(deployed.data_path("")):
         print(printable(line))

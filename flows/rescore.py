@@ -1,5 +1,6 @@
 """The flow that applies changed rules or a changed rubric to a saved run."""
 
+from pathlib import Path
 from typing import Any
 
 from prefect import flow
@@ -15,7 +16,7 @@ from abtrial.trial.saved import current_run
 
 
 @flow(name="abtrial-rescore", persist_result=False)
-@deployed.failing_plainly
+@deployed.errors_as_failed_state
 def rescore_run(
     run: str, rules: str = "", rubric: str = "", budget: Dollars = 0, data: str = ""
 ) -> State[Any]:
@@ -33,19 +34,23 @@ def rescore_run(
     lake = Lake(folder.data)
     before = current_run(lake, folder.run_id)
     changed, notes = read_changes(
-        before.experiment,
-        deployed.absolute(rules, "rules") if rules.strip() else None,
-        deployed.absolute(rubric, "rubric") if rubric.strip() else None,
+        before.experiment, _optional_path(rules, "rules"), _optional_path(rubric, "rubric")
     )
     deployed.load_keys(changed, before.rehearsal)
     result = rescore(
-        lake, folder.run_id, experiment=changed, budget=budget or None, notify=artifacts.say
+        lake, folder.run_id, experiment=changed, budget=budget or None, notify=artifacts.warn
     )
     for note in (*notes, *result.failures.values(), *result.notes):
-        artifacts.say(note)
+        artifacts.warn(note)
     if not result.comparison:
         return Completed(message="Every score is from the current instruments: none to redo.")
     artifacts.show_verdict(folder, result.comparison)
     counts = f"{result.moved.total()} scores moved and {result.failed.total()} could not be given"
-    said = f"Saved as revision {lake.revision(folder.run_id)}: {counts}."
-    return Completed(message=printable(" ".join([*result.comparison.caveats, said])))
+    saved = f"Saved as revision {lake.revision(folder.run_id)}: {counts}."
+    return Completed(message=printable(" ".join([*result.comparison.caveats, saved])))
+
+
+def _optional_path(text: str, field: str) -> Path | None:
+    if not text.strip():
+        return None
+    return deployed.absolute(text, field)

@@ -1,60 +1,50 @@
-"""Running the flow from a command or a program, with all that must surround it."""
+"""Starting Prefect for a command or a program, which is not inside a flow.
 
-from collections.abc import Callable
+Importing this module does not import Prefect, so that its server can start while we do.
+"""
+
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
 
 from abtrial.errors import InputError
 from abtrial.flows.runtime.server import prefect_server
-from abtrial.running.create import RunResult, discarded_if_unused
-from abtrial.running.dispatch import Progress
+from abtrial.running.create import discarded_if_unused
+from abtrial.running.dispatch import Watch
+from abtrial.running.result import RunResult
 from abtrial.store.folder import RunFolder
 from abtrial.trial.provision import RunContext
 
-Watch = Callable[[Progress], None]
 
-
-def launch(folder: RunFolder, watch: Watch = lambda _: None, dask: str | None = None) -> RunResult:
-    """The caller owns the run. Its trials run here, or on the Dask cluster at that address."""
+def start_flow(folder: RunFolder, watch: Watch | None = None, dask: str | None = None) -> RunResult:
+    """Execute a run that the caller owns, here or on the Dask cluster at the address `dask`."""
     with discarded_if_unused(folder):
-        return _on_dask(folder, watch, dask) if dask else _here(folder, watch)
+        if dask:
+            return _start_on_dask(folder, watch, dask)
+        return _start_here(folder, watch)
 
 
-def _here(folder: RunFolder, watch: Watch) -> RunResult:
-    """Images are built while Prefect starts."""
-    with ThreadPoolExecutor(1) as pool, RunContext.of(folder) as worker:
+def _start_here(folder: RunFolder, watch: Watch | None) -> RunResult:
+    with ThreadPoolExecutor(1) as pool, RunContext.of(folder) as context:
 
-        def meanwhile() -> None:
-            images = pool.submit(worker.prepare)
+        def build_images_and_import() -> None:
+            images = pool.submit(context.prepare)
             import_module("abtrial.flows.experiment")
             images.result()
-            pool.submit(_load_ahead)
 
-        with prefect_server(meanwhile):
-            from abtrial.flows.experiment import run_flow
+        with prefect_server(meanwhile=build_images_and_import):
+            from abtrial.flows.experiment import run_as_flow
             from abtrial.flows.runtime.executor import Threads
 
-            return run_flow(folder, Threads(worker), watch)
+            return run_as_flow(folder, Threads(context), watch)
 
 
-def _load_ahead() -> None:
-    """What Prefect, pyarrow and the report would load on first use, with the user waiting."""
-    from abtrial.report.html import compile_templates
-
-    import_module("fastapi")
-    import_module("pandas")
-    compile_templates()
-
-
-def _on_dask(folder: RunFolder, watch: Watch, address: str) -> RunResult:
-    if folder.read().experiment.sets_load:
-        raise InputError("A variant's `concurrency` is held on one machine only. Drop --dask.")
+def _start_on_dask(folder: RunFolder, watch: Watch | None, address: str) -> RunResult:
     if not find_spec("prefect_dask"):
         raise InputError("--dask needs an extra. Install abtrial[dask], here and on the workers.")
-    with prefect_server(lambda: import_module("abtrial.flows.runtime.cluster")):
-        from abtrial.flows.experiment import run_flow
-        from abtrial.flows.runtime.cluster import cluster
+    with prefect_server(meanwhile=lambda: import_module("abtrial.flows.runtime.cluster")):
+        from abtrial.flows.experiment import run_as_flow
+        from abtrial.flows.runtime.cluster import connect_cluster
 
-        with cluster(folder, address) as executor:
-            return run_flow(folder, executor, watch)
+        with connect_cluster(folder, address) as executor:
+            return run_as_flow(folder, executor, watch)

@@ -1,1 +1,1 @@
-"""Prefect tasks, one per stage. They only coordinate."""
+"""The Prefect tasks: a trial's five stages, and `analyze`. Each wraps a plain function."""

@@ -6,13 +6,14 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from abtrial.model.comparison import Comparison
-from abtrial.running.publish import analyze
+from abtrial.running import publish
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 
 
 @task(name="analyze", task_run_name="analyze", cache_policy=NO_CACHE, persist_result=False)
-def analyze_task(data: str, run_id: str) -> Comparison:
+def analyze(data: str, run_id: str) -> Comparison:
+    """Publish the run's trials in the lake, compare its variants and write its report."""
     lake = Lake(data)
     reason = "resume" if lake.revision(run_id) else "run"
-    return analyze(lake, RunFolder(Path(data), run_id).read(), reason)
+    return publish.analyze(lake, RunFolder(Path(data), run_id).read(), reason)

@@ -1,97 +1,89 @@
-"""One parent task per trial, and its five stages as child tasks."""
+"""A trial's five stages as tasks. `flows/trial.py` calls them in order.
 
-import logging
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+No task is cached or persisted, because Prefect would answer a trial's repeats with one sample.
+Each takes a `label`, which names the trial in Prefect's UI.
+"""
 
-from prefect import Task, get_run_logger, task
+from typing import Generic, TypeVar
+
+from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from abtrial.model.evidence import Evidence
+from abtrial.model.results import TrialResult
 from abtrial.model.run import Trial
-from abtrial.running.lease import Lease, complete_leased
-from abtrial.store.folder import RunFolder
-from abtrial.text import printable
-from abtrial.trial.attempts import Outcome, complete_trial
-from abtrial.trial.provision import RunContext, provision
-from abtrial.trial.run_trial import run_trial
-from abtrial.trial.score import extract_metrics, judge, reconcile
+from abtrial.trial import score
+from abtrial.trial.provision import Provisioned, RunContext, provision
+from abtrial.trial.run_trial import run_trial as run_agent
+from abtrial.trial.score import Scored, Scorer
 
-TRIAL_NAME = "{variant} · {seed} · {repeat}"
+RecordType = TypeVar("RecordType")
 
 
-class Handoff:
-    """A stage's record, which Prefect does not look into.
+class Handoff(Generic[RecordType]):
+    """One stage's record on its way to the next, in a wrapper that Prefect does not look into.
 
-    It would know the record's tuples and dicts by their addresses, and draw false edges once
-    those were used again.
+    Prefect draws an edge from the task that returned an object to each task that is given it. It
+    would identify a record's tuples and dicts by their addresses, and draw false edges once
+    Python used those addresses again.
     """
 
-    def __init__(self, record: Any) -> None:
+    def __init__(self, record: RecordType) -> None:
         self.record = record
 
 
-def _task(name: str, stage: Callable[[Any, Any], Any]) -> Task[..., Any]:
-    # Nothing is cached or persisted: Prefect would answer equal calls with one sample.
-    @task(name=name, task_run_name=name + " · {label}", cache_policy=NO_CACHE, persist_result=False)
-    def stage_task(label: str, context: Any, given: Handoff) -> Handoff:
-        return Handoff(stage(context, given.record))
-
-    stage_task.task_key = name
-    return stage_task
-
-
-TASKS: dict[object, Task[..., Any]] = {
-    provision: _task("provision-container", provision),
-    run_trial: _task("run-trial", run_trial),
-    extract_metrics: _task("extract-metrics", extract_metrics),
-    judge: _task("judge", judge),
-    reconcile: _task("reconcile", reconcile),
-}
-_TASK_NAMES = {"trial", *(each.name for each in TASKS.values())}
+@task(
+    name="provision-container",
+    task_run_name="provision-container · {label}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+def provision_container(
+    label: str, context: RunContext, trial: Handoff[Trial]
+) -> Handoff[Provisioned]:
+    """Start a fresh sandbox with the variant in it. The caller must close its `resources`."""
+    return Handoff(provision(context, trial.record))
 
 
-def _worth_logging(record: logging.LogRecord) -> bool:
-    """Prefect logs each task's success, which its state shows already. Six a trial are slow."""
-    ours = getattr(record, "task_name", "") in _TASK_NAMES
-    return not (ours and record.msg == "Finished in state Completed()")
+@task(
+    name="run-trial",
+    task_run_name="run-trial · {label}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+def run_trial(label: str, context: RunContext, sandbox: Handoff[Provisioned]) -> Handoff[Evidence]:
+    """Run the agent and the seed's `verify` commands, and save what they leave behind."""
+    return Handoff(run_agent(context, sandbox.record))
 
 
-logging.getLogger("prefect.task_runs").addFilter(_worth_logging)
+@task(
+    name="extract-metrics",
+    task_run_name="extract-metrics · {label}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+def extract_metrics(label: str, scorer: Scorer, evidence: Handoff[Evidence]) -> Handoff[Scored]:
+    """Score the rules, the `verify` commands and the metrics."""
+    return Handoff(score.extract_metrics(scorer, evidence.record))
 
 
-class AsTasks:
-    """Calls a trial's stages as tasks. Prefect draws an edge from the one that made a record."""
-
-    def __init__(self, trial: Trial) -> None:
-        self._label, self._last = TRIAL_NAME.format(**dict(trial)), Handoff(None)
-
-    def __call__(self, stage: Callable[[Any, Any], Any], context: Any, record: Any) -> Any:
-        given = self._last if self._last.record is record else Handoff(record)
-        self._last = TASKS[stage](self._label, context, given)
-        return self._last.record
-
-
-def _logged(trial: Trial, outcome: Outcome) -> Outcome:
-    ending = ": ".join(filter(None, (outcome.ending, outcome.reason)))
-    get_run_logger().info("%s", printable(f"Trial {trial.id} ended as {ending}"))
-    return outcome
+@task(
+    name="judge",
+    task_run_name="judge · {label}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+def judge(label: str, scorer: Scorer, measured: Handoff[Scored]) -> Handoff[Scored]:
+    """Have a model score the rubric and the seed's statements from the blinded transcript."""
+    return Handoff(score.judge(scorer, measured.record))
 
 
-@task(name="trial", task_run_name=TRIAL_NAME, cache_policy=NO_CACHE, persist_result=False)
-def local_trial(
-    data: str, run_id: str, variant: str, seed: str, repeat: int, chase: bool, first: bool
-) -> Outcome:
-    """A container's whole life stays within this task, which takes and gives plain data."""
-    worker = RunContext.of(RunFolder(Path(data), run_id))
-    trial = Trial(run_id=run_id, variant=variant, seed=seed, repeat=repeat, chase=chase)
-    return _logged(trial, complete_trial(worker, trial, first, AsTasks(trial)))
-
-
-@task(name="trial", task_run_name=TRIAL_NAME, cache_policy=NO_CACHE, persist_result=False)
-def remote_trial(
-    lease: Lease, variant: str, seed: str, repeat: int, chase: bool, first: bool
-) -> Outcome:
-    """The same on a Dask worker."""
-    trial = Trial(run_id=lease.run_id, variant=variant, seed=seed, repeat=repeat, chase=chase)
-    return _logged(trial, complete_leased(lease, trial, first, AsTasks(trial)))
+@task(
+    name="reconcile",
+    task_run_name="reconcile · {label}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+def reconcile(label: str, scorer: Scorer, judged: Handoff[Scored]) -> Handoff[TrialResult]:
+    """Check the witnesses against each other, and turn the trial into rows for the lake."""
+    return Handoff(score.reconcile(scorer, judged.record))

@@ -18,10 +18,10 @@ from prefect_dask import DaskTaskRunner
 
 from abtrial.errors import AbtrialError, InputError, RunStopped
 from abtrial.flows.runtime.server import generated_login
+from abtrial.flows.trial import remote_trial
 from abtrial.model.run import Trial
 from abtrial.running import lease as leases
 from abtrial.store.folder import RunFolder
-from abtrial.tasks.trial import remote_trial
 from abtrial.trial.attempts import Outcome
 
 CONNECT_S = 10
@@ -31,10 +31,14 @@ ABORT_S = 20
 
 
 @contextmanager
-def cluster(folder: RunFolder, address: str) -> Iterator["Cluster"]:
-    """Raises `InputError`, before anything is spent, if a worker could not carry out a trial."""
+def connect_cluster(folder: RunFolder, address: str) -> Iterator["Cluster"]:
+    """Lend the run to a cluster's workers.
+
+    Raises `InputError`, before anything is spent, if one of them could not carry out a trial.
+    """
+    # Dask logs the tracebacks of errors that it also raises.
     for handler in logging.getLogger("distributed").handlers:
-        handler.setLevel(logging.CRITICAL)  # it logs tracebacks of faults that it raises too
+        handler.setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -49,65 +53,76 @@ def cluster(folder: RunFolder, address: str) -> Iterator["Cluster"]:
 
 
 class Cluster:
-    """Dask gives a lost worker's trials to another, which takes each up where it was left."""
+    """An `Executor` on Dask. A lost worker's trials go to another, which continues each one."""
 
     def __init__(self, client: Client, address: str, lease: leases.Lease) -> None:
-        self._client, self._address, self._lease = client, address, lease
+        self._client = client
+        self._address = address
+        self._lease = lease
         self._running: set[PrefectFuture[Outcome]] = set()
-        self._staffed_at = time.monotonic()
+        self._had_workers_at = time.monotonic()
         self._api = _api_for_workers()
-        # With no spare trials out, no count of running ones has to be shared between workers.
+        # With no spare trials handed out, the workers need no shared count of running ones.
         self.window = lease.folder.read().experiment.limits.concurrency
 
     def prepare(self) -> None:
-        while not self._staffed():
+        """Wait for a worker, and have each one check its set-up and build the images."""
+        while not self._has_workers():
             time.sleep(0.2)
-        answers = self._client.run(_prepare, self._lease, self._api, on_error="return")
+        answers = self._client.run(_prepare_worker, self._lease, self._api, on_error="return")
         for worker, fault in sorted(answers.items()):
-            if isinstance(fault, Exception) and not isinstance(fault, OSError):
+            # An OSError comes from a worker that has left since.
+            if fault is None or isinstance(fault, OSError):
+                continue
+            if isinstance(fault, Exception):
                 fault = f"{fault!r}. Install abtrial[dask] {self._lease.version} there."
-            if isinstance(fault, str):  # an OSError is a worker that has left since
-                raise InputError(f"The Dask worker at {worker} cannot take part. {fault}")
+            raise InputError(f"The Dask worker at {worker} cannot take part. {fault}")
 
     def task_runner(self) -> TaskRunner[Any]:
         runner: TaskRunner[Any] = DaskTaskRunner(address=self._address)
         return runner
 
-    def submit(self, what: Trial, first: bool) -> PrefectFuture[Outcome]:
-        with _only(self._api):
+    def submit(self, trial: Trial, first: bool) -> PrefectFuture[Outcome]:
+        with _only_api_settings(self._api):
             future = remote_trial.submit(
-                self._lease, what.variant, what.seed, what.repeat, what.chase, first
+                self._lease,
+                variant=trial.variant,
+                seed=trial.seed,
+                repeat=trial.repeat,
+                chase=trial.chase,
+                first=first,
             )
         self._running.add(future)
         future.add_done_callback(self._running.discard)
         return future
 
-    def line_up(self, block: Sequence[Trial]) -> None:
-        """Workers cannot wait for each other, so a block's trials begin as each is ready."""
+    def line_up(self, trials: Sequence[Trial]) -> None:
+        """Do nothing: workers cannot wait for each other, so each trial begins when it is ready."""
 
     def check(self) -> None:
-        self._staffed()
+        self._has_workers()
 
-    def _staffed(self) -> bool:
+    def abort(self) -> None:
+        leases.end(self._lease)
+        deadline = time.monotonic() + ABORT_S
+        with suppress(RunStopped):
+            while self._running and time.monotonic() < deadline and self._has_workers():
+                time.sleep(0.1)
+
+    def _has_workers(self) -> bool:
+        """Return whether any worker is connected. Raise `RunStopped` if none has been for long."""
         try:
             workers = self._client.nthreads()
-        except Exception:  # a client that has closed itself fails in several ways
+        except Exception:  # A client that has closed itself fails in several ways.
             raise RunStopped(f"The Dask scheduler at {self._address} stopped answering.") from None
         if workers:
-            self._staffed_at = time.monotonic()
-        elif time.monotonic() - self._staffed_at > NO_WORKER_S:
+            self._had_workers_at = time.monotonic()
+        elif time.monotonic() - self._had_workers_at > NO_WORKER_S:
             raise RunStopped(
                 f"The Dask cluster has had no worker for {NO_WORKER_S} s. "
                 f"Start one: dask worker {self._address}"
             )
         return bool(workers)
-
-    def abort(self) -> None:
-        leases.end(self._lease)
-        due = time.monotonic() + ABORT_S
-        with suppress(RunStopped):
-            while self._running and time.monotonic() < due and self._staffed():
-                time.sleep(0.1)
 
 
 def _api_for_workers() -> dict[str, Any]:
@@ -119,18 +134,19 @@ def _api_for_workers() -> dict[str, Any]:
     return shared
 
 
-def _only(api: dict[str, Any]) -> SettingsContext:
-    """Prefect sends its settings with each task, passwords and all. Workers have their own."""
+def _only_api_settings(api: dict[str, Any]) -> SettingsContext:
+    """Hide all other settings, which Prefect would send with each task, passwords included."""
     settings = Settings.model_construct(api=APISettings.model_construct(**api))
     return SettingsContext(profile=Profile(name="abtrial"), settings=settings)
 
 
-async def _prepare(lease: leases.Lease, api: dict[str, Any]) -> str | None:
-    """Runs in a worker's event loop, which must stay free to answer the scheduler."""
-    return await asyncio.to_thread(_fault, lease, api)
+async def _prepare_worker(lease: leases.Lease, api: dict[str, Any]) -> str | None:
+    """Prepare in a thread, since the worker's event loop must stay free to answer the scheduler."""
+    return await asyncio.to_thread(_prepare_or_explain, lease, api)
 
 
-def _fault(lease: leases.Lease, api: dict[str, Any]) -> str | None:
+def _prepare_or_explain(lease: leases.Lease, api: dict[str, Any]) -> str | None:
+    """Prepare this worker for the run, and return the reason if it cannot take part."""
     settings = Settings(api=APISettings(**api))
     try:
         with (

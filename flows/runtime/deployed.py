@@ -1,4 +1,4 @@
-"""What the deployed flows share: their form's fields, their secrets and their way to fail."""
+"""What the deployed flows share: their form's fields, their secrets and how they fail."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -31,20 +31,23 @@ Dollars = (
 )
 
 
-def absolute(path: str, field: str) -> Path:
-    found = Path(path.strip()).expanduser()
-    if not found.is_absolute():
+def absolute(text: str, field: str) -> Path:
+    """Return the path in a form's field. Raises `InputError` if it is relative."""
+    path = Path(text.strip()).expanduser()
+    if not path.is_absolute():
         raise InputError(
-            f"`{field}` should be an absolute path, not `{path}`: a worker runs each flow in a "
+            f"`{field}` should be an absolute path, not `{text}`: a worker runs each flow in a "
             "temporary folder."
         )
-    return found.resolve()
+    return path.resolve()
 
 
 def data_path(data: str) -> Path:
-    if not (given := data.strip() or os.environ.get("ABTRIAL_DATA")):
+    """Return the data folder that the form names, or else the worker's ABTRIAL_DATA."""
+    given = data.strip() or os.environ.get("ABTRIAL_DATA")
+    if not given:
         raise InputError("Name the data folder: fill in `data`, or set ABTRIAL_DATA on the worker.")
-    data_folder(given)  # refuses an address
+    data_folder(given)  # This refuses a URL.
     return absolute(given, "data")
 
 
@@ -62,36 +65,46 @@ def load_secrets(variables: Iterable[str]) -> None:
         if name and not os.environ.get(name):
             try:
                 block: Any = Secret.load(name.lower().replace("_", "-"))
-            except ValueError:  # there is none
+            except ValueError:  # There is no such block.
                 continue
             os.environ[name] = str(block.get())
 
 
 def secret(variable: str) -> str | None:
+    """Return a variable's value, from the environment or else from its Secret block."""
     load_secrets([variable])
     return os.environ.get(variable)
 
 
 def retried_run(data: Path) -> RunFolder | None:
-    """The run that this flow run began, if it is being tried again: it took that run's name."""
+    """Return the run that this flow run created and was named after, if this is a retry."""
     context = FlowRunContext.get()
     assert context and context.flow_run
     folder = RunFolder(data, context.flow_run.name)
-    return folder if context.flow_run.run_count > 1 and folder.exists else None
+    if context.flow_run.run_count > 1 and folder.exists:
+        return folder
+    return None
 
 
 def load_keys(experiment: Experiment, rehearsal: bool) -> None:
+    """Fill the unset variables that the experiment needs from their Secret blocks."""
     if not rehearsal:
         for endpoint in endpoints(experiment).values():
             load_secrets(endpoint.header_variables)
-            if not (provider := provider_of(endpoint).connect(endpoint)).key:
-                load_secrets(provider.key_variables if provider.cloud else ())
-                load_secrets([provider.key_env])
-    load_secrets({name for variant in experiment.variants.values() for name in variant.secrets})
+            provider = provider_of(endpoint).connect(endpoint)
+            if provider.key:
+                continue
+            if provider.cloud:
+                load_secrets(provider.key_variables)
+            load_secrets([provider.key_env])
+    variables: set[str] = set()
+    for variant in experiment.variants.values():
+        variables.update(variant.secrets)
+    load_secrets(variables)
 
 
-def failing_plainly(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
-    """Our own errors become the flow run's message, with no traceback."""
+def errors_as_failed_state(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
+    """Make our own errors the message of a failed flow run, with no traceback."""
 
     @wraps(body)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> State[Any]:

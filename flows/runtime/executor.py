@@ -1,4 +1,4 @@
-"""Who carries out a flow's trials."""
+"""Where a flow's trials run. `cluster.py` has the other executor."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from prefect.futures import PrefectFuture
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
+from abtrial.flows.trial import local_trial
 from abtrial.model.run import Trial
-from abtrial.tasks.trial import local_trial
 from abtrial.trial.attempts import Outcome
 from abtrial.trial.provision import RunContext
 
@@ -18,9 +18,9 @@ class Executor(Protocol):
 
     def task_runner(self) -> TaskRunner[Any]: ...
 
-    def submit(self, what: Trial, first: bool) -> PrefectFuture[Outcome]: ...
+    def submit(self, trial: Trial, first: bool) -> PrefectFuture[Outcome]: ...
 
-    def line_up(self, block: Sequence[Trial]) -> None:
+    def line_up(self, trials: Sequence[Trial]) -> None:
         """Have these trials, which are submitted next, begin together."""
 
     def check(self) -> None:
@@ -31,27 +31,32 @@ class Executor(Protocol):
 
 
 class Threads:
-    """This process."""
+    """An `Executor` that runs trials in this process."""
 
-    def __init__(self, worker: RunContext) -> None:
-        self._worker = worker
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
         # The spare trials are judged, or wait for a container, while the others run.
-        self.window = worker.run.experiment.most_at_once * 2
+        self.window = context.run.experiment.most_at_once * 2
 
     def task_runner(self) -> TaskRunner[Any]:
         return ThreadPoolTaskRunner()
 
-    def submit(self, what: Trial, first: bool) -> PrefectFuture[Outcome]:
-        data = str(self._worker.folder.data)
+    def submit(self, trial: Trial, first: bool) -> PrefectFuture[Outcome]:
         return local_trial.submit(
-            data, what.run_id, what.variant, what.seed, what.repeat, what.chase, first
+            data=str(self._context.folder.data),
+            run_id=trial.run_id,
+            variant=trial.variant,
+            seed=trial.seed,
+            repeat=trial.repeat,
+            chase=trial.chase,
+            first=first,
         )
 
-    def line_up(self, block: Sequence[Trial]) -> None:
-        self._worker.block.line_up(block)
+    def line_up(self, trials: Sequence[Trial]) -> None:
+        self._context.block.line_up(trials)
 
     def check(self) -> None:
-        """Threads are not lost."""
+        """Do nothing, since threads cannot be lost."""
 
     def abort(self) -> None:
-        self._worker.abort()
+        self._context.abort()

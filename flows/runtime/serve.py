@@ -35,51 +35,69 @@ SERVING = {"PREFECT_RUNNER_POLL_FREQUENCY": "2"}
 RESCAN_S = 3
 
 
-def serve(served: Served, host: str, port: int, say: Callable[[str], object]) -> None:
-    """Until Ctrl-C or SIGTERM. Prefect stays on loopback; results are on `host`, a port higher."""
+def serve(served: Served, host: str, port: int, notify: Callable[[str], object]) -> None:
+    """Serve until Ctrl-C or SIGTERM.
+
+    Prefect stays on loopback, at `port`. The results are on `host`, at the next port.
+    """
     with ExitStack() as stack:
-        results = stack.enter_context(hosting_results(served, host, port + 1))
-        set_defaults(NO_TELEMETRY | QUIET | SERVING | {REPORTS_URL: results})
+        results_url = stack.enter_context(hosting_results(served, host, port + 1))
+        set_defaults(NO_TELEMETRY | QUIET | SERVING | {REPORTS_URL: results_url})
         from prefect.runner import Runner
         from prefect.settings import get_current_settings
 
-        from abtrial.flows.orphans import settle_orphans
+        from abtrial.flows.orphans import mark_orphans_crashed
         from abtrial.flows.runtime.deployments import Deployments
 
         runner = Runner(name="abtrial", limit=None)
-        deployments, settings = Deployments(served, runner, say), get_current_settings()
-        ui = settings.ui_url
-        sign_in = ""
+        deployments = Deployments(served, runner, notify)
+        settings = get_current_settings()
+        ui_url = settings.ui_url
+        banner = [f"Data: {served.data}", f"Results: {results_url}"]
         if not settings.api.url:
-            chosen = next(filter(None, map(os.environ.get, LOGIN_VARIABLES)), None)
-            login = chosen or generated_login()
-            ui = stack.enter_context(_server_with_ui(port, login))
-            sign_in = f"Prefect's password: {'the one that you set' if chosen else login}\n"
-        stack.enter_context(prefect_server(lambda: None))
+            own_login = _login_from_environment()
+            login = own_login or generated_login()
+            ui_url = stack.enter_context(_server_with_ui(port, login))
+            banner.append(f"Prefect's password: {'the one that you set' if own_login else login}")
+        stack.enter_context(prefect_server())
         deployments.update()
-        for line in settle_orphans(served.data):
-            say(line)
-        ready = f"Data: {served.data}\nResults: {results}\n{sign_in}Serving at {ui} until Ctrl-C."
-        asyncio.run(_run(runner, deployments, lambda: say(ready)))
+        for line in mark_orphans_crashed(served.data):
+            notify(line)
+        banner.append(f"Serving at {ui_url} until Ctrl-C.")
+        asyncio.run(_run_forever(runner, deployments, on_ready=lambda: notify("\n".join(banner))))
 
 
-async def _run(runner: "Runner", deployments: "Deployments", ready: Callable[[], object]) -> None:
-    """`ready` is called once the runner takes flow runs, and a signal would end it in order."""
+def _login_from_environment() -> str | None:
+    for variable in LOGIN_VARIABLES:
+        if os.environ.get(variable):
+            return os.environ[variable]
+    return None
+
+
+async def _run_forever(
+    runner: "Runner", deployments: "Deployments", on_ready: Callable[[], object]
+) -> None:
+    """Run flow runs and keep the deployments current, until the runner stops.
+
+    `on_ready` is called once the runner takes flow runs, and a signal would stop it cleanly.
+    """
     running = asyncio.create_task(runner.start())
     while not (runner.started or running.done()):
         await asyncio.wait([running], timeout=0.02)
     if runner.started:
-        signal.signal(signal.SIGINT, runner.handle_sigterm)  # or its flow runs would stay Running
-        ready()
-    while not (await asyncio.wait([running], timeout=RESCAN_S))[0]:
-        if not runner.stopping:
+        # Otherwise Ctrl-C would leave its flow runs in the state Running.
+        signal.signal(signal.SIGINT, runner.handle_sigterm)
+        on_ready()
+    while not running.done():
+        await asyncio.wait([running], timeout=RESCAN_S)
+        if not (running.done() or runner.stopping):
             await asyncio.to_thread(deployments.try_update)
     await running
 
 
 @contextmanager
 def hosting_results(served: Served, host: str, port: int) -> Iterator[str]:
-    """Gives the address to put in links."""
+    """Serve the reports, and yield the address to put in links."""
     credentials = credentials_for(host)
     with _listen(port, host) as listener, hosting_reports(served.data, listener, credentials):
         name = socket.gethostname() if host == "0.0.0.0" else host
@@ -108,10 +126,10 @@ def _server_with_ui(port: int, login: str) -> Iterator[str]:
     }
     with (
         _listen(port) as listener,
-        own_server(settings, login, listener.fileno()) as address,
+        own_server(settings, login, ui_socket=listener.fileno()) as wait_for_address,
         temporary_settings({PREFECT_API_AUTH_STRING: login}),
     ):
         # Each flow run is a process of its own, which reads these.
-        os.environ["PREFECT_API_URL"] = address()
+        os.environ["PREFECT_API_URL"] = wait_for_address()
         os.environ["PREFECT_API_AUTH_STRING"] = login
         yield url

@@ -23,15 +23,13 @@ NO_TELEMETRY = {
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
 }
-BATCHING = {  # unbatched, a task costs the server eight times the CPU
-    f"PREFECT_SERVER_SERVICES_{name}": value
-    for name, value in {
-        "TASK_RUN_RECORDER_BATCH_SIZE": "300",
-        "TASK_RUN_RECORDER_READ_BATCH_SIZE": "300",
-        "TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
-        "EVENT_PERSISTER_BATCH_SIZE": "300",
-        "EVENT_PERSISTER_READ_BATCH_SIZE": "300",
-    }.items()
+BATCHING = {
+    # Without batching, a task costs the server eight times the CPU.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "300",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "300",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "300",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_READ_BATCH_SIZE": "300",
 }
 RECORDING_ONLY = {
     # The event feed and automations are half of a batched server's work.
@@ -45,11 +43,12 @@ RECORDING_ONLY = {
 QUIET = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
 LOGIN_VARIABLES = ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING")
 
-_starting: ContextVar[Callable[[], str] | None] = ContextVar("starting", default=None)
+# While a server of our own is starting or running, this waits for it and returns its address.
+_own_address: ContextVar[Callable[[], str] | None] = ContextVar("own_address", default=None)
 
 
 def set_defaults(settings: dict[str, str]) -> None:
-    """Call it before Prefect is imported. The user's own variables win."""
+    """Set the variables that the user has not set. Call it before Prefect is imported."""
     os.environ.update({**settings, **os.environ})
 
 
@@ -64,64 +63,75 @@ def generated_login() -> str:
 
 @contextmanager
 def own_server(
-    settings: dict[str, str], login: str, *ui_socket: int
+    settings: dict[str, str], login: str, ui_socket: int | None = None
 ) -> Iterator[Callable[[], str]]:
-    """Start a server. Give a function that waits for it, and returns its API's address."""
+    """Start a server, and yield a function that waits for it and returns its API's address.
+
+    With the descriptor of a listening `ui_socket`, it serves the API and the UI there.
+    """
 
     @cache
-    def address() -> str:
+    def wait_for_address() -> str:
         assert server.stdout
-        if url := server.stdout.readline().strip():
-            return str(url)
+        url: str = server.stdout.readline().strip()
+        if url:
+            return url
         log.seek(0)
         raise RunStopped(
             "Prefect's server did not start. Point PREFECT_HOME at an empty folder, or "
             f"PREFECT_API_URL at a server:\n{log.read()[-1000:].decode(errors='replace')}"
         )
 
+    inherited = [] if ui_socket is None else [ui_socket]
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            [sys.executable, "-Pm", "abtrial.flows.runtime.server_process", *map(str, ui_socket)],
+            [sys.executable, "-Pm", "abtrial.flows.runtime.server_process", *map(str, inherited)],
             env=BATCHING | settings | dict(os.environ) | dict.fromkeys(LOGIN_VARIABLES, login),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
-            pass_fds=ui_socket,
-            start_new_session=True,  # it outlasts Ctrl-C, to record how the flow ended
+            pass_fds=inherited,
+            start_new_session=True,  # It must outlast Ctrl-C, to record how the flow ended.
         ) as server,
     ):
-        bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        os.environ["no_proxy"] = ",".join(filter(None, (bypassed, "127.0.0.1")))
+        _bypass_proxy_for_loopback()
         try:
-            yield address
+            yield wait_for_address
         finally:
-            server.kill()  # its database is safe at any moment
+            server.kill()  # Its database is safe at any moment.
+
+
+def _bypass_proxy_for_loopback() -> None:
+    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = f"{bypassed},127.0.0.1" if bypassed else "127.0.0.1"
 
 
 @contextmanager
 def head_start() -> Iterator[None]:
-    """Starts the server that `prefect_server` will need, since that outlasts all our imports."""
+    """Start the server that `prefect_server` will need, which takes longer than our imports."""
     set_defaults(NO_TELEMETRY | QUIET)
     with ExitStack() as stack:
-        if not (_starting.get() or os.environ.get("PREFECT_API_URL")):
-            address = stack.enter_context(own_server(RECORDING_ONLY, generated_login()))
-            token = _starting.set(address)
-            stack.callback(_starting.reset, token)
+        if not (_own_address.get() or os.environ.get("PREFECT_API_URL")):
+            wait_for_address = stack.enter_context(own_server(RECORDING_ONLY, generated_login()))
+            token = _own_address.set(wait_for_address)
+            stack.callback(_own_address.reset, token)
         yield
 
 
 @contextmanager
-def prefect_server(meanwhile: Callable[[], object]) -> Iterator[None]:
-    """Flows called in the block are recorded. `meanwhile` runs while a server starts."""
+def prefect_server(meanwhile: Callable[[], object] | None = None) -> Iterator[None]:
+    """Have a server record the flows that are called inside. `meanwhile` runs while it starts."""
     with head_start(), ExitStack() as stack:
-        meanwhile()
+        if meanwhile:
+            meanwhile()
         from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
         url = os.environ.get("PREFECT_API_URL") or PREFECT_API_URL.value()
-        if not url and (address := _starting.get()):
-            url = address()
+        wait_for_address = _own_address.get()
+        if not url and wait_for_address:
+            url = wait_for_address()
             stack.enter_context(temporary_settings({PREFECT_API_AUTH_STRING: generated_login()}))
         stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
         _require_answer()
@@ -133,7 +143,8 @@ def _require_answer() -> None:
     from prefect.client.orchestration import get_client
 
     with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
+        error = client.api_healthcheck()
+        if error:
             raise InputError(
                 f"The Prefect server at {client.api_url} does not answer ({error}). Start it, or "
                 "unset PREFECT_API_URL and abtrial will start its own."
@@ -141,7 +152,7 @@ def _require_answer() -> None:
 
 
 def _flush() -> None:
-    """The only use of Prefect's background workers, which are not among its public names."""
+    """Send the logs and events that are still queued. Prefect has no public name for this."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -149,8 +160,11 @@ def _flush() -> None:
     EventsWorker.drain_all(timeout=10)
 
 
-def await_records(flow_run_id: object) -> None:
-    """A server records task runs in batches, and loses the last if it is stopped too soon."""
+def wait_for_records(flow_run_id: object) -> None:
+    """Wait until the server has recorded the flow run's last task, for 20 s at most.
+
+    It records task runs in batches, and loses the last batch if it is stopped too soon.
+    """
     from prefect.client.orchestration import get_client
 
     _flush()
@@ -158,9 +172,9 @@ def await_records(flow_run_id: object) -> None:
         "flow_runs": {"id": {"any_": [str(flow_run_id)]}},
         "task_runs": {"name": {"any_": ["analyze"]}, "state": {"type": {"any_": ["COMPLETED"]}}},
     }
-    due = time.monotonic() + 20
+    deadline = time.monotonic() + 20
     with get_client(sync_client=True) as client:
-        while time.monotonic() < due:
+        while time.monotonic() < deadline:
             if client.request("POST", "/task_runs/count", json=wanted).json():
                 return
             time.sleep(0.05)

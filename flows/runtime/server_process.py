@@ -10,48 +10,37 @@ import sys
 import threading
 import time
 
-OFTEN_USED = (
-    "/flows",
-    "/flow_runs",
-    "/task_runs",
-    "/logs",
-    "/artifacts",
-    "/events",
-    "/admin",
-    "/csrf-token",
-)
 
-
-def _leave_with_parent() -> None:
+def _exit_with_parent() -> None:
     sys.stdin.read()
     os._exit(0)
 
 
 def main(ui_socket: int | None) -> None:
-    gc.disable()  # collecting would be a tenth of the start, and find nothing
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    gc.disable()  # Collecting would take a tenth of the start, and find nothing.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     from prefect.settings import get_current_settings
 
     settings = get_current_settings()
-    if settings.api.url:  # a profile names a server
+    if settings.api.url:  # A profile names a server.
         return
     import uvicorn
     from filelock import FileLock
-    from prefect.server.api import server as api
+    from prefect.server.api.server import create_app
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-    listener = (
-        socket.socket(fileno=ui_socket) if ui_socket else socket.create_server(("127.0.0.1", 0))
-    )
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms
-    # A router is built when a request first passes it, which for all of them takes 0.7 s.
-    routers = sorted(api.API_ROUTERS, key=lambda router: router.prefix not in OFTEN_USED)
-    api.API_ROUTERS = tuple(routers)  # type: ignore[assignment]
+    if ui_socket:
+        listener = socket.socket(fileno=ui_socket)
+    else:
+        listener = socket.create_server(("127.0.0.1", 0))
+    # Without this, each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Any web page can have its own name resolve to loopback, and this API runs programs.
-    app = TrustedHostMiddleware(api.create_app(ephemeral=not ui_socket), ["127.0.0.1", "localhost"])
+    app = TrustedHostMiddleware(create_app(ephemeral=not ui_socket), ["127.0.0.1", "localhost"])
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws_per_message_deflate=False))
     serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-    with FileLock(settings.home / "abtrial-start.lock"):  # two must not migrate one database
+    # Two servers must not migrate one database at the same time.
+    with FileLock(settings.home / "abtrial-start.lock"):
         serving.start()
         while serving.is_alive() and not server.started:
             time.sleep(0.02)

@@ -15,7 +15,7 @@ __all__ = ["AbtrialError", "InputError", "compare", "load", "open_lake", "run"]
 
 
 def __getattr__(name: str) -> object:
-    """Imports on first use, which keeps the command line quick to start."""
+    """Import the API on first use, which keeps the command line quick to start."""
     if name not in __all__:
         raise AttributeError(f"module 'abtrial' has no attribute {name!r}")
     return getattr(import_module("abtrial.api"), name)

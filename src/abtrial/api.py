@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +22,7 @@ from abtrial.report.notebook import ShownComparison
 if TYPE_CHECKING:
     import duckdb
 
-    from abtrial.running.create import RunResult
+    from abtrial.running.result import RunResult
 
 
 def load(path: str | os.PathLike[str]) -> Experiment:
@@ -34,41 +34,52 @@ def run(
     experiment: Experiment | str | os.PathLike[str],
     *,
     rehearse: bool = False,
-    seeds: Sequence[str] = (),
+    variant: str | Sequence[str] = (),
+    seeds: int | str | Sequence[int | str] = (),
     repeats: int | None = None,
     budget: Budget | None = None,
     until_decided: bool = False,
     max_trials: int | None = None,
+    sandbox: str | None = None,
+    reuse: str | None = None,
+    failed_in: str | None = None,
     data: str | os.PathLike[str] | None = None,
 ) -> "RunResult":
     """Do what `abtrial run` does. An unfinished run is returned too, with `stopped` set.
 
-    `budget` is in US dollars. With none given or in the experiment, a default cap is set and
-    printed; `budget="none"` lifts it.
+    `seeds` is a number of seeds, a filter or several filters. `budget` is in US dollars. With
+    none given or in the experiment, a default cap is set and printed; `budget="none"` lifts it.
     """
-    from abtrial.flows.launch import launch
+    from abtrial.flows.start import start_flow
     from abtrial.running.create import create_run
+    from abtrial.running.request import RunRequest
 
-    loaded = experiment if isinstance(experiment, Experiment) else load(experiment)
-    chosen = loading.select(
-        loaded,
-        [seeds] if isinstance(seeds, str) else seeds,
-        repeats,
-        budget,
-        until_decided,
-        max_trials,
+    request = RunRequest(
+        rehearse=rehearse,
+        variants=_as_strings(variant),
+        seeds=_as_strings(seeds),
+        repeats=repeats,
+        budget=budget,
+        max_trials=max_trials,
+        until_decided=until_decided,
+        sandbox=sandbox,
+        reuse=reuse,
+        failed_in=failed_in,
     )
+    if not isinstance(experiment, Experiment):
+        experiment = load(experiment)
     with (
-        _apart_from_caller(),
-        create_run(chosen, data_folder(data), rehearse, warnings.warn) as folder,
+        _isolated_from_caller(),
+        create_run(experiment, data_folder(data), request, warnings.warn) as folder,
     ):
-        if notice := budget_notice(folder.read().experiment):
+        notice = budget_notice(folder.read().experiment)
+        if notice:
             print(notice, file=sys.stderr)
-        return launch(folder)
+        return start_flow(folder)
 
 
 @contextmanager
-def _apart_from_caller() -> Iterator[None]:
+def _isolated_from_caller() -> Iterator[None]:
     """Undo our settings for Prefect afterwards, and hide the caller's event loop meanwhile.
 
     Prefect hands its waits to any running loop, such as a notebook's, which this call blocks.
@@ -117,35 +128,36 @@ def compare(
     """
     if bayes not in ("auto", "pymc", "closed-form"):
         raise InputError(f"`bayes` is pymc, auto or closed-form, not `{bayes}`.")
-    choices = CompareOptions(
+    if not isinstance(guardrails, Mapping):
+        guardrails = dict.fromkeys(_as_strings(guardrails))
+    options = CompareOptions(
         control=control,
         variant=variant,
         plan=Path(plan) if plan else None,
         primary=primary,
         margin=margin,
-        guardrails=guardrails
-        if isinstance(guardrails, Mapping)
-        else dict.fromkeys(_all(guardrails)),
-        lower=_all(lower),
-        higher=_all(higher),
+        guardrails=guardrails,
+        lower=_as_strings(lower),
+        higher=_as_strings(higher),
         cluster_by=cluster_by,
         columns=columns or {},
-        by=_all(by),
-        where=_all(where),
+        by=_as_strings(by),
+        where=_as_strings(where),
         bayes=bayes,
     )
     folder = data_folder(data) if data else None
     if isinstance(source, os.PathLike):
         source = os.fspath(source)
-    second = os.fspath(candidate) if candidate else None
-    found = compare_sources(source, second, choices, experiment, folder)
-    return ShownComparison.model_construct(found.model_fields_set, **dict(found))
+    if isinstance(candidate, os.PathLike):
+        candidate = os.fspath(candidate)
+    comparison = compare_sources(source, candidate or None, options, experiment, folder)
+    return ShownComparison.model_construct(comparison.model_fields_set, **dict(comparison))
 
 
 def open_lake(
     data: str | os.PathLike[str] | None = None,
 ) -> "AbstractContextManager[duckdb.DuckDBPyConnection]":
-    """For a `with` block: a DuckDB connection that has the views over all that is published."""
+    """Open a DuckDB connection with the views over all that is published. Use it in `with`."""
     from abtrial.store.lake import Lake
 
     folder = data_folder(data)
@@ -156,5 +168,8 @@ def open_lake(
     return Lake(folder).snapshot(live=False).connect()
 
 
-def _all(names: Collection[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def _as_strings(values: object) -> tuple[str, ...]:
+    """Return the values of an option that takes one value or several."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return (str(values),)
+    return tuple(map(str, values))

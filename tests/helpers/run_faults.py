@@ -18,6 +18,7 @@ from abtrial.loading.experiment import load
 from abtrial.model.script import Move
 from abtrial.running.create import create_run
 from abtrial.running.publish import analyze
+from abtrial.running.request import RunRequest
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment
 from helpers.fault_matrix import ARMS, WORLDS, Matrix, Passes
@@ -188,7 +189,7 @@ def play(case):
     ):
         path, lake = experiment(Path(scratch, "in"), case, fault, test), Lake(Path(scratch, "data"))
         with (
-            create_run(load(path), lake.data, False, lambda _: None) as folder,
+            create_run(load(path), lake.data, RunRequest(), lambda _: None) as folder,
             failing_writes(writes),
         ):
             done = complete(folder)

@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import pyarrow as pa
 import pytest
@@ -18,13 +19,14 @@ from abtrial.loading.experiment import load
 from abtrial.model.evidence import read_log
 from abtrial.model.results import FindingRow, ScoreRow, TrialRow
 from abtrial.model.run import all_rounds
-from abtrial.running.create import RunResult, create_run, reopen
+from abtrial.running.create import create_run, reopen
 from abtrial.running.dispatch import Dispatcher
 from abtrial.running.publish import analyze
+from abtrial.running.request import RunRequest
+from abtrial.running.result import read_result
 from abtrial.sandbox.docker import engine
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.trial.attempts import complete_trial
 from abtrial.trial.provision import RunContext
 from helpers.experiments import write_experiment
 
@@ -95,13 +97,13 @@ class Done:
     def exchanges(self):
         return [e for attempt in self.attempts for e in read_log(attempt.gateway_log)]
 
-    def resume(self, repeats=None, budget=None, **more):
-        with reopen(self.folder, repeats, budget, print, **more) as folder:
+    def resume(self, **options):
+        with reopen(self.folder, RunRequest(**options), print) as folder:
             return complete(folder)
 
 
 def run(path, rehearse=False):
-    with create_run(load(path), data_folder(), rehearse, print) as folder:
+    with create_run(load(path), data_folder(), RunRequest(rehearse=rehearse), print) as folder:
         return complete(folder)
 
 
@@ -111,8 +113,30 @@ def run_one(folder, setup, sandbox="local", rehearse=False, seed_count=1, **keys
     return run(write_experiment(folder / "experiment", seed_count=seed_count, **keys), rehearse)
 
 
+def complete_trial(context, trial, first):
+    """The flow's own `complete_trial`, with no Prefect server."""
+    return _trial_flow().complete_trial(context, trial, first)
+
+
+@cache
+def _trial_flow():
+    """Substitute each task's `.fn`, except within a real flow, which other tests here may run."""
+    from prefect.context import TaskRunContext
+
+    from abtrial.flows import trial
+    from abtrial.tasks import trial as tasks
+
+    def substitute(task):
+        return lambda *args: (task if TaskRunContext.get() else task.fn)(*args)
+
+    for name in ("provision_container", "run_trial", "extract_metrics", "judge", "reconcile"):
+        setattr(trial, name, substitute(getattr(tasks, name)))
+    return trial
+
+
 def complete(folder):
     failures = []
+    _trial_flow()  # Prefect is imported here, and not in a trial's thread.
     with RunContext.of(folder) as worker:
         worker.prepare()
 
@@ -141,9 +165,7 @@ def conduct(owning):
     with owning as folder:
         done, run = complete(folder), folder.read()
         comparison = analyze(Lake(folder.data), run, "run", bayes="closed-form")
-    counts = run.planned_trials, run.planned_trials - comparison.unfinished
-    stopped = done.stopped if comparison.unfinished else None
-    return RunResult(run.run_id, run.rehearsal, run.sandbox, *counts, 0, stopped, comparison, None)
+    return read_result(folder, comparison, done.stopped, spent_usd=0)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`abtrial.run` as a notebook calls it."""
 
 import asyncio
+import inspect
 import os
 
 import pytest
@@ -26,3 +27,22 @@ def test_a_run_inside_an_event_loop_leaves_no_trace(tmp_path, prefect, monkeypat
 
     assert asyncio.run(cell()).finished == 1
     assert dict(os.environ) == before
+
+
+def test_python_takes_the_commands_options(tmp_path, prefect):
+    variants = {"a": {}, "b": {}, "c": {}}
+    path = write_experiment(tmp_path / "e", seed_count=3, defaults=shell("true"), variants=variants)
+    options = {"variant": "b", "seeds": 1, "repeats": 1, "sandbox": "local"}
+    first = abtrial.run(path, **options)
+    assert (first.planned, first.finished, first.sandbox) == (2, 2, "local")
+    with pytest.warns(UserWarning, match=f"Trials to keep from {first.run_id}"):
+        assert abtrial.run(path, reuse="latest", **options).comparison.post_hoc
+
+
+def test_python_and_the_form_lack_no_option_of_the_command():
+    from abtrial.cli.run import run_command
+    from abtrial.flows.experiment import run_experiment
+
+    options = {option.name for option in run_command.params} - {"as_json", "dask"}
+    assert options <= inspect.signature(abtrial.run).parameters.keys()
+    assert options - {"sandbox"} <= run_experiment.parameters.properties.keys()

@@ -7,6 +7,7 @@ from abtrial.loading.experiment import load
 from abtrial.model.results import FindingRow
 from abtrial.model.script import Move
 from abtrial.running.create import create_run
+from abtrial.running.request import RunRequest
 from helpers.experiments import write_experiment, write_files, write_plugin
 from helpers.running import Done, run
 from helpers.scoring import MODEL, RUBRIC, RULES
@@ -128,7 +129,7 @@ def test_a_misspelt_event_or_broken_front_matter_is_refused_on_loading(tmp_path,
 def test_and_what_loading_misses_the_trial_catches(tmp_path, data):
     write_plugin(tmp_path / "plugin")
     declared = load(experiment(tmp_path, {"a": {}}, sandbox="local"))
-    with create_run(declared, data, True, print) as folder:
+    with create_run(declared, data, RunRequest(rehearse=True), print) as folder:
         write_files(folder.inputs / declared.variants["a"].plugins[0].digest, BROKEN)
     done = Done(folder).resume()
     assert done.endings == ["variant_error"]

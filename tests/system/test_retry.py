@@ -7,9 +7,9 @@ import pytest
 
 from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
-from abtrial.loading.experiment import load, select
+from abtrial.loading.experiment import load
 from abtrial.running.create import create_run
-from abtrial.running.retry import with_variants
+from abtrial.running.request import RunRequest
 from abtrial.sandbox.docker import engine
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment, write_files
@@ -25,8 +25,8 @@ def experiment(folder, b="sed 's/[13]\\./broken/'", **keys):
     return write_experiment(folder / "e", seed_count=4, **keys)
 
 
-def again(path, data, repeats=None, rehearse=False, **options):
-    with create_run(select(load(path), (), repeats), data, rehearse, print, **options) as folder:
+def again(path, data, repeats=None, **options):
+    with create_run(load(path), data, RunRequest(repeats=repeats, **options), print) as folder:
         return complete(folder)
 
 
@@ -53,12 +53,12 @@ def test_the_command_that_the_summary_gives(tmp_path, abtrial, prefect):
 
 def test_one_variant_with_fresh_trials_is_not_post_hoc(tmp_path, data):
     loaded = load(experiment(tmp_path))
-    with create_run(with_variants(loaded, ["c"]), data, False, print) as folder:
+    with create_run(loaded, data, RunRequest(variants=["c"]), print) as folder:
         complete(folder)
     comparison = compare_run(Lake(data), folder.run_id, bayes="closed-form")
     assert (comparison.variants, comparison.post_hoc) == (("c",), ())
     with pytest.raises(InputError, match="cc"):
-        with_variants(loaded, ["cc"])
+        RunRequest(variants=["cc"]).apply(loaded)
 
 
 def test_only_what_is_unchanged_is_kept(tmp_path, data):

@@ -21,6 +21,7 @@ import abtrial as api
 from abtrial.loading.starter import starter_path
 from abtrial.model.run import Trial
 from abtrial.running.create import create_run
+from abtrial.running.request import RunRequest
 from abtrial.store.folder import RunFolder
 from abtrial.trial.provision import RunContext
 from helpers.experiments import write_experiment
@@ -259,7 +260,7 @@ def test_an_interrupt_does_not_wait_for_a_slow_judge(stall, tmp_path, model, mon
         tmp_path / "e", seed_count=1, files=files, rubric="rubric.yaml", judge={}, **keys
     )
     with (
-        create_run(api.load(path), tmp_path / "data", False, print) as folder,
+        create_run(api.load(path), tmp_path / "data", RunRequest(), print) as folder,
         ThreadPoolExecutor() as pool,
     ):
         running = pool.submit(complete, folder)

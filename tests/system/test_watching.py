@@ -13,6 +13,7 @@ from abtrial.model.evidence import read_log
 from abtrial.model.run import all_rounds
 from abtrial.running.create import create_run
 from abtrial.running.dispatch import Progress
+from abtrial.running.request import RunRequest
 from helpers.experiments import write_experiment
 from helpers.model_server import KEY
 from helpers.running import (
@@ -41,7 +42,7 @@ def test_a_running_trial_is_shown_and_followed(tmp_path, data, model):
         f"until test -e {tmp_path}/go; do sleep 0.1; done; echo finished"
     )
     experiment = one_trial(tmp_path, ["sh", "-c", script, ASK], sandbox="local", prices=PRICES)
-    with create_run(experiment, data, False, print) as folder:
+    with create_run(experiment, data, RunRequest(), print) as folder:
         [[trial]] = all_rounds(folder.read())
         (running := threading.Thread(target=complete, args=[folder], daemon=True)).start()
         wait_until(lambda: [p for p in data.glob("runs/*/*/*/*/stdout") if "wait" in p.read_text()])
@@ -64,7 +65,7 @@ def test_a_running_trial_is_shown_and_followed(tmp_path, data, model):
 
 
 def test_following_a_run_that_has_stopped_ends(tmp_path, data, model, abtrial):
-    with create_run(one_trial(tmp_path, "true", sandbox="local"), data, False, print):
+    with create_run(one_trial(tmp_path, "true", sandbox="local"), data, RunRequest(), print):
         pass
     done = abtrial("show", "--follow", "latest.a-s1")
     assert done.exit_code == 2 and "abtrial resume" in done.output
@@ -72,7 +73,7 @@ def test_following_a_run_that_has_stopped_ends(tmp_path, data, model, abtrial):
 
 @pytest.mark.docker
 def test_a_container_is_named_after_its_trial(tmp_path, data, model):
-    with create_run(one_trial(tmp_path, "hostname; sleep 2"), data, False, print) as folder:
+    with create_run(one_trial(tmp_path, "hostname; sleep 2"), data, RunRequest(), print) as folder:
         (running := threading.Thread(target=complete, args=[folder], daemon=True)).start()
         [[trial]] = all_rounds(folder.read())
         wait_until(

@@ -3,6 +3,7 @@ import pytest
 from abtrial.errors import InputError
 from abtrial.gateway.money import SpendLedger
 from abtrial.running.create import reopen
+from abtrial.running.request import RunRequest
 from helpers.running import asking, run_one, shell
 
 A_DOLLAR_A_REQUEST = {"claude-sonnet-5-6": {"input": 0, "output": 1e6 / 9}}  # replies are 9 tokens
@@ -79,7 +80,10 @@ def test_repeats_are_separate_calls_and_extending_is_post_hoc(tmp_path, model):
 
 def test_two_cannot_own_one_run(tmp_path):
     done = run_one(tmp_path, shell("true"))
-    with reopen(done.folder, None, None, print), pytest.raises(InputError, match="Another process"):
+    with (
+        reopen(done.folder, RunRequest(), print),
+        pytest.raises(InputError, match="Another process"),
+    ):
         done.resume()
 
 

@@ -18,7 +18,8 @@ def clean_command(days: float, dry_run: bool) -> None:
     from abtrial.running.clean import remove_stale
 
     names = list(remove_stale(data_folder(), days, dry_run))
+    verb = "Would remove" if dry_run else "Removed"
     for name in names:
-        click.echo(f"{'Would remove' if dry_run else 'Removed'} {name}")
+        click.echo(f"{verb} {name}")
     if not names:
         click.echo("Nothing is stale.")

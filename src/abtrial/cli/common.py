@@ -20,11 +20,11 @@ experiment_option = click.option(
 
 def budget_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option(
-        "--budget", metavar="USD", callback=_parsed_budget, help=f"{help} `none` lifts the cap."
+        "--budget", metavar="USD", callback=_parse_budget, help=f"{help} `none` lifts the cap."
     )
 
 
-def _parsed_budget(context: click.Context, option: click.Parameter, given: str | None) -> object:
+def _parse_budget(context: click.Context, option: click.Parameter, given: str | None) -> object:
     if given is None:
         return None
     from abtrial.model.budget import parse_budget
@@ -38,14 +38,15 @@ class _Console(Console):
 
 
 def console(stderr: bool = False) -> Console:
-    """A console that reads no markup or emoji codes out of the text it is given."""
-    made = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not made.is_terminal:
-        made.width = max(made.width, 100)
-    return made
+    """Return a console that reads no markup or emoji codes out of the text it is given."""
+    out = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not out.is_terminal:
+        out.width = max(out.width, 100)
+    return out
 
 
 def notify(message: str) -> None:
+    """Print a message on stderr, where it cannot mix with a command's result."""
     console(stderr=True).print(printable(message), soft_wrap=True)
 
 

@@ -8,6 +8,7 @@ import io
 import os
 import sys
 import traceback
+from itertools import chain
 from typing import Any
 
 import click
@@ -15,7 +16,7 @@ import click
 from abtrial.errors import CRASHED, AbtrialError, is_interrupt, remedy_for
 from abtrial.text import printable
 
-# By purpose. name: (module in this package, the line in `abtrial --help`)
+# The commands by purpose. Each has its module in this package, and its line in `abtrial --help`.
 GROUPS = {
     "Get started": {
         "demo": ("run", "Rehearse the bundled experiment end to end."),
@@ -55,18 +56,11 @@ GROUPS = {
         "clean": ("clean", "Remove stale images and containers."),
     },
 }
-COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
-INTERRUPTED, PIPE_CLOSED = 130, 141
-_REMEDIES = {
-    **dict.fromkeys(
-        (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST),
-        "Correct that or, if it is the data folder, set ABTRIAL_DATA to one that you can write to.",
-    ),
-    **{
-        number: remedy_for(OSError(number, ""))
-        for number in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
-    },
-}
+COMMANDS = dict(chain.from_iterable(group.items() for group in GROUPS.values()))
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+_CANNOT_WRITE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
+_OUT_OF_RESOURCES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE)
 
 
 class Commands(click.Group):
@@ -78,7 +72,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"abtrial.cli.{COMMANDS[cmd_name][0]}")
+        module_name, _ = COMMANDS[cmd_name]
+        module = importlib.import_module(f"abtrial.cli.{module_name}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
@@ -92,37 +87,48 @@ class Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
-        gc.set_threshold(100_000)  # at the default, collecting is a fifth of the imports' time
-        atexit.register(gc.freeze)  # and half a second of the exit
+        # By default, collecting takes a fifth of the imports' time and half a second of the exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
-        """Exit code 1 means a failed gate, so nothing else may end with it, as by default."""
+        """Run the command, and give no error the default exit code of 1: it means a failed gate."""
         try:
             return super().invoke(ctx)
         except (click.exceptions.Exit, click.UsageError):
             raise
-        except AbtrialError as error:
-            message, code = str(error), error.exit_code
-        except (KeyboardInterrupt, click.Abort):
-            message, code = "Interrupted.", INTERRUPTED
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
             raise click.exceptions.Exit(PIPE_CLOSED) from None
-        except Exception as error:
-            message, code = _unexpected(error)
+        except (Exception, KeyboardInterrupt) as error:
+            message, code = _message_and_exit_code(error)
         click.echo(f"Error: {printable(message)}", err=True)
         raise click.exceptions.Exit(code)
 
 
-def _unexpected(error: Exception) -> tuple[str, int]:
-    if is_interrupt(error):
+def _message_and_exit_code(error: Exception | KeyboardInterrupt) -> tuple[str, int]:
+    if isinstance(error, AbtrialError):
+        return str(error), error.exit_code
+    if isinstance(error, KeyboardInterrupt | click.Abort) or is_interrupt(error):
         return "Interrupted.", INTERRUPTED
-    if isinstance(error, OSError) and error.errno in _REMEDIES:
-        place = f"{error.filename}: " if error.filename else ""
-        return f"{place}{error.strerror}. {_REMEDIES[error.errno]}", AbtrialError.exit_code
+    if isinstance(error, OSError) and error.errno in (*_CANNOT_WRITE, *_OUT_OF_RESOURCES):
+        return _describe_os_error(error), AbtrialError.exit_code
     details = "".join(traceback.format_exception(error))
     return f"abtrial failed, and decided nothing. Please report this:\n{details}", CRASHED
+
+
+def _describe_os_error(error: OSError) -> str:
+    if error.errno in _CANNOT_WRITE:
+        remedy = (
+            "Correct that or, if it is the data folder, set ABTRIAL_DATA to one that you can "
+            "write to."
+        )
+    else:
+        remedy = remedy_for(error)
+    if error.filename:
+        return f"{error.filename}: {error.strerror}. {remedy}"
+    return f"{error.strerror}. {remedy}"
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

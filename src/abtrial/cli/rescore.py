@@ -1,5 +1,6 @@
 """`abtrial rescore`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +16,16 @@ from abtrial.cli.common import (
 )
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
+    from abtrial.model.budget import Budget
     from abtrial.model.results import Score
-    from abtrial.review.rescore import Rescored
+    from abtrial.review.rescore import Rescored, ScoreMove
 
 _FILE = click.Path(path_type=Path)
 _MOVES_SHOWN = 20
+_STEPS_SHOWN = 12
+_DRY_RUN_TRIALS = 6
 
 
 @click.command("rescore")
@@ -34,7 +40,14 @@ _MOVES_SHOWN = 20
 @experiment_option
 @json_option
 def rescore_command(
-    run: str, dry_run: bool, trials: int | None, experiment: str | None, as_json: bool, **given: Any
+    run: str,
+    rules: Path | None,
+    rubric: Path | None,
+    dry_run: bool,
+    trials: int | None,
+    budget: "Budget | None",
+    experiment: str | None,
+    as_json: bool,
 ) -> None:
     """Apply changed rules or rubric to saved transcripts.
 
@@ -53,72 +66,69 @@ def rescore_command(
         result = rescore(
             lake,
             run_id,
-            dry_run=(trials or 6) if dry_run else 0,
+            rules=rules,
+            rubric=rubric,
+            budget=budget,
+            dry_run=(trials or _DRY_RUN_TRIALS) if dry_run else 0,
             progress=lambda done, due: status.update(f"Re-scored {done} of {due} trials"),
             notify=notify,
-            **given,
         )
     if as_json:
-        print_json(_document(result, lake.revision(run_id), dry_run))
+        print_json(_as_json(result, lake.revision(run_id), dry_run))
     else:
-        _print(result, lake.revision(run_id), dry_run)
+        _print_result(result, lake.revision(run_id), dry_run)
 
 
-def _document(result: "Rescored", revision: int, dry_run: bool) -> dict[str, Any]:
+def _as_json(result: "Rescored", revision: int, dry_run: bool) -> dict[str, Any]:
+    comparison = result.comparison.as_json() if result.comparison else {}
+    counts = {}
+    for check, redone in result.redone.items():
+        counts[check] = {
+            "redone": redone,
+            "moved": result.moved[check],
+            "errors": result.failed[check],
+        }
     return {
-        **(result.comparison.as_json() if result.comparison else {}),
+        **comparison,
         "run_id": result.run.run_id,
         "revision": revision,
         "dry_run": dry_run,
         "saved": result.comparison is not None,
-        "rescored": {
-            name: {"redone": n, "moved": result.moved[name], "errors": result.failed[name]}
-            for name, n in result.redone.items()
-        },
-        "moves": [
-            {
-                "trial_id": trial_id,
-                "check": after.check_name,
-                "before": before.value if before else None,
-                "after": after.value,
-                **after.model_dump(include={"status", "rationale", "cited_steps"}),
-            }
-            for trial_id, before, after in result.moves
-        ],
+        "rescored": counts,
+        "moves": [_move_as_json(move) for move in result.moves],
         "notes": result.notes,
     }
 
 
-def _reading(score: "Score | None") -> str:
-    if score is None:
-        return "new"
-    return (
-        score.status.replace("_", " ") if score.value is None else score.label or f"{score.value:g}"
-    )
+def _move_as_json(move: "ScoreMove") -> dict[str, Any]:
+    return {
+        "trial_id": move.trial_id,
+        "check": move.after.check_name,
+        "before": move.before.value if move.before else None,
+        "after": move.after.value,
+        **move.after.model_dump(include={"status", "rationale", "cited_steps"}),
+    }
 
 
-def _print(result: "Rescored", revision: int, dry_run: bool) -> None:
+def _print_result(result: "Rescored", revision: int, dry_run: bool) -> None:
     from abtrial.report.terminal import grid, print_summary, say
 
-    out, run_id = console(), result.run.run_id
+    out = console()
+    run_id = result.run.run_id
     if result.redone:
-        say(out, f"{'Tried' if dry_run else 'Re-scored'} {result.trials} trials of {run_id}.")
-        counts = (result.redone, result.moved, result.failed)
-        rows = ([name, *(str(count[name]) for count in counts)] for name in result.redone)
+        verb = "Tried" if dry_run else "Re-scored"
+        say(out, f"{verb} {result.trials} trials of {run_id}.")
+        rows = []
+        for check, redone in result.redone.items():
+            rows.append([check, str(redone), str(result.moved[check]), str(result.failed[check])])
         grid(out, ("Check", "Redone", "Moved", "Errors"), rows)
     else:
         say(out, f"Every score of {run_id} is from the current instruments: none to redo.")
     shown = result.moves if dry_run else result.moves[:_MOVES_SHOWN]
-    for index, (trial_id, before, after) in enumerate(shown):
-        if not index or shown[index - 1].trial_id != trial_id:
-            say(out, trial_id, "bold")
-        steps = (
-            f" (steps {', '.join(map(str, after.cited_steps[:12]))})" if after.cited_steps else ""
-        )
-        move = f"{_reading(before)} -> {_reading(after)}{steps}"
-        say(out, f"{after.check_name}: {move} {after.rationale}".strip(), indent=2, hang=2)
-    if not dry_run and (more := result.moved.total() - len(shown)):
-        say(out, f"{more} more moved.")
+    _print_moves(out, shown)
+    not_shown = result.moved.total() - len(shown)
+    if not_shown and not dry_run:
+        say(out, f"{not_shown} more moved.")
     for note in (*result.failures.values(), *result.notes):
         say(out, note, "yellow")
     if result.comparison:
@@ -126,3 +136,25 @@ def _print(result: "Rescored", revision: int, dry_run: bool) -> None:
         print_summary(out, result.comparison)
     elif dry_run:
         say(out, "Dry run: no score was saved.")
+
+
+def _print_moves(out: "Console", moves: Sequence["ScoreMove"]) -> None:
+    from abtrial.report.terminal import say
+
+    heading = None
+    for trial_id, before, after in moves:
+        if trial_id != heading:
+            heading = trial_id
+            say(out, heading, "bold")
+        line = f"{after.check_name}: {_format_score(before)} -> {_format_score(after)}"
+        if after.cited_steps:
+            line += f" (steps {', '.join(map(str, after.cited_steps[:_STEPS_SHOWN]))})"
+        say(out, f"{line} {after.rationale}".strip(), indent=2, hang=2)
+
+
+def _format_score(score: "Score | None") -> str:
+    if score is None:
+        return "new"
+    if score.value is None:
+        return score.status.replace("_", " ")
+    return score.label or f"{score.value:g}"

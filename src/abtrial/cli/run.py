@@ -23,12 +23,13 @@ from abtrial.text import pluralize
 
 if TYPE_CHECKING:
     from abtrial.model.budget import Budget
-    from abtrial.running.create import RunResult
+    from abtrial.model.run import Run
+    from abtrial.running.result import RunResult
     from abtrial.store.folder import RunFolder
 
 
 class SandboxChoice(click.Choice[str]):
-    """It lists the built-in sandboxes, and takes an adapter's name too."""
+    """A choice that lists the built-in sandboxes, and takes an adapter's name too."""
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         return value
@@ -100,22 +101,24 @@ def run_command(
     """Run EXPERIMENT, a file or its folder, and give the verdict."""
     click.get_current_context().with_resource(head_start())
     from abtrial.files.places import data_folder
-    from abtrial.loading.experiment import load, select
+    from abtrial.loading.experiment import load
     from abtrial.running.create import create_run
-    from abtrial.running.retry import with_variants
-    from abtrial.store.lake import Lake
+    from abtrial.running.request import RunRequest
 
-    chosen, data = with_variants(load(experiment), variant or ()), data_folder()
-    chosen = select(chosen, seeds, repeats, budget, until_decided, max_trials)
-    if sandbox:
-        chosen = chosen.model_copy(update={"sandbox": sandbox})
-    reuse, failed_in = (
-        run and Lake(data).resolve(run, chosen.name if run == "latest" else None)
-        for run in (reuse, failed_in)
+    request = RunRequest(
+        rehearse=rehearse,
+        variants=variant or (),
+        seeds=seeds or (),
+        repeats=repeats,
+        budget=budget,
+        max_trials=max_trials,
+        until_decided=until_decided,
+        sandbox=sandbox,
+        reuse=reuse,
+        failed_in=failed_in,
+        dask=dask,
     )
-    _conduct(
-        create_run(chosen, data, rehearse, notify, bool(dask), reuse, failed_in), dask, as_json
-    )
+    _run_and_print(create_run(load(experiment), data_folder(), request, notify), dask, as_json)
 
 
 @click.command("demo")
@@ -158,77 +161,100 @@ def resume_command(
     click.get_current_context().with_resource(head_start())
     from abtrial.files.places import data_folder
     from abtrial.running.create import reopen
+    from abtrial.running.request import RunRequest
     from abtrial.store.folder import RunFolder
     from abtrial.store.lake import Lake
 
-    folder = RunFolder(data_folder(), Lake(data_folder()).resolve(run, experiment))
-    owning = reopen(folder, repeats, budget, notify, bool(dask), until_decided, max_trials)
-    _conduct(owning, dask, as_json)
+    request = RunRequest(
+        repeats=repeats,
+        budget=budget,
+        max_trials=max_trials,
+        until_decided=until_decided,
+        dask=dask,
+    )
+    data = data_folder()
+    folder = RunFolder(data, Lake(data).resolve(run, experiment))
+    _run_and_print(reopen(folder, request, notify), dask, as_json)
 
 
-def _conduct(owning: "AbstractContextManager[RunFolder]", dask: str | None, as_json: bool) -> None:
+def _run_and_print(
+    owning: "AbstractContextManager[RunFolder]", dask: str | None, as_json: bool
+) -> None:
+    """Execute the run, print its result, and end with the exit code that the result calls for."""
     from abtrial.files.places import data_folder
 
-    result = carry_out(owning, dask, resumable=True)
+    result = run_with_progress(owning, dask, resumable=True)
     if as_json:
         print_json(result.as_json())
     elif not result.stopped:
-        _print(result)
+        _print_verdict(result)
     if result.stopped:
-        done = f"{result.finished} of {result.planned} trials are finished."
-        raise _unfinished(result.run_id, dask, f"{result.stopped}\n{done}")
+        raise _unfinished_error(result.run_id, dask, f"{result.stopped}\n{result.count_sentence}")
     if result.comparison and result.comparison.night:
         from abtrial.running.night import tell_resumed
 
-        night, told = tell_resumed(data_folder(), result, os.environ.get)
-        for line in told:
-            notify(line)
+        night, alert_messages = tell_resumed(data_folder(), result, os.environ.get)
+        for message in alert_messages:
+            notify(message)
         raise click.exceptions.Exit(night.exit_code)
 
 
-def carry_out(
+def run_with_progress(
     owning: "AbstractContextManager[RunFolder]", dask: str | None = None, resumable: bool = False
 ) -> "RunResult":
-    """With progress on screen. If it is `resumable`, an interrupt becomes the advice to resume."""
+    """Own a run and execute it, with its progress on screen.
+
+    If it is `resumable`, an interrupt becomes an error that says how to resume.
+    """
     from abtrial.cli.progress import showing_progress
-    from abtrial.flows.launch import launch
+    from abtrial.flows.start import start_flow
     from abtrial.model.budget import budget_notice
 
     with owning as folder:
         run = folder.read()
-        size = [len(run.experiment.variants), len(run.experiment.seeds), run.experiment.repeats]
-        factors = list(map(pluralize, size, ("variant", "seed", "repeat")))
-        design = (
-            f"{' × '.join(factors[:2])}, until decided" if run.sequential else " × ".join(factors)
-        )
-        notify(
-            f"{'Rehearsal' if run.rehearsal else 'Run'} {run.run_id} of {run.experiment.name}: "
-            f"{design}, {run.sandbox} sandbox"
-        )
-        if notice := budget_notice(run.experiment):
+        notify(_describe(run))
+        notice = budget_notice(run.experiment)
+        if notice:
             notify(notice)
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with showing_progress(console(stderr=True), folder) as watch:
-                return launch(folder, watch, dask)
+                return start_flow(folder, watch, dask)
         except KeyboardInterrupt:
             if not resumable:
                 raise
-            raise _unfinished(run.run_id, dask, "The run was interrupted.") from None
+            raise _unfinished_error(run.run_id, dask, "The run was interrupted.") from None
         except OSError as error:
-            raise _unfinished(run.run_id, dask, f"{error}. {remedy_for(error)}") from None
+            raise _unfinished_error(run.run_id, dask, f"{error}. {remedy_for(error)}") from None
         except RunStopped as error:
-            raise _unfinished(run.run_id, dask, str(error)) from None
+            raise _unfinished_error(run.run_id, dask, str(error)) from None
         finally:
-            signal.signal(signal.SIGTERM, before)
+            signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _unfinished(run_id: str, dask: str | None, reason: str) -> RunStopped:
-    arguments = f"{run_id} --dask {dask}" if dask else run_id
-    return RunStopped(f"{reason}\nNothing finished is lost. To go on: abtrial resume {arguments}")
+carry_out = run_with_progress  # MOVED
 
 
-def _print(result: "RunResult") -> None:
+def _describe(run: "Run") -> str:
+    experiment = run.experiment
+    variants = pluralize(len(experiment.variants), "variant")
+    seeds = pluralize(len(experiment.seeds), "seed")
+    if run.sequential:
+        design = f"{variants} × {seeds}, until decided"
+    else:
+        design = f"{variants} × {seeds} × {pluralize(experiment.repeats, 'repeat')}"
+    kind = "Rehearsal" if run.rehearsal else "Run"
+    return f"{kind} {run.run_id} of {experiment.name}: {design}, {run.sandbox} sandbox"
+
+
+def _unfinished_error(run_id: str, dask: str | None, reason: str) -> RunStopped:
+    command = f"abtrial resume {run_id}"
+    if dask:
+        command += f" --dask {dask}"
+    return RunStopped(f"{reason}\nNothing finished is lost. To go on: {command}")
+
+
+def _print_verdict(result: "RunResult") -> None:
     from abtrial.report.terminal import print_summary
 
     assert result.comparison

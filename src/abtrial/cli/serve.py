@@ -56,6 +56,7 @@ def serve_command(
             signal.pause()
         return
     if not experiments and not experiments_in(Path()):
-        served.places, served.rehearse = [starter_path()], True
+        served.places = [starter_path()]
+        served.rehearse = True
     click.echo("Starting Prefect...", err=True)
-    serve(served, host, port, lambda line: click.echo(printable(line)))
+    serve(served, host, port, notify=lambda line: click.echo(printable(line)))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from abtrial.analysis.choices import roles
+from abtrial.errors import InputError
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import TIME_CHECKS
 from abtrial.model.experiment import Experiment, Variant
@@ -12,7 +13,10 @@ from abtrial.providers.provider import provider_of
 
 
 def takes_turns(experiment: Experiment, rehearsal: bool) -> bool:
-    """When load is set, or time is gated and two variants use one machine of the team's own."""
+    """Return whether the variants must run in blocks.
+
+    They must when one sets its load, or when a time is gated and two use the same machine.
+    """
     if experiment.sets_load:
         return True
     gated = {*roles(checks_of(experiment), experiment.analysis), *experiment.analysis.thresholds}
@@ -23,25 +27,39 @@ def takes_turns(experiment: Experiment, rehearsal: bool) -> bool:
 
 
 def _own_host(variant: Variant) -> str | None:
-    """Two ports of one machine share its processors. A vendor or a cloud has enough for all."""
+    """Return the machine that serves the variant's model, if it is the team's own.
+
+    Two ports of one machine share its processors. A vendor or a cloud has enough for all.
+    """
     provider = provider_of(variant)
     if provider.cloud:
         return None
     host = urlsplit(provider.url_of(variant)).hostname
     if host == urlsplit(provider.default_url).hostname:
         return None
-    return "localhost" if host in ("127.0.0.1", "::1") else host
+    if host in ("127.0.0.1", "::1"):
+        return "localhost"
+    return host
+
+
+def check_can_run_on_dask(experiment: Experiment) -> None:
+    if experiment.sets_load:
+        raise InputError("A variant's `concurrency` is held on one machine only. Drop --dask.")
 
 
 def in_blocks(experiment: Experiment, trials: Sequence[Trial]) -> list[list[Trial]]:
-    """Each block is one variant's, and as large as its load, but for that variant's last.
+    """Split trials into blocks, each of one variant, and return those in the order to run them.
 
-    All variants advance at one pace, so drift hits them alike. Ties go by the plan's random order.
+    A block is as large as its variant's load, except for the variant's last. All variants advance
+    at one pace, so that drift affects them alike. The plan's random order breaks ties.
     """
-    placed, position = [], {trial: n for n, trial in enumerate(trials)}
+    position = {trial: index for index, trial in enumerate(trials)}
+    blocks = {}
     for variant in experiment.variants:
-        own, load = [t for t in trials if t.variant == variant], experiment.load_of(variant)
+        own = [trial for trial in trials if trial.variant == variant]
+        load = experiment.load_of(variant)
         for start in range(0, len(own), load):
             block = own[start : start + load]
-            placed.append(((start + len(block) / 2) / len(own), position[block[0]], block))
-    return [block for _, _, block in sorted(placed, key=lambda each: each[:2])]
+            midpoint = (start + len(block) / 2) / len(own)
+            blocks[midpoint, position[block[0]]] = block
+    return [blocks[place] for place in sorted(blocks)]

@@ -32,8 +32,11 @@ class CostEstimate(NamedTuple):
 
 
 def newest_real_run(experiment: Experiment, lake: Lake) -> str | None:
-    real = [run for run in lake.runs(experiment.name) if not run.rehearsal and run.finished]
-    return real[-1].run_id if real else None
+    """Return the id of the experiment's newest run that is no rehearsal and finished a trial."""
+    for run in reversed(lake.runs(experiment.name)):
+        if run.finished and not run.rehearsal:
+            return run.run_id
+    return None
 
 
 def estimate_run(experiment: Experiment, lake: Lake, earlier: str | None) -> CostEstimate:
@@ -44,18 +47,20 @@ def estimate_run(experiment: Experiment, lake: Lake, earlier: str | None) -> Cos
     bases = set()
     unpriced = []
     for name, variant in experiment.variants.items():
-        if (each := spent.get(name)) is not None:
+        per_trial = spent.get(name)
+        if per_trial is not None:
             bases.add(f"from run {earlier}")
         else:
-            each = _guess(experiment, variant)
+            per_trial = _guess_per_trial(experiment, variant)
             bases.add(_GUESS)
             if not _is_priced(experiment, variant):
                 unpriced.append(name)
-        total += each * trials
+        total += per_trial * trials
     if unpriced:
         why = f"{unpriced[0]} or the judge has no model with a known price; see `prices`"
-        return CostEstimate(total, None, why)
-    return CostEstimate(total, total, ", and in part ".join(sorted(bases, reverse=True)))
+        return CostEstimate(toward_caps=total, usd=None, basis=why)
+    basis = ", and in part ".join(sorted(bases, reverse=True))
+    return CostEstimate(toward_caps=total, usd=total, basis=basis)
 
 
 def estimate_judging(experiment: Experiment, trials: int = 1) -> float:
@@ -75,13 +80,15 @@ def _spend_per_trial(experiment: Experiment, lake: Lake, run_id: str) -> dict[st
     return spent
 
 
-def _guess(experiment: Experiment, variant: Variant) -> float:
+def _guess_per_trial(experiment: Experiment, variant: Variant) -> float:
     usage = _CHAT if variant.conversational else _SESSION
     return _cost(experiment, variant.model, usage) + estimate_judging(experiment)
 
 
 def _cost(experiment: Experiment, model: str | None, usage: Usage) -> float:
-    return cost(price_of(model, experiment.prices) or DEAREST, usage) if model else 0
+    if not model:
+        return 0
+    return cost(price_of(model, experiment.prices) or DEAREST, usage)
 
 
 def _is_priced(experiment: Experiment, variant: Variant) -> bool:

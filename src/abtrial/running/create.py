@@ -1,13 +1,11 @@
-"""Making a run of an experiment, taking one up again, and how it went."""
+"""Creating a run of an experiment, and reopening one to resume it."""
 
 import platform
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +15,20 @@ from abtrial.gateway.gateway import connect, prices_of, unpriced_models
 from abtrial.gateway.money import DEAREST
 from abtrial.loading.environments import environment_warnings, sandbox_faults
 from abtrial.loading.expectations import expectation_warnings
-from abtrial.loading.experiment import load, select
+from abtrial.loading.experiment import load
 from abtrial.loading.sources import freeze
 from abtrial.loading.starter import starter_path
-from abtrial.model.budget import Budget
-from abtrial.model.comparison import Comparison
 from abtrial.model.experiment import UNJUDGED, Experiment
 from abtrial.model.fingerprint import fingerprint
-from abtrial.model.run import Night, Run, all_rounds
-from abtrial.running.blocks import takes_turns
+from abtrial.model.run import Night, Run
+from abtrial.running.blocks import check_can_run_on_dask, takes_turns
 from abtrial.running.budget import with_resumed_cap, with_run_cap
 from abtrial.running.dispatch import scored_trials
+from abtrial.running.request import RunRequest, check_trial_cap
+from abtrial.running.result import RunResult as RunResult  # noqa: F401  # MOVED
 from abtrial.running.retry import check_reusable, on_failed_seeds, with_reuse
 from abtrial.sandbox.session import SANDBOXES, Unavailable
-from abtrial.schedulers.until_decided.rounds import check_design, propose, rules_of
-from abtrial.schedulers.until_decided.sequential import SequentialTest
+from abtrial.schedulers.scheduler import scheduler_for, scheduler_of
 from abtrial.store.folder import RunFolder, new_run_id
 from abtrial.store.lake import Lake
 from abtrial.trial.saved import current_run, owning
@@ -43,163 +40,83 @@ Notify = Callable[[str], object]
 def create_run(
     experiment: Experiment,
     data: Path,
-    rehearse: bool,
+    request: RunRequest | bool,  # TEMPORARY
     notify: Notify,
-    remote: bool = False,
-    reuse: str | None = None,
-    failed_in: str | None = None,
     night: Night | None = None,
 ) -> Iterator[RunFolder]:
-    """Check all that can be checked for free, freeze the inputs, and own the new run.
-
-    If its trials are `remote`, keys and engine are the workers' to check. `reuse` and
-    `failed_in` are the ids of earlier runs, to keep trials from and to choose seeds by.
-    """
+    """Check all that can be checked for free, freeze the inputs, and own the new run."""
+    if isinstance(request, bool):  # TEMPORARY
+        request = RunRequest(rehearse=request)
+    lake = Lake(data)
+    experiment = request.apply(experiment)
+    reuse = _find_earlier_run(lake, request.reuse, experiment)
+    failed_in = _find_earlier_run(lake, request.failed_in, experiment)
     if reuse:
-        check_reusable(RunFolder(data, reuse), rehearse)
+        check_reusable(RunFolder(data, reuse), request.rehearse)
+    post_hoc = []
     if failed_in:
-        experiment = on_failed_seeds(experiment, Lake(data), failed_in)
-    _check_size(experiment, notify)
-    if not remote:
-        connect(experiment, rehearse)
-    experiment = with_run_cap(experiment, Lake(data), experiment.analysis.until_decided)
-    for model in () if rehearse else unpriced_models(experiment):
-        notify(
-            f"The price of {model} is unknown, so its cost will be too. Toward caps it counts as "
-            f"${DEAREST.input:g} in and ${DEAREST.output:g} out per million tokens. "
-            "Give its price under `prices`."
-        )
-    if experiment.rubric and not experiment.judge:
-        notify(UNJUDGED)
-    for variant in experiment.variants.values():
-        for tree in filter(None, (variant.workspace, variant.overlay, *variant.plugins)):
-            if tree.left_out:
-                links = ", ".join(tree.left_out[:5])
-                notify(
-                    f"{variant.name} goes without the links that lead out of {tree.origin}: {links}"
-                )
-    for warning in (*environment_warnings(experiment), *expectation_warnings(experiment)):
+        experiment = on_failed_seeds(experiment, lake, failed_in)
+        post_hoc.append(f"the seeds that failed in {failed_in} were chosen")
+
+    check_trial_cap(experiment)
+    for note in scheduler_of(experiment).validate(experiment):
+        notify(note)
+    _check_can_run(experiment, request.rehearse, request.dask)
+    experiment = with_run_cap(experiment, lake, growing=not experiment.fixed_repeats)
+    for warning in _warnings(experiment, request.rehearse):
         notify(warning)
-    versions = {"abtrial": version("abtrial"), "python": platform.python_version()}
-    sandbox = experiment.sandbox
-    try:
-        versions |= {} if remote else SANDBOXES.find(sandbox).versions(experiment)
-    except Unavailable as error:
-        if not (rehearse and _is_bundled(experiment)):
-            raise InputError(
-                f"{error}\nTo run with no isolation instead, add --sandbox local."
-            ) from None
-        sandbox = "local"
-        notify(f"{error}\nRehearsing in the local sandbox instead, which isolates nothing.")
-    if not SANDBOXES.find(sandbox).takes_images:
-        _refuse_images(experiment, sandbox)
+    sandbox, sandbox_versions = _choose_sandbox(experiment, request, notify)
+
     folder = RunFolder(data, new_run_id())
-    try:
+    with _removed_on_error(folder):
+        versions = {"abtrial": version("abtrial"), "python": platform.python_version()}
         run = Run(
             run_id=folder.run_id,
-            experiment=freeze(_with_versions(experiment), folder.inputs),
+            experiment=freeze(_pin_agent_versions(experiment), folder.inputs),
             started_at=datetime.now(UTC),
-            rehearsal=rehearse,
+            rehearsal=request.rehearse,
             sandbox=sandbox,
-            versions=versions,
+            versions=versions | sandbox_versions,
             prices=prices_of(experiment),
-            post_hoc=(f"the seeds that failed in {failed_in} were chosen",) if failed_in else (),
+            post_hoc=tuple(post_hoc),
             night=night,
-            blocks=takes_turns(experiment, rehearse),
+            blocks=takes_turns(experiment, request.rehearse),
         )
-        run = _with_first_round(run) if experiment.analysis.until_decided else run
-        folder.write(with_reuse(run, RunFolder(data, reuse), notify) if reuse else run)
-    except BaseException as error:
-        shutil.rmtree(folder.path, ignore_errors=True)
-        if isinstance(error, OSError):
-            raise RunStopped(f"Cannot write to {data}: {error}. Set ABTRIAL_DATA.") from None
-        raise
+        run = scheduler_for(run).start(run)
+        if reuse:
+            run = with_reuse(run, RunFolder(data, reuse), notify)
+        folder.write(run)
     with folder.owned():
         yield folder
 
 
-def _check_size(experiment: Experiment, notify: Notify) -> None:
-    trials = len(experiment.variants) * len(experiment.seeds) * experiment.fixed_repeats
-    if trials > (cap := experiment.limits.max_trials or trials):
-        raise InputError(
-            f"The design has {trials} trials, over the cap of {cap}. Raise --max-trials, take "
-            "fewer seeds or repeats, or add --until-decided."
-        )
-    if experiment.analysis.until_decided:
-        check_design(experiment)
-        if not rules_of(experiment).checkpoints:
-            notify("This run looks only for harm, and cannot say `ship`: see `abtrial plan`.")
-
-
-def _with_first_round(run: Run) -> Run:
-    experiment, rules = run.experiment, rules_of(run.experiment)
-    contests = {
-        name: SequentialTest(rules) for name in experiment.variants if name != experiment.control
-    }
-    return run.model_copy(update={"rounds": (propose(run, contests),), "growing": True})
-
-
 @contextmanager
-def reopen(
-    folder: RunFolder,
-    repeats: int | None,
-    budget: Budget | None,
-    notify: Notify,
-    remote: bool = False,
-    until_decided: bool = False,
-    max_trials: int | None = None,
-) -> Iterator[RunFolder]:
-    """Own an existing run, with new caps or more repeats if they are given."""
+def reopen(folder: RunFolder, request: Any, notify: Any, old: Any = None) -> Iterator[RunFolder]:
+    """Own an existing run, with the new caps or further repeats that the request gives."""
+    if old:  # TEMPORARY: the arguments will be (folder, request: RunRequest, notify: Notify).
+        request = RunRequest(repeats=request, budget=notify)
+        notify = old
     if not folder.exists:
         raise InputError(f"{folder.path} is gone, and with it the inputs that resuming needs.")
-    with owning(folder) as damaged:
+    with owning(folder) as damaged_scores:
         lake = Lake(folder.data)
-        run = current_run(lake, folder.run_id)
-        before = run.experiment.repeats
-        if run.imported:
-            raise InputError(f"Run {run.run_id} was imported, so it has no agent to run.")
-        if repeats is not None and repeats < before:
-            raise InputError(f"The run has {before} repeats, and --repeats can only add to them.")
-        if not remote:
-            connect(run.experiment, run.rehearsal)
-        experiment = select(run.experiment, (), repeats, budget, max_trials=max_trials)
-        changes: dict[str, object] = {}
-        if run.sequential or until_decided:
-            if repeats is not None:
-                raise InputError("Running until decided sets its own repeats. Drop --repeats.")
-            if experiment.sets_load:
-                raise InputError("Rounds are too small to hold a load. Add --repeats instead.")
-            check_design(experiment, run.planned_trials)
-            changes |= {"growing": True, "settling": run.settling or until_decided}
-        else:
-            _check_size(experiment, notify)
-        if repeats is not None and repeats > before:
-            extended = f"the run was extended from {before} to {repeats} repeats"
-            changes |= {"post_hoc": (*run.post_hoc, extended)}
-            changes |= {"stopped_early": None, "planned_repeats": None}
-        for path in damaged:
+        before = current_run(lake, folder.run_id)
+        if before.imported:
+            raise InputError(f"Run {before.run_id} was imported, so it has no agent to run.")
+        run = request.apply_to_resumed(before)
+        _check_can_run(run.experiment, run.rehearsal, request.dask)
+        for path in damaged_scores:
             notify(f"{path} is damaged, so its trial is scored again.")
-        for path in _set_damaged_records_aside(folder, run, scored_trials(lake, run.run_id)):
+        for path in _set_damaged_records_aside(folder, before, scored_trials(lake, run.run_id)):
             notify(f"{path} is damaged, so its trial runs again.")
-        changes["experiment"] = with_resumed_cap(experiment, run, folder, until_decided)
-        folder.write(run.model_copy(update=changes))
+        experiment = with_resumed_cap(run.experiment, before, folder, growing=run.growing)
+        folder.write(run.model_copy(update={"experiment": experiment}))
         yield folder
-
-
-def _set_damaged_records_aside(folder: RunFolder, run: Run, scored: set[str]) -> Iterator[Path]:
-    """As after a power cut. Without its record, an attempt counts as interrupted."""
-    for trial in chain.from_iterable(all_rounds(run)):
-        for attempt in folder.attempts(trial) if trial.id not in scored else ():
-            try:
-                attempt.read()
-            except DamagedFile:
-                attempt.record.rename(attempt.record.with_suffix(".damaged"))
-                yield attempt.record
 
 
 @contextmanager
 def discarded_if_unused(folder: RunFolder) -> Iterator[None]:
-    """A new run whose set-up is wrong leaves nothing behind, since there is nothing to resume."""
+    """Delete a run whose set-up proves wrong before any trial, since there is nothing to resume."""
     try:
         yield
     except InputError:
@@ -208,9 +125,88 @@ def discarded_if_unused(folder: RunFolder) -> Iterator[None]:
         raise
 
 
+def _find_earlier_run(lake: Lake, name: str | None, experiment: Experiment) -> str | None:
+    """Return the id of the run that an option names. `latest` is this experiment's latest."""
+    if not name:
+        return None
+    if name == "latest":
+        return lake.resolve(name, experiment.name)
+    return lake.resolve(name)
+
+
+def _check_can_run(experiment: Experiment, rehearse: bool, dask: str | None) -> None:
+    if dask:
+        # The workers have their own keys, and check them when they join the run.
+        check_can_run_on_dask(experiment)
+    else:
+        connect(experiment, rehearse)
+
+
+def _warnings(experiment: Experiment, rehearse: bool) -> Iterator[str]:
+    if not rehearse:
+        for model in unpriced_models(experiment):
+            yield (
+                f"The price of {model} is unknown, so its cost will be too. Toward caps it counts "
+                f"as ${DEAREST.input:g} in and ${DEAREST.output:g} out per million tokens. "
+                "Give its price under `prices`."
+            )
+    if experiment.rubric and not experiment.judge:
+        yield UNJUDGED
+    for name, variant in experiment.variants.items():
+        for tree in (variant.workspace, variant.overlay, *variant.plugins):
+            if tree and tree.left_out:
+                links = ", ".join(tree.left_out[:5])
+                yield f"{name} goes without the links that lead out of {tree.origin}: {links}"
+    yield from environment_warnings(experiment)
+    yield from expectation_warnings(experiment)
+
+
+def _choose_sandbox(
+    experiment: Experiment, request: RunRequest, notify: Notify
+) -> tuple[str, dict[str, str]]:
+    """Return the name of the sandbox that the trials will run in, and its engine's versions.
+
+    Only a rehearsal of the bundled experiment falls back to the local sandbox.
+    """
+    sandbox = experiment.sandbox
+    versions: dict[str, str] = {}
+    try:
+        if not request.dask:
+            versions = SANDBOXES.find(sandbox).versions(experiment)
+    except Unavailable as error:
+        if not (request.rehearse and _is_bundled(experiment)):
+            raise InputError(
+                f"{error}\nTo run with no isolation instead, add --sandbox local."
+            ) from None
+        sandbox = "local"
+        notify(f"{error}\nRehearsing in the local sandbox instead, which isolates nothing.")
+    if not SANDBOXES.find(sandbox).takes_images:
+        _refuse_images(experiment, sandbox)
+    return sandbox, versions
+
+
+def _is_bundled(experiment: Experiment) -> bool:
+    """Return whether all that it would execute is the starter's, as in a copy made by `init`."""
+    return _executed_parts(experiment) <= _executed_parts(load(starter_path()))
+
+
+def _executed_parts(experiment: Experiment) -> set[str]:
+    """Return a hash of each variant, each seed and the rehearsal, wherever their files lie."""
+    ignored: dict[str, Any] = {
+        "workspace": {"origin"},
+        "overlay": {"origin"},
+        "dockerfile": {"origin"},
+        "plugins": {"__all__": {"origin"}},
+        "hooks": True,
+    }
+    variants = [variant.model_dump(exclude=ignored) for variant in experiment.variants.values()]
+    return set(map(fingerprint, [*variants, *experiment.seeds.values(), experiment.rehearsal]))
+
+
 def _refuse_images(experiment: Experiment, sandbox: str) -> None:
-    for fault in sandbox_faults(experiment, sandbox):
-        raise InputError(f"{experiment.file}: {fault}")
+    faults = list(sandbox_faults(experiment, sandbox))
+    if faults:
+        raise InputError(f"{experiment.file}: {faults[0]}")
     for variant in experiment.variants.values():
         if variant.image or variant.dockerfile:
             raise InputError(
@@ -219,63 +215,38 @@ def _refuse_images(experiment: Experiment, sandbox: str) -> None:
             )
 
 
-def _with_versions(experiment: Experiment) -> Experiment:
-    """Name the default agent versions, so that a resume after an upgrade runs the same."""
-    variants = {
-        name: variant.model_copy(update={"agent_version": program.version})
-        if (program := AGENTS.find(variant.agent).program_for(variant))
-        else variant
-        for name, variant in experiment.variants.items()
-    }
+def _pin_agent_versions(experiment: Experiment) -> Experiment:
+    """Write down the default agent versions, so that a resume after an upgrade runs the same."""
+    variants = dict(experiment.variants)
+    for name, variant in experiment.variants.items():
+        program = AGENTS.find(variant.agent).program_for(variant)
+        if program:
+            variants[name] = variant.model_copy(update={"agent_version": program.version})
     return experiment.model_copy(update={"variants": variants})
 
 
-def _is_bundled(experiment: Experiment) -> bool:
-    """Whether all that it would execute is the starter's own, as in a copy made by `init`."""
-    trees = {"workspace", "overlay", "dockerfile"}
-    paths = {name: {"origin"} for name in trees} | {"plugins": {"__all__": {"origin"}}}
+@contextmanager
+def _removed_on_error(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        shutil.rmtree(folder.path, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise RunStopped(f"Cannot write to {folder.data}: {error}. Set ABTRIAL_DATA.") from None
+        raise
 
-    def executed(of: Experiment) -> set[str]:
-        variants = [v.model_dump(exclude={**paths, "hooks": True}) for v in of.variants.values()]
-        return {*map(fingerprint, [*variants, *of.seeds.values(), of.rehearsal])}
 
-    return executed(experiment) <= executed(load(starter_path()))
+def _set_damaged_records_aside(folder: RunFolder, run: Run, scored: set[str]) -> Iterator[Path]:
+    """Rename the attempts' records that cannot be read, as after a power cut, and yield each.
 
-
-@dataclass(frozen=True)
-class RunResult:
-    run_id: str
-    rehearsal: bool
-    sandbox: str
-    planned: int
-    finished: int
-    """Trials that were scored. Those lost to the infrastructure are not among them."""
-    spent_usd: float
-    """As counted toward the budget. In a rehearsal, make-believe."""
-    stopped: str | None
-    """Why the run is unfinished. `abtrial resume` goes on with it."""
-    comparison: Comparison | None
-    """Absent if the run stopped before any trial ended."""
-    report: Path | None
-
-    @property
-    def summary(self) -> str:
-        """The verdicts with their caveats, or why the run stopped and how to go on."""
-        count = f"{self.finished} of {self.planned} trials are finished."
-        if self.stopped or not self.comparison:
-            return f"{self.stopped or ''} {count} To go on, resume {self.run_id}.".strip()
-        decisions = self.comparison.decisions.items()
-        verdicts = [f"{name}: {made.verdict}. {made.sentence}" for name, made in decisions]
-        return " ".join([*self.comparison.caveats, *verdicts, count])
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            **(self.comparison.as_json() if self.comparison else {}),
-            "run_id": self.run_id,
-            "rehearsal": self.rehearsal,
-            "sandbox": self.sandbox,
-            "trials": {"planned": self.planned, "finished": self.finished},
-            "spent_usd": self.spent_usd,
-            "stopped": self.stopped,
-            "report": self.report and str(self.report),
-        }
+    Without its record, an attempt counts as interrupted.
+    """
+    for trial in run.trials():
+        if trial.id in scored:
+            continue
+        for attempt in folder.attempts(trial):
+            try:
+                attempt.read()
+            except DamagedFile:
+                attempt.record.rename(attempt.record.with_suffix(".damaged"))
+                yield attempt.record

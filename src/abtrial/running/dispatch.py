@@ -1,195 +1,217 @@
-"""Handing out a run's unfinished trials, and deciding when to stop."""
+"""Handing out a run's trials round by round, and stopping the run when they keep failing."""
 
 import queue
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
-from abtrial.comparing.runs import contests_of
-from abtrial.comparing.stored import early_stop, read_run
+from abtrial.comparing.stored import read_from_lake
 from abtrial.gateway.money import SpendLedger
-from abtrial.loading.consistency import MAX_TRIALS
-from abtrial.model.run import Run, Trial, all_rounds, trials_of
-from abtrial.model.transcript import SCORED_ENDINGS
+from abtrial.model import endings
+from abtrial.model.run import Trial, all_rounds
 from abtrial.running.blocks import in_blocks
-from abtrial.schedulers.until_decided.rounds import evidence_so_far, propose
-from abtrial.schedulers.until_decided.sequential import budget_needed
+from abtrial.schedulers.scheduler import scheduler_for
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.trial.attempts import Outcome
 from abtrial.trial.provision import is_proven
 
 FAILURES_IN_A_ROW = 5
-"""Trials lost to the infrastructure, in all or in one variant, before the run stops."""
-
-Submit = Callable[[Trial, bool, Callable[[Outcome], None]], None]
-"""Starts a trial, told whether it is its variant's first, and calls back with its outcome."""
+"""How many trials may fail in a row, in all or in one variant, before the run stops."""
 
 
 @dataclass(frozen=True)
 class Progress:
     planned: int
-    finished: int
+    scored: int
     running: int = 0
-    failed: int = 0
+    lost: int = 0
+    """Those lost since the run was started or resumed. Earlier ones are being tried again."""
     spent_usd: float = 0
     seconds_left: float | None = None
     evidence: str = ""
-    """In a run until decided, how things stand."""
+    """How things stand, in the scheduler's words."""
     under_way: tuple[Trial, ...] = ()
-    """Those that were handed out, and have no outcome yet."""
+    """The trials that were handed out, and have no outcome yet."""
+
+    @property
+    def finished(self) -> int:
+        return self.scored + self.lost
+
+
+Watch = Callable[[Progress], None]
+Submit = Callable[[Trial, bool, Callable[[Outcome], None]], None]
+"""Starts a trial, told whether it is its variant's first, and calls back with its outcome."""
 
 
 def scored_trials(lake: Lake, run_id: str) -> set[str]:
+    """Return the ids of the run's trials that have scores, whether staged or published."""
     rows = lake.query("select trial_id, ending from trials", run_id=run_id).to_pylist()
-    return {row["trial_id"] for row in rows if row["ending"] in SCORED_ENDINGS}
+    return {row["trial_id"] for row in rows if endings.scored(row["ending"])}
 
 
 class Dispatcher:
+    """Runs the planned trials that have no scores, and lets the scheduler change the plan."""
+
     def __init__(
         self,
         folder: RunFolder,
         submit: Submit,
         window: int,
-        watch: Callable[[Progress], None],
-        line_up: Callable[[Sequence[Trial]], None] = lambda block: None,
+        watch: Watch,
+        line_up: Callable[[Sequence[Trial]], None] | None = None,
     ) -> None:
-        """At most `window` trials are handed out at a time. `line_up` is told of each block."""
+        """Hand out at most `window` trials at a time. Tell `line_up` of each block beforehand."""
+        self._folder = folder
+        self._submit = submit
+        self._window = window
+        self._watch = watch
         self._line_up = line_up
-        self._folder, self._submit, self._window, self._watch = folder, submit, window, watch
-        self._lake, self._ledger, self._run = Lake(folder.data), SpendLedger(folder), folder.read()
+        self._lake = Lake(folder.data)
+        self._ledger = SpendLedger(folder)
+        self._run = folder.read()
+        self._scheduler = scheduler_for(self._run)
         self._rounds = all_rounds(self._run)
-        self._done = scored_trials(self._lake, folder.run_id)
-        self._began, self._settled, self._failed_in_a_row = time.monotonic(), 0, 0
-        self._lost_in_a_row: Counter[str] = Counter()
-        self.progress = Progress(sum(map(len, self._rounds)), len(self._done))
+        self._scored_before = scored_trials(self._lake, folder.run_id)
+        self._started_at = time.monotonic()
+        self._outcome_count = 0
+        self._failures_in_a_row = 0
+        self._failures_in_a_row_by_variant: Counter[str] = Counter()
+        self.progress = Progress(planned=self._run.planned_trials, scored=len(self._scored_before))
         self.stopped: str | None = None
+        """Why no more trials are handed out."""
 
     def run(self) -> None:
-        self._run_planned()
-        while self._run.growing and not self.stopped and (added := self._grow()):
-            self._run_batch(added)
+        """Run to the end of the plan, or until something stops the run.
 
-    def _grow(self) -> list[Trial]:
-        """Add the next round to the stored plan, if there is one and the cap allows it."""
-        run = self._folder.read()
-        stored = self._lake.read(lambda snapshot: read_run(snapshot, run), run.run_id)
-        contests = contests_of(stored, stored.dataset(), run.experiment.analysis)
-        added = propose(run, contests)
-        trials = trials_of(run, added) if added else []
-        if added and self._affordable(run, len(trials)):
-            self._run = run.model_copy(update={"rounds": (*run.rounds, added)})
-        else:
-            self._run, trials = run.model_copy(update={"growing": False}), []
-        self._folder.write(self._run)
-        planned, evidence = self._run.planned_trials, evidence_so_far(contests)
-        self.progress = replace(self.progress, planned=planned, evidence=evidence)
+        Rounds run as one batch, up to each point at which the scheduler looks at the scores.
+        """
+        first_trials = self._run_first_trials()
+        batch: list[Trial] = []
+        rounds_done = 0
+        while rounds_done < len(self._rounds) and not self.stopped:
+            for trial in self._rounds[rounds_done]:
+                if trial.id not in self._scored_before and trial not in first_trials:
+                    batch.append(trial)
+            rounds_done += 1
+            if self._scheduler.looks_after(self._run, rounds_done):
+                self._run_batch(batch)
+                batch = []
+                self._replan(rounds_done)
+        self._run_batch(batch)
+
+    def _run_first_trials(self) -> list[Trial]:
+        """Run one whole trial of each variant, so that a wiring fault costs little."""
+        trials = []
+        # A trial that ran ahead of its block would meet no load.
+        if not self._run.blocks:
+            planned = chain.from_iterable(self._rounds)
+            pending = [trial for trial in planned if trial.id not in self._scored_before]
+            trials = self._first_trial_per_variant(pending)
+        self._hand_out(trials, first=trials)
         return trials
 
-    def _affordable(self, run: Run, trials: int) -> bool:
-        limits, spent = run.experiment.limits, self._ledger.total()
-        needed = budget_needed(spent, run.planned_trials, trials)
-        within_budget = limits.budget_usd is None or needed <= limits.budget_usd
-        return within_budget and run.planned_trials + trials <= (limits.max_trials or MAX_TRIALS)
+    def _first_trial_per_variant(self, pending: Sequence[Trial]) -> list[Trial]:
+        """Pick one trial for each variant that has not had a healthy one yet.
 
-    def _run_planned(self) -> None:
-        """One whole trial per variant comes first, so that a wiring fault costs little."""
-        rounds = [
-            [trial for trial in batch if trial.id not in self._done] for batch in self._rounds
-        ]
-        waiting = [trial for batch in rounds for trial in batch]
-        first = [] if self._run.blocks else self._opening(waiting)  # alone, it would meet no load
-        self._run_batch(first, first=True)
-        stepwise = self._run.experiment.analysis.early_stop and not self._run.post_hoc
-        stepwise = stepwise and not self._run.settling
-        for number, batch in enumerate(rounds if stepwise else [waiting], 1):
-            self._run_batch([trial for trial in batch if trial not in first])
-            later = (trial for batch in self._rounds[number:] for trial in batch)
-            if (
-                not stepwise
-                or self.stopped
-                or self._run.stopped_early
-                or any(map(self._folder.attempts, later))
-            ):
-                continue
-            if reason := early_stop(self._lake, self._run, number):
-                self._drop_rounds_after(number, reason)
-                return
-
-    def _opening(self, waiting: Sequence[Trial]) -> list[Trial]:
-        """An untried trial if there is one, so that a broken seed cannot stop every resume."""
-        opening = []
-        for variant in dict.fromkeys(trial.variant for trial in waiting):
+        Prefer a trial with no attempts, so that one broken seed cannot stop every resume.
+        """
+        by_variant: dict[str, list[Trial]] = {}
+        for trial in pending:
+            by_variant.setdefault(trial.variant, []).append(trial)
+        chosen = []
+        for variant, trials in by_variant.items():
             if not is_proven(self._folder, variant):
-                own = [trial for trial in waiting if trial.variant == variant]
-                opening.append(next((t for t in own if not self._folder.attempts(t)), own[0]))
-        return opening
+                untried = (trial for trial in trials if not self._folder.attempts(trial))
+                chosen.append(next(untried, trials[0]))
+        return chosen
 
-    def _run_batch(self, trials: Sequence[Trial], first: bool = False) -> None:
+    def _replan(self, rounds_done: int) -> None:
+        """Let the scheduler add or drop rounds, and store the new plan."""
+        later_trials = chain.from_iterable(self._rounds[rounds_done:])
+        # If a later round has begun, this look was taken before the run was resumed.
+        if self.stopped or any(map(self._folder.attempts, later_trials)):
+            return
+        stored = read_from_lake(self._lake, self._run)
+        replanned = self._scheduler.next_round(self._run, stored, rounds_done, self._ledger.total())
+        if replanned.run != self._run:
+            self._run = replanned.run
+            self._folder.write(self._run)
+            self._rounds = all_rounds(self._run)
+        self.progress = replace(
+            self.progress, planned=self._run.planned_trials, evidence=replanned.progress
+        )
+
+    def _run_batch(self, trials: Sequence[Trial]) -> None:
         if not self._run.blocks:
-            self._hand_out(trials, trials if first else ())
+            self._hand_out(trials, first=())
             return
         for block in in_blocks(self._run.experiment, trials):
-            if not self.stopped:
+            if self.stopped:
+                break
+            if self._line_up:
                 self._line_up(block)
-                self._hand_out(block, self._opening(block))
+            self._hand_out(block, first=self._first_trial_per_variant(block))
 
     def _hand_out(self, trials: Sequence[Trial], first: Sequence[Trial]) -> None:
-        waiting, running = deque(trials), list[Trial]()
+        """Submit trials as the window allows, and wait for the outcome of all that were submitted.
+
+        Those that are also in `first` are their variants' first trials.
+        """
+        waiting = deque(trials)
+        running: list[Trial] = []
         outcomes: queue.SimpleQueue[tuple[Trial, Outcome]] = queue.SimpleQueue()
 
-        def done(trial: Trial, outcome: Outcome) -> None:
+        def on_done(trial: Trial, outcome: Outcome) -> None:
             outcomes.put((trial, outcome))
 
         while running or (waiting and not self.stopped):
             if waiting and not self.stopped and len(running) < self._window:
-                running.append(trial := waiting.popleft())
-                self._submit(trial, trial in first, partial(done, trial))
+                trial = waiting.popleft()
+                running.append(trial)
+                self._submit(trial, trial in first, partial(on_done, trial))
                 continue
-            self._report(running)
-            with suppress(queue.Empty):
+            self._report_progress(running)
+            try:
                 trial, outcome = outcomes.get(timeout=1)
-                running.remove(trial)
-                self._settle(trial.variant, outcome, trial in first)
-        self._report([])
+            except queue.Empty:
+                continue
+            running.remove(trial)
+            self._record_outcome(trial.variant, outcome, first=trial in first)
+        self._report_progress([])
 
-    def _settle(self, variant: str, outcome: Outcome, first: bool) -> None:
-        self._settled += 1
+    def _record_outcome(self, variant: str, outcome: Outcome, first: bool) -> None:
+        """Count a trial's outcome, and stop the run if it or the failures so far call for that."""
+        self._outcome_count += 1
         self.stopped = self.stopped or outcome.stop
-        if outcome.ending in SCORED_ENDINGS:
-            self._failed_in_a_row = self._lost_in_a_row[variant] = 0
-            self.progress = replace(self.progress, finished=self.progress.finished + 1)
-        elif outcome.ending != "interrupted":
-            self._failed_in_a_row += 1
-            self._lost_in_a_row[variant] += 1
-            self.progress = replace(self.progress, failed=self.progress.failed + 1)
-            if (
-                first
-                or max(self._failed_in_a_row, self._lost_in_a_row[variant]) >= FAILURES_IN_A_ROW
-            ):
-                self.stopped = self.stopped or f"Trials keep failing: {outcome.reason}"
+        if outcome.ending == "interrupted":
+            return
+        by_variant = self._failures_in_a_row_by_variant
+        if endings.scored(outcome.ending):
+            self.progress = replace(self.progress, scored=self.progress.scored + 1)
+            self._failures_in_a_row = 0
+            by_variant[variant] = 0
+            return
+        if endings.lost(outcome.ending):
+            self.progress = replace(self.progress, lost=self.progress.lost + 1)
+        self._failures_in_a_row += 1
+        by_variant[variant] += 1
+        if first or max(self._failures_in_a_row, by_variant[variant]) >= FAILURES_IN_A_ROW:
+            self.stopped = self.stopped or f"Trials keep failing: {outcome.reason}"
 
-    def _report(self, running: Sequence[Trial]) -> None:
-        now = self.progress
-        pace = (time.monotonic() - self._began) / self._settled if self._settled else None
+    def _report_progress(self, running: Sequence[Trial]) -> None:
+        seconds_left = None
+        if self._outcome_count:
+            seconds_per_trial = (time.monotonic() - self._started_at) / self._outcome_count
+            seconds_left = seconds_per_trial * (self.progress.planned - self.progress.finished)
         self.progress = replace(
-            now,
+            self.progress,
             running=min(len(running), self._run.experiment.most_at_once),
             under_way=tuple(running),
             spent_usd=self._ledger.total(),
-            seconds_left=pace and pace * (now.planned - now.finished - now.failed),
+            seconds_left=seconds_left,
         )
         self._watch(self.progress)
-
-    def _drop_rounds_after(self, number: int, reason: str) -> None:
-        experiment = self._run.experiment
-        cut = {
-            "experiment": experiment.model_copy(update={"repeats": number}),
-            "stopped_early": reason,
-            "planned_repeats": experiment.repeats,
-        }
-        self._folder.write(self._run.model_copy(update=cut))
-        self.progress = replace(self.progress, planned=sum(map(len, self._rounds[:number])))

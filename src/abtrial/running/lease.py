@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -20,13 +20,13 @@ from abtrial.errors import AbtrialError, InputError, RunStopped
 from abtrial.files.places import write_whole
 from abtrial.model.run import Trial
 from abtrial.store.folder import RunFolder
-from abtrial.trial.attempts import Caller, Outcome, complete_trial
+from abtrial.trial.attempts import Outcome
 from abtrial.trial.provision import INTERRUPTED, RunContext
 
 POLL_S = 0.2
 
-_tenants: dict["Lease", "_Tenant"] = {}
-_changing = threading.Condition()
+_shared_contexts: dict["Lease", "_SharedContext"] = {}
+_contexts_changed = threading.Condition()
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,12 @@ class Lease:
         return self.folder.path / "leases" / f"{self.token}.{kind}"
 
     def is_held(self) -> bool:
+        """Return whether the owner is alive and has not ended the lease."""
         try:
             if self.file("open").exists():
                 with FileLock(self.file("lock"), timeout=0):
-                    self.file("open").unlink()  # or the next worker would mistake us for the owner
+                    # Otherwise the next worker would mistake our lock for the owner's.
+                    self.file("open").unlink()
         except Timeout:
             return True
         except OSError:
@@ -59,6 +61,7 @@ class Lease:
 
 @contextmanager
 def lend(folder: RunFolder) -> Iterator[Lease]:
+    """Let workers take the run's trials until the `with` statement ends."""
     lease = Lease(str(folder.data), folder.run_id, uuid.uuid4().hex, version("abtrial"))
     with FileLock(lease.file("lock"), thread_local=False):
         lease.file("open").touch()
@@ -69,73 +72,87 @@ def lend(folder: RunFolder) -> Iterator[Lease]:
 
 
 def end(lease: Lease) -> None:
-    """The workers interrupt their trials, and close."""
+    """End the lease, so that the workers interrupt their trials and close."""
     lease.file("open").unlink(missing_ok=True)
 
 
 def prepare(lease: Lease) -> None:
-    """On a worker: check folder, version, keys and engine, and build the images."""
+    """Check a worker's data folder, version, keys and engine, and build the images there."""
     if not lease.file("lock").exists():
         raise InputError(f"It does not see {lease.data}. Mount the data folder at that same path.")
     if not lease.is_held():
         raise InputError(f"File locks in {lease.data} are not shared. Mount it with locking on.")
-    with _borrowed(lease) as worker:
-        worker.prepare()
+    with _borrow_context(lease) as context:
+        context.prepare()
 
 
-def complete_leased(lease: Lease, trial: Trial, first: bool, call: Caller) -> Outcome:
-    """On a worker: one trial. A worker given up for lost may still be at it, so they take turns."""
-    turn = FileLock(lease.folder.path / "trials" / trial.key / "lock", timeout=POLL_S)
+def complete_leased(
+    lease: Lease,
+    trial: Trial,
+    first: bool,
+    complete: Callable[[RunContext, Trial, bool], Outcome],
+) -> Outcome:
+    """Call `complete` on a worker, while holding the trial's lock.
+
+    A worker that Dask gave up for lost may still be running the trial, so they take turns.
+    """
+    lock = FileLock(lease.folder.path / "trials" / trial.key / "lock", timeout=POLL_S)
     try:
-        with _borrowed(lease) as worker:
-            while not worker.aborted:
-                with suppress(Timeout), turn:
-                    return complete_trial(worker, trial, first, call)
+        with _borrow_context(lease) as context:
+            while not context.aborted:
+                with suppress(Timeout), lock:
+                    return complete(context, trial, first)
     except AbtrialError as error:
         return Outcome("interrupted", stop=f"On {socket.gethostname()}: {error}")
     return Outcome("interrupted", stop=INTERRUPTED)
 
 
 @contextmanager
-def _borrowed(lease: Lease) -> Iterator[RunContext]:
-    if (ours := version("abtrial")) != lease.version:
-        raise InputError(f"It has abtrial {ours}. Install {lease.version}, which began the work.")
-    with _changing:
+def _borrow_context(lease: Lease) -> Iterator[RunContext]:
+    installed = version("abtrial")
+    if installed != lease.version:
+        raise InputError(
+            f"It has abtrial {installed}. Install {lease.version}, which began the work."
+        )
+    with _contexts_changed:
         if not lease.is_held():
             raise RunStopped(INTERRUPTED)
-        if lease not in _tenants:
-            _tenants[lease] = _Tenant(lease)
-        tenant = _tenants[lease]
-        tenant.users += 1
+        if lease not in _shared_contexts:
+            _shared_contexts[lease] = _SharedContext(lease)
+        shared = _shared_contexts[lease]
+        shared.users += 1
     try:
-        yield tenant.worker
+        yield shared.context
     finally:
-        with _changing:
-            tenant.users -= 1
-            _changing.notify_all()
+        with _contexts_changed:
+            shared.users -= 1
+            _contexts_changed.notify_all()
 
 
-class _Tenant:
-    """This process's worker, for as long as the lease lasts."""
+class _SharedContext:
+    """The `RunContext` that a worker's trials share, for as long as the lease lasts."""
 
     def __init__(self, lease: Lease) -> None:
-        self.worker, self.users, self._lease = RunContext(lease.folder), 0, lease
-        threading.Thread(target=self._watch, name="abtrial-lease", daemon=True).start()
+        self.context = RunContext(lease.folder)
+        self.users = 0
+        self._lease = lease
+        threading.Thread(target=self._close_with_lease, name="abtrial-lease", daemon=True).start()
 
-    def _watch(self) -> None:
-        with self.worker:
+    def _close_with_lease(self) -> None:
+        with self.context:
             while self._lease.is_held():
                 with suppress(OSError):
                     self._share_stop()
                 time.sleep(POLL_S)
-            self.worker.abort()
-            with _changing:
-                _changing.wait_for(lambda: not self.users)
-                del _tenants[self._lease]
+            self.context.abort()
+            with _contexts_changed:
+                _contexts_changed.wait_for(lambda: not self.users)
+                del _shared_contexts[self._lease]
 
     def _share_stop(self) -> None:
-        """A refused key or a broken variant on one worker ends the requests of all."""
-        gateway, file = self.worker.gateway, self._lease.file("stop")
+        """Pass a stop between workers, so that a refused key on one ends the requests of all."""
+        gateway = self.context.gateway
+        file = self._lease.file("stop")
         if file.exists():
             gateway.stop(file.read_text(encoding="utf-8"))
         elif gateway.stopped:

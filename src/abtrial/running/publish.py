@@ -1,12 +1,13 @@
-"""Stage 6: a new revision of the run in the lake, with its comparison, gate and report."""
+"""Publishing a run: a new revision in the lake, with its comparison, gate and report."""
 
 from collections.abc import Iterable, Iterator
 
-from abtrial.analysis.choices import CompareOptions
+from abtrial.analysis.choices import CompareOptions, roles
 from abtrial.comparing.runs import compare_stored
 from abtrial.comparing.stored import read_run
 from abtrial.explain.actions import Actions
 from abtrial.explain.features import read_conduct
+from abtrial.model.catalog import checks_of
 from abtrial.model.comparison import Bayes, Comparison
 from abtrial.model.results import ComparisonRow, FindingRow, ScoreRow, TrialRow
 from abtrial.model.run import Run
@@ -29,36 +30,55 @@ def analyze(
     trials: Iterable[TrialRow] | None = None,
     bayes: Bayes | None = None,
 ) -> Comparison:
-    """Commit the last revision with all staged trials. Rows that are given replace their table."""
-    if bayes is None:
-        bayes = "closed-form" if run.rehearsal else "pymc"
+    """Commit a revision that adds the staged trials to the last one, and write its report.
+
+    Rows that are given replace their table. `bayes` overrides the method that suits the run.
+    """
     folder = RunFolder(lake.data, run.run_id)
     across = AcrossTrials(lake, run)
-    run, scores = across.run, across.scores(scores)
+    run = across.run
+    scores = across.scores(scores)
+    options = CompareOptions(bayes=bayes or _default_bayes(run))
     with lake.revise(run, reason, trials=trials, scores=scores, findings=findings) as revision:
         stored = read_run(revision.snapshot, run)
-        conduct = read_conduct(revision.snapshot, Actions(run))
-        comparison = compare_stored(stored, conduct, CompareOptions(bayes=bayes), lake.data)
+        actions = read_conduct(revision.snapshot, Actions(run))
+        comparison = compare_stored(stored, actions, options, lake.data)
         if run.night:
-            gates = gate_night(lake, stored, conduct, comparison)
+            gates = gate_night(lake, stored, actions, comparison)
             comparison = comparison.model_copy(update={"night": gates})
-        folder.index.unlink(missing_ok=True)  # it must never outlive its verdict
-        revision.commit(_flattened(comparison), comparison.night)
+        # A report must never outlive its verdict.
+        folder.index.unlink(missing_ok=True)
+        revision.commit(_lake_rows(comparison), comparison.night)
     write_home(lake)
     write_report(lake, run.run_id, folder.report, comparison)
     compress(folder)
     return comparison
 
 
-def _flattened(comparison: Comparison) -> Iterator[ComparisonRow]:
+def _default_bayes(run: Run) -> Bayes:
+    """Choose PyMC for a real run's gated checks, and closed forms for everything else.
+
+    With no gated check, PyMC would fit every check, which is too slow for the end of a run.
+    """
+    experiment = run.experiment
+    if not run.rehearsal and roles(checks_of(experiment), experiment.analysis):
+        return "pymc"
+    return "closed-form"
+
+
+def _lake_rows(comparison: Comparison) -> Iterator[ComparisonRow]:
+    """Flatten the comparison into the rows of the lake's `comparisons` table."""
     for row in comparison.rows:
         fields = {name: value for name, value in row if name in ComparisonRow.model_fields}
-        for prefix, ends in (
-            ("interval", row.interval),
-            ("suite_interval", row.suite_interval),
-            ("credible", row.credible_interval),
-        ):
-            fields[f"{prefix}_low"], fields[f"{prefix}_high"] = ends or (None, None)
+        intervals = {
+            "interval": row.interval,
+            "suite_interval": row.suite_interval,
+            "credible": row.credible_interval,
+        }
+        for prefix, interval in intervals.items():
+            low, high = interval or (None, None)
+            fields[f"{prefix}_low"] = low
+            fields[f"{prefix}_high"] = high
         fields |= {
             "check_name": row.check,
             "check_type": row.type,

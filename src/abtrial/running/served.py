@@ -16,7 +16,7 @@ _PATTERNS = ("experiment.y*ml", "experiments/*/experiment.y*ml")
 
 @dataclass(frozen=True)
 class Offer:
-    """An experiment's file. One that has a fault keeps its schedule, so that each night alerts."""
+    """An experiment's file. One that has a fault keeps its schedule, so that it keeps alerting."""
 
     file: Path
     name: str
@@ -26,26 +26,29 @@ class Offer:
 
 @dataclass
 class Served:
+    """The options of `serve`, and the experiments that it has read."""
+
     places: Sequence[Path]
     """Files, and folders that hold experiments."""
     data: Path
     rehearse: bool = False
     suite: bool = False
-    """Experiments with the same schedule are one night."""
+    """Experiments with the same schedule run together, with one budget and one alert."""
     budget: Budget | None = None
     concurrency: int | None = None
     _read: dict[Path, tuple[int | None, Offer]] = field(default_factory=dict)
+    """By file, when it was last changed and what it offered then."""
 
     def offers(self) -> list[Offer]:
-        """A file is read again when it has changed."""
-        before, self._read = self._read, {}
-        for file in dict.fromkeys(file.resolve() for file in self._files()):
-            stamp = file.stat().st_mtime_ns if file.is_file() else None
-            known = before.get(file)
-            same = known and known[0] == stamp
-            self._read[file] = (
-                known if known and same else (stamp, _offer(file, known and known[1]))
-            )
+        """Return an offer for each file. A file is read again only when it has changed."""
+        before = self._read
+        self._read = {}
+        for file in dict.fromkeys(map(Path.resolve, self._files())):
+            changed_at = file.stat().st_mtime_ns if file.is_file() else None
+            read_at, offer = before.get(file, (None, None))
+            if offer is None or read_at != changed_at:
+                offer = _read_offer(file, previous=offer)
+            self._read[file] = (changed_at, offer)
         return [offer for _, offer in self._read.values()]
 
     def _files(self) -> Iterator[Path]:
@@ -54,22 +57,31 @@ class Served:
 
 
 def experiments_in(folder: Path) -> list[Path]:
-    return sorted(file for pattern in _PATTERNS for file in folder.glob(pattern))
+    """Return the experiment files in a project's folder and under its `experiments`."""
+    files: list[Path] = []
+    for pattern in _PATTERNS:
+        files.extend(folder.glob(pattern))
+    return sorted(files)
 
 
-def _offer(file: Path, before: Offer | None) -> Offer:
+def _read_offer(file: Path, previous: Offer | None) -> Offer:
     try:
         experiment = load(file)
     except InputError as error:
-        name, schedule = (before.name, before.schedule) if before else (default_name(file), None)
-        with suppress(InputError):
-            document = YamlFile(find_file(file))
-            written = document.data if isinstance(document.data, dict) else {}
-            name = str(written.get("name") or name)[:200]
-            schedule = (
-                document.validate(Schedule, written["schedule"])
-                if written.get("schedule")
-                else schedule
-            )
-        return Offer(file, name, schedule, str(error))
+        return _faulty_offer(file, previous, str(error))
     return Offer(file, experiment.name, experiment.schedule)
+
+
+def _faulty_offer(file: Path, previous: Offer | None, fault: str) -> Offer:
+    """Take the name and schedule from the file if they can be read, or else keep the last ones."""
+    if previous is None:
+        previous = Offer(file, default_name(file), schedule=None)
+    name = previous.name
+    schedule = previous.schedule
+    with suppress(InputError):
+        document = YamlFile(find_file(file))
+        written = document.data if isinstance(document.data, dict) else {}
+        name = str(written.get("name") or name)[:200]
+        if written.get("schedule"):
+            schedule = document.validate(Schedule, written["schedule"])
+    return Offer(file, name, schedule, fault)

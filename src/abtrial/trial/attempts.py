@@ -1,35 +1,23 @@
-"""One trial, through its five stages. Each leaves its results on disk before the next begins."""
+"""What happens between a trial's stages: which attempt counts, and when the run must stop."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Protocol, TypeVar
 
 from abtrial.errors import AbtrialError, RunStopped, remedy_for
+from abtrial.model.endings import Ending
 from abtrial.model.evidence import Evidence, read_log
+from abtrial.model.results import TrialResult
 from abtrial.model.run import Attempt, Trial
-from abtrial.model.transcript import Ending
 from abtrial.sandbox.relay import SandboxLost
 from abtrial.sandbox.session import ExecServerDied
-from abtrial.trial.provision import INTERRUPTED, RunContext, provision
-from abtrial.trial.run_trial import run_trial, save_attempt
+from abtrial.trial.provision import INTERRUPTED, RunContext
+from abtrial.trial.run_trial import save_attempt
 from abtrial.trial.score import extract_metrics, judge, reconcile
 
-Context = TypeVar("Context")
-Given = TypeVar("Given")
-Made = TypeVar("Made")
-
-
-class Caller(Protocol):
-    """How a stage is called: directly, or as a Prefect task."""
-
-    def __call__(
-        self, stage: Callable[[Context, Given], Made], context: Context, record: Given, /
-    ) -> Made: ...
-
-
-def directly(stage: Callable[[Context, Given], Made], context: Context, record: Given) -> Made:
-    return stage(context, record)
+SANDBOX_FAILURES = (SandboxLost, ExecServerDied)
+"""The errors that cost one attempt, and leave the rest of the run alone."""
 
 
 @dataclass(frozen=True)
@@ -42,71 +30,77 @@ class Outcome:
     """Why the whole run must stop."""
 
 
-def complete_trial(
-    worker: RunContext, trial: Trial, first: bool, call: Caller = directly
-) -> Outcome:
-    """Run the agent unless an earlier attempt finished, then score. Failures are data.
+@contextmanager
+def stopping_run_on_error(context: RunContext, trial: Trial) -> Iterator[None]:
+    """Turn an error that would fail every trial into a stop of the run.
 
-    In a variant's `first` trial, a judge that does not answer stops the run.
+    However the trial ends, the others that wait for it are released.
     """
-    gateway = worker.gateway
     try:
-        if evidence := _attempt_until_ended(worker, trial, call):
-            _score(worker, evidence, first, call if evidence.scorable else directly)
-            return Outcome(evidence.attempt.ending, evidence.attempt.reason, gateway.stopped)
+        yield
     except AbtrialError as error:
-        gateway.stop(str(error))
+        context.gateway.stop(str(error))
     except OSError as error:
-        gateway.stop(f"A file could not be written or read: {error}. {remedy_for(error)}")
+        context.gateway.stop(f"A file could not be written or read: {error}. {remedy_for(error)}")
     finally:
-        worker.block.leave(trial)
-    return Outcome("interrupted", stop=gateway.stopped)
+        context.block.leave(trial)
 
 
-def _attempt_until_ended(worker: RunContext, trial: Trial, call: Caller) -> Evidence | None:
-    if worker.earlier and not worker.folder.attempts(trial):
-        worker.reuse(trial)
-    if worker.folder.attempts(trial) and (earlier := worker.scorer.evidence(trial)).scorable:
-        worker.block.leave(trial)
-        return earlier
-    evidence = None
-    for _ in range(worker.run.experiment.limits.attempts):
-        with worker.slots:
-            if worker.gateway.must_stop():
-                break
-            evidence = _attempt(worker, trial, call)
-        if evidence.attempt.ending == "variant_error":
-            worker.gateway.stop(f"Variant {trial.variant} is broken: {evidence.attempt.reason}")
-        if evidence.attempt.ending != "infra_error":
-            break
+def earlier_evidence(context: RunContext, trial: Trial) -> Evidence | None:
+    """Return an attempt that only has to be scored: this run's own, or a reused run's."""
+    if context.earlier and not context.folder.attempts(trial):
+        context.reuse(trial)
+    if not context.folder.attempts(trial):
+        return None
+    evidence = context.scorer.evidence(trial)
+    if not evidence.scorable:
+        return None
+    context.block.leave(trial)
     return evidence
 
 
-def _attempt(worker: RunContext, trial: Trial, call: Caller) -> Evidence:
-    try:
-        ready = call(provision, worker, trial)
-        with ready.resources:
-            return call(run_trial, worker, ready)
-    except (SandboxLost, ExecServerDied) as error:
-        ending: Ending = "interrupted" if worker.aborted else "infra_error"
-        reason = INTERRUPTED if worker.aborted else str(error) or "the sandbox did not start"
-        lost = Attempt(ending=ending, reason=reason, format="text", started_at=datetime.now(UTC))
-        save_attempt(worker, worker.folder.attempts(trial)[-1], lost)
-        worker.sandbox.check()
-        return worker.scorer.evidence(trial)
+def record_sandbox_failure(context: RunContext, trial: Trial, error: Exception) -> Evidence:
+    """Save the record of an attempt whose sandbox failed, and return its evidence."""
+    ending: Ending = "infra_error"
+    reason = str(error) or "the sandbox did not start"
+    if context.aborted:
+        ending = "interrupted"
+        reason = INTERRUPTED
+    attempt = Attempt(ending=ending, reason=reason, format="text", started_at=datetime.now(UTC))
+    save_attempt(context, context.folder.attempts(trial)[-1], attempt)
+    context.sandbox.check()
+    return context.scorer.evidence(trial)
 
 
-def _score(worker: RunContext, evidence: Evidence, first: bool, call: Caller) -> None:
-    measured = call(extract_metrics, worker.scorer, evidence)
-    judged = call(judge, worker.scorer, measured)
-    if first:
-        asked = [e for e in read_log(evidence.folder.gateway_log) if e.role == "judge"]
-        # A transcript that it will not take says nothing of the others.
-        if asked and all(e.error and e.failure not in ("too_long", "filtered") for e in asked):
-            raise RunStopped(f"The judge does not answer: {asked[-1].error}. Check `judge`.")
-    result = call(reconcile, worker.scorer, judged)
-    if not evidence.scorable:  # steps are written once, and `resume` will run it again
-        result = result.model_copy(update={"steps": ()})
-    elif worker.aborted:  # the rules' processes may have been ended under it
+def stop_if_variant_is_broken(context: RunContext, evidence: Evidence) -> None:
+    attempt = evidence.attempt
+    if attempt.ending == "variant_error":
+        context.gateway.stop(f"Variant {evidence.trial.variant} is broken: {attempt.reason}")
+
+
+def require_judge_answered(evidence: Evidence) -> None:
+    """Raise `RunStopped` if every request to the judge failed, and not for its content."""
+    requests = [entry for entry in read_log(evidence.folder.gateway_log) if entry.role == "judge"]
+    if not requests:
+        return
+    for request in requests:
+        # That the judge will not take one transcript says nothing of the others.
+        if not request.error or request.failure in ("too_long", "filtered"):
+            return
+    raise RunStopped(f"The judge does not answer: {requests[-1].error}. Check `judge`.")
+
+
+def stage_scored(context: RunContext, result: TrialResult) -> None:
+    """Put a scored trial's rows in the lake, unless the run was aborted while it was scored."""
+    if context.aborted:
+        # The abort may have killed the processes that ran its rules.
         raise RunStopped(INTERRUPTED)
-    worker.lake.stage(evidence.trial.run_id, result)
+    context.lake.stage(context.run.run_id, result)
+
+
+def stage_unscored(context: RunContext, evidence: Evidence) -> None:
+    """Put the rows of a trial that cannot be scored in the lake, with every score absent."""
+    scorer = context.scorer
+    result = reconcile(scorer, judge(scorer, extract_metrics(scorer, evidence)))
+    # A trial's steps are written only once, and `resume` will run this one again.
+    context.lake.stage(context.run.run_id, result.model_copy(update={"steps": ()}))

@@ -7,6 +7,7 @@ import pytest
 from abtrial.loading.experiment import load
 from abtrial.review.rescore import rescore
 from abtrial.running.create import create_run
+from abtrial.running.request import RunRequest
 from abtrial.store.lake import Lake
 from abtrial.trial.saved import current_run
 from helpers.experiments import write_experiment, write_files
@@ -22,7 +23,7 @@ def original(tmp_path_factory):
     root = tmp_path_factory.mktemp("original")
     keys = {"sandbox": "local", "rules": "rules.yaml", "files": rules("true")}
     file = write_experiment(root / "e", seed_count=1, **keys)
-    return root, conduct(create_run(load(file), root / "data", False, print)).run_id
+    return root, conduct(create_run(load(file), root / "data", RunRequest(), print)).run_id
 
 
 def test_a_copy_is_rescored_by_its_own_rules(original, tmp_path):

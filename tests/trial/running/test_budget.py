@@ -8,11 +8,12 @@ import abtrial as api
 from abtrial.errors import InputError
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.money import SpendLedger
-from abtrial.loading.experiment import load, select
+from abtrial.loading.experiment import load
 from abtrial.model.budget import budget_notice
 from abtrial.review.rescore import rescore
 from abtrial.running.cost import estimate_run
 from abtrial.running.create import create_run, reopen
+from abtrial.running.request import RunRequest
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment, write_files
 from helpers.lakes import make_run
@@ -25,8 +26,8 @@ RUBRIC = [{"name": "good", "type": "binary", "rubric": "1 if good, else 0."}]
 def begun(tmp_path, data, model="claude-sonnet-5-6", options=(), **keys):
     """Return the folder of a rehearsal that has run no trial."""
     keys = {"defaults": asking() | {"model": model}, "sandbox": "local"} | keys
-    experiment = select(load(write_experiment(tmp_path / "e", **keys)), **dict(options))
-    with create_run(experiment, data, True, print) as folder:
+    experiment = load(write_experiment(tmp_path / "e", **keys))
+    with create_run(experiment, data, RunRequest(rehearse=True, **dict(options)), print) as folder:
         return folder
 
 
@@ -35,7 +36,7 @@ def cap(folder):
 
 
 def resumed(folder, repeats=None, budget=None, **more):
-    with reopen(folder, repeats, budget, print, **more):
+    with reopen(folder, RunRequest(repeats=repeats, budget=budget, **more), print):
         return folder
 
 

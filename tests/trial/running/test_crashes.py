@@ -13,6 +13,7 @@ from abtrial.model.results import ScoreRow
 from abtrial.review.rescore import rescore
 from abtrial.running.create import reopen
 from abtrial.running.publish import analyze
+from abtrial.running.request import RunRequest
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.schema import TABLES
@@ -50,7 +51,7 @@ def test_a_rescore_cut_off_at_any_write_keeps_scores_and_mark_together(tmp_path,
         folder = RunFolder(lake.data, "r1")
         for index in folder.report.glob("index.html"):
             assert ("POST HOC" in index.read_text()) == (lake.revision("r1") == 2)
-        with reopen(folder, None, None, print):
+        with reopen(folder, RunRequest(), print):
             run = folder.read()
         scores = {
             s.trial_id[3]: s.value for s in lake.rows(ScoreRow, "r1", check_name="skill_first")

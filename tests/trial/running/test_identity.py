@@ -15,6 +15,7 @@ from abtrial.model.tree import Tree
 from abtrial.review.review import Review, ReviewAnswer
 from abtrial.running.create import create_run
 from abtrial.running.publish import analyze
+from abtrial.running.request import RunRequest
 from abtrial.store.lake import Lake
 from helpers.experiments import commit as commit_files
 from helpers.experiments import write_experiment, write_files, write_plugin
@@ -118,7 +119,7 @@ def test_hashes_ignore_names_and_places_and_follow_content(tmp_path):
 
 def run_again(path, data, earlier=None):
     reuse = earlier and earlier.folder.run_id
-    with create_run(load(path), data, False, print, reuse=reuse) as folder:
+    with create_run(load(path), data, RunRequest(reuse=reuse), print) as folder:
         done = complete(folder)
     analyze(Lake(data), folder.read(), "run", bayes="closed-form")
     return done

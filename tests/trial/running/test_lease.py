@@ -11,21 +11,21 @@ from abtrial.loading.experiment import load
 from abtrial.model.run import Trial
 from abtrial.running import lease as leases
 from abtrial.running.create import create_run
-from abtrial.trial.attempts import directly
+from abtrial.running.request import RunRequest
 from helpers.experiments import write_experiment
-from helpers.running import Done, asking, shell, wait_until
+from helpers.running import Done, asking, complete_trial, shell, wait_until
 
 
 @contextmanager
 def lent(tmp_path, data, setup):
     file = write_experiment(tmp_path / "x", defaults=setup, sandbox="local")
-    with create_run(load(file), data, False, print) as folder, leases.lend(folder) as lease:
+    with create_run(load(file), data, RunRequest(), print) as folder, leases.lend(folder) as lease:
         yield lease
 
 
 def work(lease):
     trial = Trial(run_id=lease.run_id, variant="a", seed="s1", repeat=1)
-    return leases.complete_leased(lease, trial, False, directly)
+    return leases.complete_leased(lease, trial, False, complete_trial)
 
 
 def test_a_trial_that_is_handed_out_twice_runs_once(tmp_path, data):
@@ -47,7 +47,7 @@ def test_one_workers_stop_reaches_another(tmp_path, data, model):
         wait_until(lease.file("stop").exists, 10)
         other = replace(lease, data=f"{lease.data}/.")  # an unequal lease gets its own worker
         leases.prepare(other)
-        wait_until(lambda: leases._tenants[other].worker.gateway.stopped, 10)
+        wait_until(lambda: leases._shared_contexts[other].context.gateway.stopped, 10)
         assert "refused the key" in work(other).stop and len(model.requests) == 1
 
 

@@ -9,12 +9,13 @@ from abtrial.analysis.gate import gate
 from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
-from abtrial.loading.experiment import load, select
+from abtrial.loading.experiment import load
 from abtrial.model.results import TrialRow
 from abtrial.review.rescore import rescore
 from abtrial.running.create import create_run, reopen
 from abtrial.running.dispatch import Dispatcher
 from abtrial.running.publish import analyze
+from abtrial.running.request import RunRequest
 from abtrial.store.lake import Lake
 from abtrial.trial.attempts import Outcome
 from helpers.experiments import write_experiment, write_files
@@ -56,12 +57,12 @@ def play(owning, rates, stop_after=None):
 
 def start(path, rates, stop_after=None, **flags):
     return play(
-        create_run(select(load(path), **flags), data_folder(), False, print), rates, stop_after
+        create_run(load(path), data_folder(), RunRequest(**flags), print), rates, stop_after
     )
 
 
 def go_on(folder, rates, **flags):
-    return play(reopen(folder, None, None, print, **flags), rates)[1]
+    return play(reopen(folder, RunRequest(**flags), print), rates)[1]
 
 
 FALL = {"a": 1, "b": 0.89}

@@ -15,6 +15,7 @@ from abtrial.loading.experiment import load
 from abtrial.model.results import ScoreRow
 from abtrial.running.create import create_run
 from abtrial.running.publish import analyze
+from abtrial.running.request import RunRequest
 from abtrial.store.destination import RECORD, deliver
 from abtrial.store.lake import Lake
 from abtrial.store.remote import RemoteFolder, local
@@ -115,7 +116,7 @@ def test_witnesses_are_compressed_still_serve_and_can_be_pruned(data, tmp_path, 
     file = write_experiment(tmp_path, seed_count=1, sandbox="local", defaults=shell("seq 9000"))
 
     def run(**options):
-        return conduct(create_run(load(file), data_folder(), False, print, **options)).run_id
+        return conduct(create_run(load(file), data_folder(), RunRequest(**options), print)).run_id
 
     def reused(run_id):
         sql = "SELECT count(*) AS n FROM trials WHERE flags::VARCHAR LIKE '%reused%'"

@@ -1,12 +1,13 @@
 import pytest
 
 from abtrial.errors import InputError
-from abtrial.loading.experiment import load, load_instruments, select
+from abtrial.loading.experiment import load, load_instruments
 from abtrial.loading.schema import ExperimentFile, FrontMatter, RubricFile, RulesFile
 from abtrial.loading.starter import starter_path
 from abtrial.model.catalog import applies, checks_of
 from abtrial.model.experiment import Experiment
 from abtrial.model.script import Script
+from abtrial.running.request import RunRequest
 from helpers.experiments import write_experiment, write_plugin
 
 RULE = {"name": "said", "jq": '.final != ""'}
@@ -190,14 +191,14 @@ def test_selecting_seeds():
     starter = load(starter_path())
 
     def chosen(*patterns):
-        return list(select(starter, patterns, None, None).seeds)
+        return list(RunRequest(seeds=patterns).apply(starter).seeds)
 
     assert chosen("style/overdue-badge") == chosen("*/OVERDUE-b*") == ["style/overdue-badge"]
     assert chosen("style") == chosen("domain=style") == chosen("style/*")
     assert len(chosen("kind=nudge")) == 5
     assert len(chosen("style,kind=nudge")) == 7
     assert len({name.split("/")[0] for name in chosen("5")}) == 5
-    narrowed = select(starter, [], 1, 2.5)
+    narrowed = RunRequest(repeats=1, budget=2.5).apply(starter)
     assert (len(narrowed.seeds), narrowed.repeats, narrowed.limits.budget_usd) == (15, 1, 2.5)
     with pytest.raises(InputError, match="Did you mean `kind=nudge`"):
         chosen("style", "kind=nuge")

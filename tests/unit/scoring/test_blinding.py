@@ -7,6 +7,7 @@ from abtrial.loading.experiment import load
 from abtrial.model.run import Attempt
 from abtrial.model.transcript import Step
 from abtrial.running.create import create_run
+from abtrial.running.request import RunRequest
 from abtrial.sandbox.layout import plugin_roots
 from abtrial.scoring.blinding import Blinder
 from helpers.experiments import write_experiment, write_plugin
@@ -17,7 +18,7 @@ def test_plugins_folders_are_hidden_from_the_judge_and_compare_across_arms(tmp_p
     write_plugin(tmp_path / "house-v1")
     write_plugin(tmp_path / "house-v2")
     experiment = load(write_experiment(tmp_path, defaults={}, variants=variants, sandbox="local"))
-    with create_run(experiment, data, True, print) as folder:
+    with create_run(experiment, data, RunRequest(rehearse=True), print) as folder:
         actions = Actions(folder.read())
     for name, variant in experiment.variants.items():
         [root] = plugin_roots(variant, "/opt/abtrial")

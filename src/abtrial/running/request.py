@@ -1,0 +1,128 @@
+"""The options of a run, whether a command, Python, Prefect's form or a schedule gives them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+from abtrial.analysis.choices import find_variant
+from abtrial.errors import InputError
+from abtrial.loading.consistency import MAX_TRIALS, size_faults
+from abtrial.loading.experiment import select as select_seeds  # TEMPORARY
+from abtrial.model.budget import Budget, parse_budget, with_budget
+from abtrial.model.experiment import Experiment
+from abtrial.model.run import Run
+from abtrial.schedulers.scheduler import resumed
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    """What the user asks of a run. An option that is left out keeps the experiment's setting.
+
+    Making one raises `InputError` for a value that is wrong whatever the experiment. A resumed
+    run takes only `repeats`, `budget`, `max_trials`, `until_decided` and `dask`.
+    """
+
+    rehearse: bool = False
+    variants: Sequence[str] = ()
+    """Run only these, with the control."""
+    seeds: Sequence[str] = ()
+    """Run only these: ids, folders, globs, `TAG=VALUE` or a number of seeds."""
+    repeats: int | None = None
+    budget: Budget | None = None
+    max_trials: int | None = None
+    until_decided: bool = False
+    sandbox: str | None = None
+    reuse: str | None = None
+    """The run whose trials are kept where nothing has changed: an id, a prefix or `latest`."""
+    failed_in: str | None = None
+    """The run whose failures choose the seeds: an id, a prefix or `latest`."""
+    dask: str | None = None
+    """The address of a cluster. Its workers then check the keys and the engine."""
+
+    def __post_init__(self) -> None:
+        for option, count in (("--repeats", self.repeats), ("--max-trials", self.max_trials)):
+            if count is not None and not isinstance(count, Integral):
+                raise InputError(f"{option} should be a whole number, not {count!r}.")
+        if self.repeats is not None and self.repeats < 1:
+            raise InputError("--repeats should be 1 or more.")
+        if self.max_trials is not None and not 1 <= self.max_trials <= MAX_TRIALS:
+            raise InputError(f"--max-trials should be between 1 and {MAX_TRIALS:,}.")
+        if self.budget is not None:
+            parse_budget(self.budget)
+
+    def apply(self, experiment: Experiment) -> Experiment:
+        """Return the experiment as a new run would run it. Raises `InputError`."""
+        if self.variants:
+            experiment = _select_variants(experiment, self.variants)
+        if self.until_decided:
+            rule = {"until_decided": True, "early_stop": False, "futility": False}
+            analysis = experiment.analysis.model_copy(update=rule)
+            experiment = experiment.model_copy(update={"analysis": analysis})
+        if self.seeds:
+            experiment = select_seeds(experiment, self.seeds)
+        if self.sandbox:
+            experiment = experiment.model_copy(update={"sandbox": self.sandbox})
+        return self._apply_limits(experiment)
+
+    def apply_to_resumed(self, run: Run) -> Run:
+        """Return an existing run as it would go on. More repeats make it post hoc."""
+        repeats_before = run.experiment.repeats
+        if self.repeats is not None and self.repeats < repeats_before:
+            raise InputError(
+                f"The run has {repeats_before} repeats, and --repeats can only add to them."
+            )
+        run = run.model_copy(update={"experiment": self._apply_limits(run.experiment)})
+        run = resumed(run, settle_doubts=self.until_decided, repeats_given=self.repeats is not None)
+        check_trial_cap(run.experiment)
+        if run.experiment.repeats == repeats_before:
+            return run
+        extended = f"the run was extended from {repeats_before} to {self.repeats} repeats"
+        changes = {
+            "post_hoc": (*run.post_hoc, extended),
+            "stopped_early": None,
+            "planned_repeats": None,
+        }
+        return run.model_copy(update=changes)
+
+    def _apply_limits(self, experiment: Experiment) -> Experiment:
+        experiment = with_budget(experiment, self.budget)
+        if self.max_trials is not None:
+            limits = experiment.limits.model_copy(update={"max_trials": self.max_trials})
+            experiment = experiment.model_copy(update={"limits": limits})
+        if self.repeats is not None:
+            if experiment.analysis.until_decided:
+                raise InputError(
+                    "Running until decided sets its own repeats. Use --max-trials to bound it."
+                )
+            experiment = experiment.model_copy(update={"repeats": self.repeats})
+        faults = [message for _, message in size_faults(experiment)]
+        if faults:
+            raise InputError(faults[0])
+        return experiment
+
+
+def check_trial_cap(experiment: Experiment) -> None:
+    """Raise `InputError` if the fixed design has more trials than `max_trials` allows."""
+    trials = len(experiment.variants) * len(experiment.seeds) * experiment.fixed_repeats
+    cap = experiment.limits.max_trials
+    if cap and trials > cap:
+        raise InputError(
+            f"The design has {trials} trials, over the cap of {cap}. Raise --max-trials, take "
+            "fewer seeds or repeats, or add --until-decided."
+        )
+
+
+def _select_variants(experiment: Experiment, names: Sequence[str]) -> Experiment:
+    """Keep the control and the named variants. One entry may hold several names, with commas."""
+    known = list(experiment.variants)
+    chosen = {experiment.control}
+    for entry in names:
+        if entry in known:
+            chosen.add(entry)
+            continue
+        for name in entry.split(","):
+            chosen.add(find_variant(name.strip(), known, experiment.name))
+    if len(chosen) == len(known):
+        return experiment
+    kept = {name: variant for name, variant in experiment.variants.items() if name in chosen}
+    return experiment.model_copy(update={"variants": kept, "narrowed": True})

@@ -170,6 +170,8 @@ def open_lake(
 
 def _as_strings(values: object) -> tuple[str, ...]:
     """Return the values of an option that takes one value or several."""
+    if values is None:
+        return ()
     if isinstance(values, str) or not isinstance(values, Iterable):
         return (str(values),)
     return tuple(map(str, values))

@@ -25,7 +25,7 @@ from abtrial.running.blocks import check_can_run_on_dask, takes_turns
 from abtrial.running.budget import with_resumed_cap, with_run_cap
 from abtrial.running.dispatch import scored_trials
 from abtrial.running.request import RunRequest, check_trial_cap
-from abtrial.running.result import RunResult as RunResult  # noqa: F401  # MOVED
+from abtrial.running.result import RunResult as RunResult  # MOVED
 from abtrial.running.retry import check_reusable, on_failed_seeds, with_reuse
 from abtrial.sandbox.session import SANDBOXES, Unavailable
 from abtrial.schedulers.scheduler import scheduler_for, scheduler_of

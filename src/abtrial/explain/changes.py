@@ -1,115 +1,81 @@
-"""What changed between two variants: a diff of their files and settings, and their skills."""
+"""What differs between two set-ups: their settings, their files, and the runs that they were in.
+
+Files count by what they hold, never by where they were found.
+"""
 
 import filecmp
 import json
-import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any, Literal, NamedTuple
 
 import yaml
 
-from abtrial.agents.plugins import skill_front_matter
-from abtrial.explain.contrast import differences
+from abtrial.explain.compared_run import ComparedRun, ComparisonFields
+from abtrial.explain.setups import SetupFiles
 from abtrial.files.diff import unified
-from abtrial.model.comparison import Changes, FileChange
-from abtrial.model.experiment import Variant
+from abtrial.model.comparison import Changes, Comparison, FileChange
+from abtrial.model.experiment import Plugin, Variant
+from abtrial.model.identity import setup_hash
+from abtrial.model.record import Record
 from abtrial.model.redaction import redact, redact_file, redact_text
-from abtrial.sandbox.layout import folder_files, workspace_files
+from abtrial.model.run import Run
+from abtrial.model.section import Line, Section
+from abtrial.model.tree import Tree
+from abtrial.text import pluralize, some
 
-MAX_FILES, MAX_FILE_KB = 200, 256
+MAX_FILES = 200
+MAX_FILE_KB = 256
+MAX_DIFF_CHARS = 500_000
+"""For all variants together, so that a report's index stays small."""
+MAX_VALUE_CHARS = 70
+MAX_YAML_ALIASES = 20
+
+_FILE_SETTINGS = ("plugins", "overlay", "workspace", "dockerfile", "skills")
+"""The settings whose changes are better shown as a list of files."""
 _SECRET_FILE = re.compile(
     r"\.env(rc|[.-].*)?|.*\.(env|pem|key|p12|pfx|tfvars)|\.(npmrc|netrc|pypirc|pgpass|dev\.vars)"
     r"|id_(rsa|dsa|ecdsa|ed25519)|.*credentials.*"
     r"|(.*[._-])?(secret|token|auth)s?(\.\w+)?\.(json|ya?ml|toml|ini|txt)",
     re.IGNORECASE,
 )
+_YAML_ALIAS = re.compile(r"[\s\[,]\*\w")
 _PARSERS: dict[str, Callable[[str], object]] = {
     ".json": json.loads,
     ".toml": tomllib.loads,
     ".yaml": yaml.safe_load,
     ".yml": yaml.safe_load,
 }
-_OFFERED = re.compile(r"\.\w+/skills/[^/]+/SKILL\.md")
-
-Content = str | Path | None
-"""A setting, a file, or neither."""
 
 
-def plugin_label(number: int) -> str:
-    """By position, since two arms may name one plugin differently."""
-    return "plugin" if number == 1 else f"plugin-{number}"
+def explain_changes(compared: ComparedRun) -> ComparisonFields:
+    """Describe how each variant's set-up differs from the control's, where both are known."""
+    variants = compared.comparison.variants
+    changes = {}
+    for variant in variants:
+        setups = compared.setup_pair(variant)
+        if setups:
+            changes[variant] = changes_between(*setups, max_chars=MAX_DIFF_CHARS // len(variants))
+    return {"changes": changes}
 
 
-@dataclass(frozen=True)
-class SetupFiles:
-    """A variant, with its run's frozen inputs. Those may be gone, if the lake was copied alone."""
+def changes_between(control: SetupFiles, variant: SetupFiles, max_chars: int) -> Changes:
+    """Compare two set-ups. The diffs take about `max_chars` characters in all, at most."""
+    changed = _changed_texts(control, variant)
+    files = []
+    chars_left = max_chars
+    for text in changed[:MAX_FILES]:
+        diff = _diff_of(text, chars_left)
+        chars_left -= len(diff)
+        files.append(FileChange(path=text.path, kind=text.kind, status=text.status, diff=diff))
 
-    variant: Variant
-    inputs: Path
-
-    @cached_property
-    def files(self) -> dict[str, Path]:
-        """Those of the workspace by their paths in it, and the others under a label."""
-        if not os.access(self.inputs, os.R_OK):  # only the run's owner may read them
-            return {}
-        variant = self.variant
-        layers = (tree.digest for tree in (variant.workspace, variant.overlay) if tree)
-        found = workspace_files(layers, self.inputs)
-        labelled = {plugin_label(n): tree for n, tree in enumerate(variant.plugins, 1)}
-        for label, tree in (*labelled.items(), ("image", variant.dockerfile)):
-            own = folder_files(self.inputs / tree.digest) if tree else {}
-            found |= {f"{label}/{name}": path for name, path in own.items()}
-        return {
-            name: path
-            for name, path in found.items()
-            if path.is_file() and not path.is_symlink() and not name.startswith(".git/")
-        }
-
-    @cached_property
-    def skills(self) -> dict[str, str]:
-        """Descriptions by name."""
-        names = [name for name in self.files if _OFFERED.fullmatch(name)]
-        for number, plugin in enumerate(self.variant.plugins, 1):
-            folders = (PurePosixPath(plugin_label(number), f) for f in plugin.skill_folders)
-            names += [str(folder / "SKILL.md") for folder in folders]
-        found = {}
-        for name in filter(self.files.__contains__, names):
-            front = skill_front_matter(self.files[name])
-            title = front.get("name") or PurePosixPath(name).parent.name
-            found[str(title)] = str(front.get("description") or "")[:2000]
-        return found
-
-    @property
-    def texts(self) -> dict[str, str]:
-        """The settings that are too long to compare on a line."""
-        variant = redact(self.variant)
-        texts = {
-            "system_prompt": variant.system_prompt,
-            "setup": "\n".join(variant.setup),
-            "settings": variant.settings and json.dumps(variant.settings, indent=1),
-        }
-        return {f"({key})": text for key, text in texts.items() if text}
-
-
-def changes_between(control: SetupFiles, variant: SetupFiles, room: int) -> Changes:
-    """The diffs take about `room` characters at most."""
-    changed, files = list(_changed(control, variant)), []
-    for name, old, new in changed[:MAX_FILES]:
-        before, after = _text(name, old), _text(name, new)
-        diff = ""
-        if before is not None and after is not None and room > 0:
-            diff = "\n".join(unified(before.splitlines(), after.splitlines()))
-            diff = diff if len(diff) <= room else ""
-            room -= len(diff)
-        status = "added" if old is None else "removed" if new is None else "changed"
-        files.append(FileChange.model_validate({"path": name, "status": status, "diff": diff}))
+    settings = _lines_by_setting(control.variant, variant.variant)
     return Changes(
-        settings=tuple(differences(control.variant, variant.variant)),
+        settings=tuple(settings.values()),
+        file_settings=tuple(settings[name] for name in settings if name in _FILE_SETTINGS),
         files=tuple(files),
         file_count=len(changed),
         control_skills=control.skills,
@@ -117,31 +83,277 @@ def changes_between(control: SetupFiles, variant: SetupFiles, room: int) -> Chan
     )
 
 
-def _changed(control: SetupFiles, variant: SetupFiles) -> Iterator[tuple[str, Content, Content]]:
-    before: dict[str, str | Path] = {**control.texts, **control.files}
-    after: dict[str, str | Path] = {**variant.texts, **variant.files}
-    for name in sorted({*before, *after}, key=lambda n: (n not in before or n not in after, n)):
-        old, new = before.get(name), after.get(name)
-        both = isinstance(old, Path) and isinstance(new, Path)
-        if old != new and not (both and filecmp.cmp(str(old), str(new), shallow=False)):
-            yield name, old, new
+def changes_section(comparison: Comparison, variant: str) -> Section | None:
+    """List the files and settings that the variant changes.
+
+    A comparison of two runs gets no such section, because its `differences` cover the settings.
+    """
+    changes = comparison.changes.get(variant)
+    if not changes or comparison.differences:
+        return None
+    paths_by_status: dict[str, list[str]] = {}
+    for file in changes.files:
+        if file.kind == "file":
+            paths_by_status.setdefault(file.status, []).append(file.path)
+
+    lines = []
+    for status, paths in sorted(paths_by_status.items()):
+        lines.append(Line(f"{status} {some(paths, 1)}"))
+    for setting in changes.settings:
+        if not paths_by_status or setting not in changes.file_settings:
+            lines.append(Line(setting))
+    return Section("changes", f"What changed from {comparison.control} to {variant}", lines)
 
 
-def _text(name: str, source: Content) -> str | None:
-    """`None` for what is not shown."""
+# Settings
+
+
+def setting_changes(control: Variant, variant: Variant) -> list[str]:
+    """Return a line for each setting that differs between two variants."""
+    return list(_lines_by_setting(control, variant).values())
+
+
+def _lines_by_setting(control: Variant, variant: Variant) -> dict[str, str]:
+    control = redact(control)
+    variant = redact(variant)
+    lines = {}
+    for name in Variant.model_fields:
+        before = _setting_of(control, name)
+        after = _setting_of(variant, name)
+        if name != "name" and _content_of(before) != _content_of(after):
+            lines[name] = f"{name}: {_describe_change(before, after)}"
+    return lines
+
+
+def _setting_of(variant: Variant, name: str) -> object:
+    if name == "hooks":
+        return sorted(f"{hook.event} {hook.matcher}".strip() for hook in variant.hooks)
+    return getattr(variant, name)
+
+
+def _content_of(value: object) -> object:
+    """Replace each tree in a setting by its digest."""
+    if isinstance(value, tuple):
+        return list(map(_content_of, value))
+    if isinstance(value, Tree):
+        return value.digest
+    return value
+
+
+def _describe_change(before: object, after: object) -> str:
+    keys = _changed_keys(before, after)
+    if keys:
+        return f"differs in {', '.join(keys)}"
+    old_text = _format_setting(before)
+    new_text = _format_setting(after)
+    if isinstance(before, str) and isinstance(after, str) and old_text == new_text:
+        return f"differs after its first {MAX_VALUE_CHARS} characters"
+    return f"{old_text} → {new_text}"
+
+
+def _changed_keys(before: object, after: object) -> list[str]:
+    """Return the dotted keys at which two settings differ, or none unless both have keys.
+
+    The values are left out, because they may be credentials.
+    """
+    old_parts = _as_mapping(before)
+    new_parts = _as_mapping(after)
+    if old_parts is None or new_parts is None:
+        return []
+    keys = []
+    for key in sorted(old_parts | new_parts):
+        old = old_parts.get(key)
+        new = new_parts.get(key)
+        if old == new:
+            continue
+        inner_keys = _changed_keys(old, new) if old and new else []
+        if inner_keys:
+            keys += [f"{key}.{inner}" for inner in inner_keys]
+        else:
+            keys.append(key)
+    return keys
+
+
+def _as_mapping(value: object) -> dict[str, Any] | None:
+    """Return the parts of a setting that has keys or is not set, and None for any other."""
+    if value is None:
+        return {}
+    if isinstance(value, Record) and not isinstance(value, Tree):
+        return value.model_dump(exclude_defaults=True)
+    if isinstance(value, dict):
+        return value
+    return None
+
+
+def _format_setting(value: object) -> str:
+    if value is None:
+        return "not set"
+    if isinstance(value, tuple | list):
+        return ", ".join(map(_format_setting, value)) or "none"
+    if isinstance(value, Tree):
+        return _format_tree(value)
+    if isinstance(value, dict | Record):
+        return "set"
+    if isinstance(value, str) and len(value) > MAX_VALUE_CHARS:
+        return json.dumps(value[:MAX_VALUE_CHARS] + "…", ensure_ascii=False)
+    if isinstance(value, str) and len(value.split()) != 1:
+        return json.dumps(value, ensure_ascii=False)
+    return str(value)
+
+
+def _format_tree(tree: Tree) -> str:
+    name = tree.path or tree.origin.rstrip("/").split("/")[-1]
+    facts = [tree.ref, tree.digest[:8]]
+    if isinstance(tree, Plugin) and tree.skills:
+        facts.append(f"skills: {' '.join(tree.skills)}")
+    return f"{name} ({'; '.join(filter(None, facts))})"
+
+
+# Files, and settings that are as long as files
+
+
+class _ChangedText(NamedTuple):
+    path: str
+    kind: Literal["file", "setting"]
+    before: str | Path | None
+    """The setting's text or the file's copy. It is None if this set-up has no such thing."""
+    after: str | Path | None
+
+    @property
+    def status(self) -> Literal["added", "removed", "changed"]:
+        if self.before is None:
+            return "added"
+        if self.after is None:
+            return "removed"
+        return "changed"
+
+
+def _changed_texts(control: SetupFiles, variant: SetupFiles) -> list[_ChangedText]:
+    """Return the long settings and files that differ, first those that both set-ups have."""
+    changed = []
+    old_settings = control.long_settings
+    new_settings = variant.long_settings
+    for name in old_settings | new_settings:
+        old_text = old_settings.get(name)
+        new_text = new_settings.get(name)
+        if old_text != new_text:
+            changed.append(_ChangedText(f"({name})", "setting", old_text, new_text))
+    for path in control.files | variant.files:
+        old_file = control.files.get(path)
+        new_file = variant.files.get(path)
+        if not _same_file(old_file, new_file):
+            changed.append(_ChangedText(path, "file", old_file, new_file))
+    return sorted(changed, key=lambda text: (text.status != "changed", text.path))
+
+
+def _same_file(old: Path | None, new: Path | None) -> bool:
+    if old is None or new is None:
+        return False
+    return old == new or filecmp.cmp(old, new, shallow=False)
+
+
+def _diff_of(text: _ChangedText, max_chars: int) -> str:
+    """Return the diff, or "" if it is too long or either side must not be shown."""
+    if max_chars <= 0:
+        return ""
+    before = _showable_text(text.path, text.before)
+    after = _showable_text(text.path, text.after)
+    if before is None or after is None:
+        return ""
+    diff = "\n".join(unified(before.splitlines(), after.splitlines()))
+    if len(diff) > max_chars:
+        return ""
+    return diff
+
+
+def _showable_text(path: str, source: str | Path | None) -> str | None:
+    """Return the text with its credentials hidden, or None for a secret, large or binary file."""
     if not isinstance(source, Path):
         return source or ""
-    if (
-        _SECRET_FILE.fullmatch(PurePosixPath(name).name)
-        or source.stat().st_size > MAX_FILE_KB << 10
-    ):
+    if _SECRET_FILE.fullmatch(PurePosixPath(path).name):
+        return None
+    if source.stat().st_size > MAX_FILE_KB * 1024:
         return None
     content = source.read_bytes()
     if b"\0" in content:
         return None
     text = content.decode(errors="replace")
+    parse = _PARSERS.get(source.suffix)
     # YAML's aliases can make a small file stand for a huge one.
-    if (parse := _PARSERS.get(source.suffix)) and len(re.findall(r"[\s\[,]\*\w", text)) < 20:
+    if parse and len(_YAML_ALIAS.findall(text)) < MAX_YAML_ALIASES:
         with suppress(ValueError, RecursionError, yaml.YAMLError):
             return redact_file(text, parse(text))
     return redact_text(text)
+
+
+# Runs
+
+
+def run_changes(old: Run, new: Run, shared_seeds: Collection[str]) -> Iterator[str]:
+    """Yield a line for each way in which two runs differ, apart from their variants and checks."""
+    old_facts = _facts_of(old)
+    new_facts = _facts_of(new)
+    for name in old_facts | new_facts:
+        if old_facts.get(name) != new_facts.get(name):
+            yield f"{name}: {old_facts.get(name)} → {new_facts.get(name)}"
+    if old.experiment.prices != new.experiment.prices:
+        yield "prices differ, and with them cost_usd"
+
+    old_seeds = old.experiment.seeds
+    new_seeds = new.experiment.seeds
+    retagged = [seed for seed in shared_seeds if old_seeds[seed].meta != new_seeds[seed].meta]
+    if retagged:
+        yield f"front matter, which rules can read, differs in {some(sorted(retagged))}"
+    unshared = sorted(old_seeds.keys() ^ new_seeds.keys())
+    if unshared:
+        count = pluralize(len(unshared), "seed")
+        yield f"left out, as only one run has them: {count} ({some(unshared)})"
+
+
+def _facts_of(run: Run) -> dict[str, object]:
+    facts: dict[str, object] = {
+        "started": f"{run.started_at:%Y-%m-%d %H:%M}",
+        "sandbox": run.sandbox,
+        "repeats": run.experiment.repeats,
+    }
+    for name, version in run.versions.items():
+        facts[f"version of {name}"] = version
+    for name, limit in run.experiment.limits:
+        facts[f"limits.{name}"] = limit
+    return facts
+
+
+def input_changes(
+    before: Mapping[str, Any], after: Mapping[str, Any], read_run: Callable[[str], Run]
+) -> list[str]:
+    """Name the inputs that changed from one run of an experiment to the next.
+
+    `before` and `after` are rows of the lake's `runs`, with the `model` and `version` that their
+    trials reported. `read_run` is called only if a variant's stored hash changed.
+    """
+    changes = []
+    for key, label in (("model", "model"), ("version", "agent version")):
+        if before[key] != after[key]:
+            changes.append(f"{label}: {before[key] or 'unknown'} → {after[key] or 'unknown'}")
+    hashes = {"seeds_hash": "seeds", "rules_hash": "rules", "rubric_hash": "rubric or judge"}
+    for key, label in hashes.items():
+        if before[key] != after[key]:
+            changes.append(label)
+
+    old_hashes = dict(before["variant_hashes"])
+    new_hashes = dict(after["variant_hashes"])
+    if old_hashes == new_hashes:
+        return changes
+    # A stored hash also covers where the files came from, so an unrelated commit changes it.
+    old = read_run(before["run_id"])
+    new = read_run(after["run_id"])
+    for name in old_hashes | new_hashes:
+        if old_hashes.get(name) != new_hashes.get(name) and not _same_setup(old, new, name):
+            changes.append(f"set-up of {name}")
+    return changes
+
+
+def _same_setup(old: Run, new: Run, variant: str) -> bool:
+    if variant not in old.experiment.variants or variant not in new.experiment.variants:
+        return False
+    return setup_hash(old.experiment, variant) == setup_hash(new.experiment, variant)

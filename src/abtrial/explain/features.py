@@ -1,140 +1,257 @@
 """Behaviour that differs between the arms although no check declared it. It needs no model."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, compress
+from typing import NamedTuple
 
 import numpy as np
 
-from abtrial.analysis.dataset import Dataset
+from abtrial.analysis.dataset import Dataset, Mask
 from abtrial.analysis.readings import among_both, screen_trials
-from abtrial.comparing.stored import StoredTrial
-from abtrial.explain.actions import KINDS, MAX_COMMAND, Action, Actions
-from abtrial.explain.changes import SetupFiles
-from abtrial.model.comparison import BehaviourDifference, Example
+from abtrial.analysis.words import p_text
+from abtrial.explain.actions import KINDS, Action
+from abtrial.explain.actions import ActionsByTrial as ActionsByTrial  # noqa: F401  # MOVED
+from abtrial.explain.actions import read_actions as read_conduct  # noqa: F401  # MOVED
+from abtrial.explain.compared_run import ComparedRun, ComparisonFields
+from abtrial.explain.setups import SetupFiles
+from abtrial.model.comparison import BehaviourDifference, Comparison, Example
+from abtrial.model.experiment import Variant
+from abtrial.model.section import Line, Section
+from abtrial.model.stored import StoredTrial
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.frequentist import ALPHA
 from abtrial.stats.paired import Floats
 from abtrial.stats.screening import mirrors
-from abtrial.store.snapshot import Snapshot
+from abtrial.text import pluralize
 
-MAX_ACTIONS, MAX_ORDERED = 500, 20
-"""The commonest are tested, and the very commonest for their order too."""
-MAX_KEPT, LEADS, EXAMPLES = 20, 3, 3
-
-ActionsByTrial = Mapping[tuple[str, str, int], Mapping[Action, int]]
-"""By variant, seed and repeat: the first step at which the trial took each action."""
-
-_FIRST_STEPS = f"""
-    SELECT variant, seed, repeat, tool, skill, path, command, first
-    FROM trials JOIN (
-        SELECT trial_id, if(kind = 'call', tool, '') AS tool, if(ok, skill, '') AS skill,
-            coalesce(try(input ->> 'file_path'), '') AS path,
-            left(coalesce(try(input ->> 'command'), ''), {MAX_COMMAND}) AS command,
-            min(step) AS first
-        FROM steps WHERE kind = 'call' OR skill != '' GROUP BY ALL
-    ) USING (trial_id)
-"""
+MAX_ACTIONS = 500
+"""How many of the commonest actions are tested."""
+MAX_ORDERED = 20
+"""How many of the commonest actions are tested for their order too."""
+MAX_KEPT = 20
+LEADS = 3
+"""How many behaviours are kept even if chance could explain them."""
+MAX_EXAMPLES = 3
+MAX_MIRRORS = 5
 
 
-def read_conduct(snapshot: Snapshot, actions: Actions) -> ActionsByTrial:
-    conduct: dict[tuple[str, str, int], dict[Action, int]] = {}
-    for batch in snapshot.query(_FIRST_STEPS).to_batches(10_000):
-        for variant, seed, repeat, *call, step in zip(*batch.to_pydict().values(), strict=True):
-            firsts = conduct.setdefault((variant, seed, repeat), {})
-            for action in actions.of(*call):
-                firsts[action] = min(step, firsts.get(action, step))
-    return conduct
+class _Behaviours(NamedTuple):
+    """A table with a row for each trial and a column for each behaviour."""
+
+    names: list[str]
+    values: Floats
+    """1 if the trial showed the behaviour, 0 if it did not, and NaN if that is unknown."""
+    steps: Floats
+    """The step that shows it."""
 
 
-def open_to_both(one: SetupFiles, other: SetupFiles) -> Callable[[Action], bool]:
-    """That only one arm used what only that arm has is no news."""
-    variants = one.variant, other.variant
-    files = one.files.keys() ^ other.files.keys()
-    plugins_known = all(setup.files for setup in (one, other) if setup.variant.plugins)
-    skills = [{*v.skills, *(s for p in v.plugins for s in p.skills)} for v in variants]
-    servers = [{*v.mcp, *(f"plugin_{name}" for name in v.plugin_servers)} for v in variants]
-    prefixes = tuple(f"mcp__{name.replace(':', '_')}__" for name in servers[0] ^ servers[1])
+class _SharedActions:
+    """Tells which actions both arms could take. It is no news that an arm used what only it has."""
 
-    def is_open(action: Action) -> bool:
-        name = action.name
+    def __init__(self, control: SetupFiles, variant: SetupFiles) -> None:
+        self._variants = (control.variant, variant.variant)
+        self._unshared_files = control.files.keys() ^ variant.files.keys()
+        self._plugins_known = all(
+            setup.files for setup in (control, variant) if setup.variant.plugins
+        )
+        control_skills = _skills_of(control.variant)
+        variant_skills = _skills_of(variant.variant)
+        self._unshared_skills = control_skills ^ variant_skills
+        self._only_one_has_skills = bool(control_skills) != bool(variant_skills)
+        servers = _servers_of(control.variant) ^ _servers_of(variant.variant)
+        self._unshared_prefixes = tuple(f"mcp__{name.replace(':', '_')}__" for name in servers)
+
+    def __contains__(self, action: Action) -> bool:
         if action.kind == "loaded":
-            return name not in skills[0] ^ skills[1]
+            return action.name not in self._unshared_skills
         if action.kind == "used":
-            offered = all(variant.tools is None or name in variant.tools for variant in variants)
-            has_skills = name != "Skill" or bool(skills[0]) == bool(skills[1])
-            return offered and has_skills and not name.startswith(prefixes)
+            return self._both_have_tool(action.name)
         if action.kind == "read":
-            return name not in files and (plugins_known or not name.startswith("plugin"))
+            if action.name.startswith("plugin") and not self._plugins_known:
+                return False
+            return action.name not in self._unshared_files
         return True
 
-    return is_open
+    def _both_have_tool(self, tool: str) -> bool:
+        for variant in self._variants:
+            if variant.tools is not None and tool not in variant.tools:
+                return False
+        if tool == "Skill" and self._only_one_has_skills:
+            return False
+        return not tool.startswith(self._unshared_prefixes)
 
 
-def features_of(
-    data: Dataset,
-    trials: Sequence[StoredTrial],
-    variant: str,
-    conduct: ActionsByTrial,
-    is_open: Callable[[Action], bool],
+def _skills_of(variant: Variant) -> set[str]:
+    skills = set(variant.skills)
+    for plugin in variant.plugins:
+        skills.update(plugin.skills)
+    return skills
+
+
+def _servers_of(variant: Variant) -> set[str]:
+    servers = set(variant.mcp)
+    for name in variant.plugin_servers:
+        servers.add(f"plugin_{name}")
+    return servers
+
+
+def explain_features(compared: ComparedRun) -> ComparisonFields:
+    """Find the behaviours in which each variant differs most from the control."""
+    control = compared.comparison.control
+    data = replace(compared.stored.dataset(), control=control, variants=compared.arms)
+    features: list[BehaviourDifference] = []
+    tested = {}
+    for variant in compared.comparison.variants:
+        differences, tested[variant] = _test_behaviours(compared, data, variant)
+        features += differences
+    return {"features": tuple(features), "features_tested": tested}
+
+
+def _test_behaviours(
+    compared: ComparedRun, data: Dataset, variant: str
 ) -> tuple[list[BehaviourDifference], int]:
-    """Those that differ, or the best leads, and how many were tested. `data` holds `trials`."""
-    known = [t.ending in SCORED_ENDINGS and "no_steps" not in t.flag_details for t in trials]
-    at = among_both(data, variant) & known
-    trials = list(compress(trials, at))
-    firsts = [conduct.get((t.variant, t.seed, t.repeat), {}) for t in trials]
-    if len({t.variant for t, own in zip(trials, firsts, strict=True) if own}) < 2:
-        return [], 0  # an arm's transcripts may be unable to show a call
-    names, values, steps = _columns(firsts, is_open)
-    if not (groups := mirrors(values)):
+    """Return the behaviours that differ, or else the best leads, and how many were tested."""
+    usable = among_both(data, variant) & list(map(_has_steps, compared.stored.trials))
+    trials = list(compress(compared.stored.trials, usable))
+    first_steps = []
+    arms_with_actions = set()
+    for trial in trials:
+        actions = compared.actions.get((trial.variant, trial.seed, trial.repeat), {})
+        first_steps.append(actions)
+        if actions:
+            arms_with_actions.add(trial.variant)
+    if len(arms_with_actions) < 2:
+        return [], 0  # One arm's transcripts may be unable to show a call.
+
+    behaviours = _tabulate(first_steps, compared.setup_pair(variant))
+    groups = mirrors(behaviours.values)
+    if not groups:
         return [], 0
-    z, p = screen_trials(values[:, [group[0] for group in groups]], data, variant, at)
-    is_variant = np.array([trial.variant == variant for trial in trials])
-    shown = min(max(LEADS, int((p <= ALPHA).sum())), MAX_KEPT)
-    found = []
-    for index in np.argsort(-np.abs(z).round(9), kind="stable")[:shown]:
-        if abs(z[index]) < 1e-9:
+    columns = [group[0] for group in groups]
+    z_scores, p_values = screen_trials(behaviours.values[:, columns], data, variant, usable)
+    significant = int((p_values <= ALPHA).sum())
+    kept = min(max(LEADS, significant), MAX_KEPT)
+
+    differences = []
+    for index in np.argsort(-np.abs(z_scores).round(9), kind="stable")[:kept]:
+        if abs(z_scores[index]) < 1e-9:
             break
-        column, *same = groups[index]
-        did, told = values[:, column] == 1, ~np.isnan(values[:, column])
-        examples = [
-            Example(variant=t.variant, seed=t.seed, repeat=t.repeat, step=steps[row, column])
-            for row in np.flatnonzero(did & (is_variant == (z[index] > 0)))[:EXAMPLES]
-            for t in [trials[row]]
-        ]
-        found.append(
-            BehaviourDifference(
-                variant=variant,
-                what=names[column],
-                control_count=((did & ~is_variant).sum(), (told & ~is_variant).sum()),
-                variant_count=((did & is_variant).sum(), (told & is_variant).sum()),
-                z=z[index],
-                p=p[index],
-                differs=p[index] <= ALPHA,
-                mirrors=tuple(names[other] for other in same[:5]),
-                examples=tuple(examples),
-            )
+        difference = _describe(
+            behaviours, groups[index], trials, variant, z=z_scores[index], p=p_values[index]
         )
-    return found, len(groups)
+        differences.append(difference)
+    return differences, len(groups)
 
 
-def _columns(
-    firsts: Sequence[Mapping[Action, int]], is_open: Callable[[Action], bool]
-) -> tuple[list[str], Floats, Floats]:
-    """Names, values and telling steps. They are chosen with no regard to arm.
+def _has_steps(trial: StoredTrial) -> bool:
+    return trial.ending in SCORED_ENDINGS and "no_steps" not in trial.flag_details
+
+
+def _tabulate(
+    first_steps: Sequence[Mapping[Action, int]], setups: tuple[SetupFiles, SetupFiles] | None
+) -> _Behaviours:
+    """Build the table of behaviours, which are chosen with no regard to arm.
 
     An order is unknown unless the trial took both actions, so it never just repeats one of them.
     """
-    counts = Counter(action for own in firsts for action in own)
-    common = sorted(filter(is_open, counts), key=lambda action: (-counts[action], action))
+    common = _commonest_actions(first_steps, setups)
     actions = sorted(common[:MAX_ACTIONS], key=lambda action: KINDS.index(action.kind))
-    place = {action: column for column, action in enumerate(actions)}
-    steps = np.full((len(firsts), len(actions)), np.nan)
-    for row, own in enumerate(firsts):
-        for action in own.keys() & place.keys():
-            steps[row, place[action]] = own[action]
-    pairs = list(combinations(sorted(place[action] for action in common[:MAX_ORDERED]), 2))
-    earlier, later = (steps[:, [pair[side] for pair in pairs]] for side in (0, 1))
-    order = np.where(np.isnan(earlier + later) | (earlier == later), np.nan, earlier < later)
-    names = [*map(str, actions), *(f"{actions[a]} before it {actions[b]}" for a, b in pairs)]
-    return names, np.hstack([~np.isnan(steps), order]), np.hstack([steps, earlier])
+    column_of = {action: column for column, action in enumerate(actions)}
+    steps = np.full((len(first_steps), len(actions)), np.nan)
+    for row, step_of in enumerate(first_steps):
+        for action in step_of.keys() & column_of.keys():
+            steps[row, column_of[action]] = step_of[action]
+
+    names = list(map(str, actions))
+    left_columns = []
+    right_columns = []
+    ordered_columns = sorted(column_of[action] for action in common[:MAX_ORDERED])
+    for left, right in combinations(ordered_columns, 2):
+        names.append(f"{actions[left]} before it {actions[right]}")
+        left_columns.append(left)
+        right_columns.append(right)
+    left_steps = steps[:, left_columns]
+    right_steps = steps[:, right_columns]
+    unknown = np.isnan(left_steps + right_steps) | (left_steps == right_steps)
+    orders = np.where(unknown, np.nan, left_steps < right_steps)
+    return _Behaviours(
+        names, values=np.hstack([~np.isnan(steps), orders]), steps=np.hstack([steps, left_steps])
+    )
+
+
+def _commonest_actions(
+    first_steps: Sequence[Mapping[Action, int]], setups: tuple[SetupFiles, SetupFiles] | None
+) -> list[Action]:
+    """Return the actions that both arms could take, ordered by how many trials took them."""
+    counts: Counter[Action] = Counter()
+    for step_of in first_steps:
+        counts.update(step_of.keys())
+    actions = list(counts)
+    if setups:
+        shared = _SharedActions(*setups)
+        actions = [action for action in actions if action in shared]
+    return sorted(actions, key=lambda action: (-counts[action], action))
+
+
+def _describe(
+    behaviours: _Behaviours,
+    columns: Sequence[int],
+    trials: Sequence[StoredTrial],
+    variant: str,
+    *,
+    z: float,
+    p: float,
+) -> BehaviourDifference:
+    """Describe the first of the columns. The others have the same or the opposite values."""
+    column, *mirror_columns = columns
+    values = behaviours.values[:, column]
+    in_variant = np.array([trial.variant == variant for trial in trials])
+    in_leading_arm = in_variant == (z > 0)
+    examples = []
+    for row in np.flatnonzero((values == 1) & in_leading_arm)[:MAX_EXAMPLES]:
+        trial = trials[row]
+        step = behaviours.steps[row, column]
+        examples.append(
+            Example(variant=trial.variant, seed=trial.seed, repeat=trial.repeat, step=step)
+        )
+    return BehaviourDifference(
+        variant=variant,
+        what=behaviours.names[column],
+        control_count=_count_trials(values, ~in_variant),
+        variant_count=_count_trials(values, in_variant),
+        z=z,
+        p=p,
+        differs=p <= ALPHA,
+        mirrors=tuple(behaviours.names[other] for other in mirror_columns[:MAX_MIRRORS]),
+        examples=tuple(examples),
+    )
+
+
+def _count_trials(values: Floats, in_arm: Mask) -> tuple[int, int]:
+    """Count the arm's trials that showed a behaviour, and those for which that is known."""
+    own = values[in_arm]
+    return int((own == 1).sum()), int((~np.isnan(own)).sum())
+
+
+def features_section(comparison: Comparison, variant: str) -> Section:
+    """List what the variant did differently or, if nothing is clear, the best leads."""
+    features = [feature for feature in comparison.features if feature.variant == variant]
+    differing = [feature for feature in features if feature.differs]
+    if not differing:
+        title = f"Leads on what {variant} did differently, possibly chance"
+        return Section("leads", title, list(map(feature_line, features)))
+    tested = pluralize(comparison.features_tested[variant], "behaviour")
+    title = f"What {variant} did differently on these tasks (allowing for {tested})"
+    return Section("features", title, list(map(feature_line, differing)))
+
+
+def feature_line(feature: BehaviourDifference) -> Line:
+    """Show how often each arm did it. A lead gets no p-value."""
+    control_did, control_known = feature.control_count
+    variant_did, variant_known = feature.variant_count
+    figures = f"{control_did}/{control_known} → {variant_did}/{variant_known}"
+    if feature.differs:
+        figures += f", p {p_text(feature.p).replace('<', '< ')}"
+    return Line(feature.what, examples=feature.examples, figures=figures)

@@ -2,26 +2,25 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from abtrial.analysis.choices import CompareOptions, find_variant, roles
 from abtrial.comparing.runs import compare_planned, compare_run, conduct_of, load_run, setups_of
-from abtrial.comparing.stored import StoredRun, StoredTrial
 from abtrial.errors import InputError
-from abtrial.explain.actions import Action
-from abtrial.explain.contrast import differences
-from abtrial.explain.explainers import explained
-from abtrial.explain.features import ActionsByTrial
+from abtrial.explain.actions import Action, ActionsByTrial
+from abtrial.explain.changes import run_changes, setting_changes
+from abtrial.explain.explainers import apply_explainers
+from abtrial.explain.setups import SetupFiles
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Analysis, Measured
 from abtrial.model.comparison import Comparison, Decision
 from abtrial.model.experiment import Experiment
 from abtrial.model.identity import task_changes
 from abtrial.model.run import Run
+from abtrial.model.stored import StoredRun, StoredTrial
 from abtrial.store.lake import Lake
-from abtrial.text import pluralize, some
+from abtrial.text import some
 
 Side = tuple[str, str | None]
 """A run's id and one of its variants, which a run with only one need not name."""
@@ -30,163 +29,229 @@ STORED_BASELINE = (
     "The arms come from different runs. A stored baseline repeats its luck in every comparison, "
     "and whatever drifted between the runs counts as an effect. Run both arms fresh to be sure."
 )
-_REDEFINED = "the runs define them differently"
-_REWORDED = "the hypothesis, which the judge reads, differs between the runs"
+_Cause = Literal["definition", "hypothesis"]
+"""What changed, so that the baseline's scores on a check cannot be compared."""
+_CAUSE_TEXTS: dict[_Cause, str] = {
+    "definition": "the runs define them differently",
+    "hypothesis": "the hypothesis, which the judge reads, differs between the runs",
+}
 
 
-class SharedChecks(NamedTuple):
+class _SharedChecks(NamedTuple):
     kept: dict[str, Measured]
-    changed: dict[str, str]
-    """By check, why the baseline's scores cannot be compared with the candidate's."""
+    changed: dict[str, _Cause]
 
 
 class RunArm(NamedTuple):
+    """One variant of a stored run."""
+
     stored: StoredRun
     variant: str
-    conduct: ActionsByTrial
+    actions: ActionsByTrial
+
+    @property
+    def run(self) -> Run:
+        return self.stored.run
+
+    @property
+    def name(self) -> str:
+        return f"{self.run.run_id}:{self.variant}"
+
+
+def load_arm(lake: Lake, run_id: str, variant: str | None) -> RunArm:
+    """Read one variant of a run. It need not be named if the run has no other."""
+    stored = load_run(lake, run_id)
+    variants = list(stored.run.experiment.variants)
+    if variant is None and len(variants) > 1:
+        raise InputError(f"Run {run_id} has {some(variants)}. Name one, as {run_id}:{variants[0]}.")
+    name = find_variant(variant or variants[0], variants, f"Run {run_id}")
+    return RunArm(stored, name, conduct_of(lake, stored.run))
 
 
 def compare_runs(
     lake: Lake, baseline: Side, candidate: Side, choices: CompareOptions | None = None
 ) -> Comparison:
-    """Under the candidate's plan, on the seeds that both ran. Arms are named `RUN:VARIANT`."""
+    """Compare two stored arms under the candidate's plan, on the seeds that both ran."""
     choices = choices or CompareOptions()
     if choices.control or choices.variant:
         raise InputError("Of two runs, the first is the control. Drop --control and --variant.")
-    old, new = arm_of(lake, *baseline), arm_of(lake, *candidate)
-    if baseline[0] == candidate[0]:
-        return compare_run(
-            lake, baseline[0], replace(choices, control=old.variant, variant=new.variant)
-        )
+    old = load_arm(lake, *baseline)
+    new = load_arm(lake, *candidate)
+    if old.run.run_id == new.run.run_id:
+        choices = replace(choices, control=old.variant, variant=new.variant)
+        return compare_run(lake, old.run.run_id, choices)
     return compare_arms(old, new, choices, lake.data)
 
 
 def compare_arms(
     baseline: RunArm, candidate: RunArm, choices: CompareOptions, folder: Path
 ) -> Comparison:
-    (old, was, _), (new, now, _) = baseline, candidate
-    seeds = _shared_seeds(old.run, new.run)
-    checks = _shared_checks(old.run, new.run, seeds, choices)
-    before = old.of(was)
-    after = new.of(now)
-    if checks.changed:
-        before = replace(before, trials=[_without_scores(t, checks.changed) for t in before.trials])
-    gaps = before.lacking(after), after.lacking(before)
-    counted = seeds | {trial.seed for trial in chain(*gaps)}
-    arms = {
-        f"{old.run.run_id}:{was}": [*before.trials, *gaps[0]],
-        f"{new.run.run_id}:{now}": [*after.trials, *gaps[1]],
-    }
-    names = tuple(arms)
-    experiment = new.run.experiment
-    joint = StoredRun(
-        new.run.model_copy(
-            update={
-                "post_hoc": tuple(dict.fromkeys(old.run.post_hoc + new.run.post_hoc)),
-                "stopped_early": new.run.stopped_early or old.run.stopped_early,
-                "rounds": (),
-                "growing": False,
-            }
-        ),
-        [
-            replace(trial, variant=name)
-            for name, trials in arms.items()
-            for trial in trials
-            if trial.seed in counted
-        ],
+    """Compare arms of two different runs, naming them `RUN:VARIANT`. `folder` holds the data."""
+    seeds = _shared_seeds(baseline.run, candidate.run)
+    checks = _shared_checks(baseline.run, candidate.run, seeds, choices)
+    joint = _join_arms(baseline, candidate, seeds, checks.changed)
+    data = replace(
+        joint.dataset(),
+        control=baseline.name,
+        variants=(baseline.name, candidate.name),
+        checks=checks.kept,
     )
-    data = replace(joint.dataset(), control=names[0], variants=names, checks=checks.kept)
     comparison = compare_planned(joint, data, choices, folder, [])
-    conduct: dict[tuple[str, str, int], Mapping[Action, int]] = {}
-    setups = {}
-    for name, (stored, arm, own) in zip(names, (baseline, candidate), strict=True):
-        conduct |= {(name, seed, n): did for (v, seed, n), did in own.items() if v == arm}
-        if setup := setups_of(folder, stored.run).get(arm):
-            setups[name] = setup
-    comparison = explained(comparison, joint, conduct, setups)
-    other = [
-        *differences(old.run.experiment.variants[was], experiment.variants[now]),
-        *_circumstances(old.run, new.run, seeds, checks),
-    ]
+    comparison = apply_explainers(
+        comparison,
+        joint,
+        actions=_actions_by_arm(baseline, candidate),
+        setups=_setups_by_arm(folder, baseline, candidate),
+    )
+
+    decisions = {}
+    for name, decision in comparison.decisions.items():
+        decisions[name] = _with_cause(decision, checks.changed, candidate.run.run_id)
+    differences = (
+        *setting_changes(
+            baseline.run.experiment.variants[baseline.variant],
+            candidate.run.experiment.variants[candidate.variant],
+        ),
+        *run_changes(baseline.run, candidate.run, seeds),
+        *_checks_left_out(baseline.run, candidate.run, checks),
+    )
     return comparison.model_copy(
         update={
-            "source": f"{names[1]} against {names[0]}",
-            "decisions": {
-                name: _with_cause(decision, checks.changed, new.run.run_id)
-                for name, decision in comparison.decisions.items()
-            },
-            "differences": tuple(other),
+            "source": f"{candidate.name} against {baseline.name}",
+            "decisions": decisions,
+            "differences": differences,
             "warnings": (STORED_BASELINE, *comparison.warnings),
         }
     )
 
 
-def arm_of(lake: Lake, run_id: str, variant: str | None) -> RunArm:
-    stored = load_run(lake, run_id)
-    variants = list(stored.run.experiment.variants)
-    if variant is None and len(variants) > 1:
-        raise InputError(f"Run {run_id} has {some(variants)}. Name one, as {run_id}:{variants[0]}.")
-    found = find_variant(variant or variants[0], variants, f"Run {run_id}")
-    return RunArm(stored, found, conduct_of(lake, stored.run))
+def _join_arms(
+    baseline: RunArm, candidate: RunArm, seeds: set[str], changed: Mapping[str, _Cause]
+) -> StoredRun:
+    """Put both arms' trials under the candidate's run, as if they had run together."""
+    old = baseline.stored.of(baseline.variant)
+    new = candidate.stored.of(candidate.variant)
+    if changed:
+        old = replace(old, trials=[_without_scores(trial, changed) for trial in old.trials])
+    old_gaps = old.lacking(new)
+    new_gaps = new.lacking(old)
+    counted_seeds = set(seeds)
+    for gap in (*old_gaps, *new_gaps):
+        counted_seeds.add(gap.seed)
+
+    arms = {baseline.name: [*old.trials, *old_gaps], candidate.name: [*new.trials, *new_gaps]}
+    trials = []
+    for name, arm_trials in arms.items():
+        for trial in arm_trials:
+            if trial.seed in counted_seeds:
+                trials.append(replace(trial, variant=name))
+    run = new.run.model_copy(
+        update={
+            "post_hoc": tuple(dict.fromkeys(old.run.post_hoc + new.run.post_hoc)),
+            "stopped_early": new.run.stopped_early or old.run.stopped_early,
+            "rounds": (),
+            "growing": False,
+        }
+    )
+    return StoredRun(run, trials)
+
+
+def _actions_by_arm(*arms: RunArm) -> ActionsByTrial:
+    actions: dict[tuple[str, str, int], Mapping[Action, int]] = {}
+    for arm in arms:
+        name = arm.name
+        for (variant, seed, repeat), first_steps in arm.actions.items():
+            if variant == arm.variant:
+                actions[name, seed, repeat] = first_steps
+    return actions
+
+
+def _setups_by_arm(folder: Path, *arms: RunArm) -> dict[str, SetupFiles]:
+    setups = {}
+    for arm in arms:
+        setup = setups_of(folder, arm.run).get(arm.variant)
+        if setup:
+            setups[arm.name] = setup
+    return setups
 
 
 def _shared_seeds(old: Run, new: Run) -> set[str]:
+    """Return the seeds that both runs have. Refuse runs whose trials cannot be paired."""
     if old.rehearsal != new.rehearsal:
-        scripted, real = (old, new) if old.rehearsal else (new, old)
+        scripted = old if old.rehearsal else new
+        real = new if old.rehearsal else old
         raise InputError(
             f"Run {scripted.run_id} is a rehearsal and {real.run_id} is not. A scripted model is "
             "no evidence about a real one: compare two real runs."
         )
-    before, after = old.experiment.seeds, new.experiment.seeds
-    shared = before.keys() & after.keys()
+    old_seeds = old.experiment.seeds
+    new_seeds = new.experiment.seeds
+    shared = old_seeds.keys() & new_seeds.keys()
     if not shared:
         raise InputError(
             f"Runs {old.run_id} and {new.run_id} share no seed, so nothing can be paired. "
-            f"One has {some(sorted(before), 3)}; the other {some(sorted(after), 3)}."
+            f"One has {some(sorted(old_seeds), 3)}; the other {some(sorted(new_seeds), 3)}."
         )
-    changes = {seed: task_changes(old, new, seed) for seed in sorted(shared)}
-    if changed := [seed for seed, parts in changes.items() if parts]:
-        parts = " and ".join(dict.fromkeys(chain.from_iterable(changes.values())))
+
+    changed_seeds = []
+    changed_parts = []
+    for seed in sorted(shared):
+        parts = task_changes(old, new, seed)
+        if parts:
+            changed_seeds.append(seed)
+            changed_parts += parts
+    if changed_seeds:
         raise InputError(
-            f"The {parts} of {some(changed)} differs between the runs, so they were not given the "
-            "same task. `abtrial rescore` cannot fix that: run the baseline again on these seeds."
+            f"The {' and '.join(dict.fromkeys(changed_parts))} of {some(changed_seeds)} differs "
+            "between the runs, so they were not given the same task. `abtrial rescore` cannot fix "
+            "that: run the baseline again on these seeds."
         )
     return shared
 
 
-def _shared_checks(old: Run, new: Run, seeds: set[str], choices: CompareOptions) -> SharedChecks:
+def _shared_checks(old: Run, new: Run, seeds: set[str], choices: CompareOptions) -> _SharedChecks:
     """Return the checks to compare. Refuse if one that decides the verdict was redefined."""
     old_experiment = _on_seeds(old.experiment, seeds)
     new_experiment = _on_seeds(new.experiment, seeds)
-    before = checks_of(old_experiment)
-    after = checks_of(new_experiment)
-    rejudged = checks_of(
-        old_experiment.model_copy(update={"hypothesis": new_experiment.hypothesis})
-    )
-    changed = {}
-    for name, check in after.items():
-        if name not in before or before[name].instrument == check.instrument:
-            continue
-        if rejudged[name].instrument != check.instrument:
-            changed[name] = _REDEFINED
-        elif new_experiment.judge:
-            changed[name] = _REWORDED
-    gated = _gated(*choices.apply(after, new_experiment.analysis))
-    refused = [name for name in gated if name not in before or changed.get(name) == _REDEFINED]
+    old_checks = checks_of(old_experiment)
+    new_checks = checks_of(new_experiment)
+    changed = _changed_checks(old_experiment, new_experiment)
+
+    gated = _gated_checks(*choices.apply(new_checks, new_experiment.analysis))
+    refused = []
+    for name in gated:
+        if name not in old_checks or changed.get(name) == "definition":
+            refused.append(name)
     if refused:
         remedy = f"Apply the same rules and rubric to both with `abtrial rescore {old.run_id}`."
-        if any(after[name].source == "verify" for name in refused):
+        if any(new_checks[name].source == "verify" for name in refused):
             remedy = "`abtrial rescore` cannot run `verify`: run the baseline again on these seeds."
         raise InputError(
             f"The runs do not define {some(refused)} alike, so the scores cannot be compared. "
             + remedy
         )
-    named = {*gated, *_gated(after, new_experiment.analysis), *choices.named_checks}
+
+    named = {*gated, *_gated_checks(new_checks, new_experiment.analysis), *choices.named_checks}
     kept = {}
-    for name, check in after.items():
-        if name in named or (name in before and name not in changed):
+    for name, check in new_checks.items():
+        if name in named or (name in old_checks and name not in changed):
             kept[name] = check
-    return SharedChecks(kept, changed)
+    return _SharedChecks(kept, changed)
+
+
+def _changed_checks(old: Experiment, new: Experiment) -> dict[str, _Cause]:
+    """Return the checks that both experiments have but score differently, each with its cause."""
+    old_checks = checks_of(old)
+    with_new_hypothesis = checks_of(old.model_copy(update={"hypothesis": new.hypothesis}))
+    changed: dict[str, _Cause] = {}
+    for name, check in checks_of(new).items():
+        if name not in old_checks or old_checks[name].instrument == check.instrument:
+            continue
+        if with_new_hypothesis[name].instrument != check.instrument:
+            changed[name] = "definition"
+        elif new.judge:
+            changed[name] = "hypothesis"
+    return changed
 
 
 def _on_seeds(experiment: Experiment, seeds: set[str]) -> Experiment:
@@ -194,55 +259,41 @@ def _on_seeds(experiment: Experiment, seeds: set[str]) -> Experiment:
     return experiment.model_copy(update={"seeds": chosen})
 
 
-def _gated(checks: Mapping[str, Measured], analysis: Analysis) -> list[str]:
+def _gated_checks(checks: Mapping[str, Measured], analysis: Analysis) -> list[str]:
     return list(dict.fromkeys([*roles(checks, analysis), *analysis.thresholds]))
 
 
-def _without_scores(trial: StoredTrial, changed: Mapping[str, str]) -> StoredTrial:
-    """Drop a baseline trial's scores on the changed checks. Reviewers never read the hypothesis."""
-    return replace(
-        trial,
-        measured={name: value for name, value in trial.measured.items() if name not in changed},
-        reviewed={n: value for n, value in trial.reviewed.items() if changed.get(n) != _REDEFINED},
-        twins=[twin for twin in trial.twins if twin.check not in changed],
-    )
+def _without_scores(trial: StoredTrial, changed: Mapping[str, _Cause]) -> StoredTrial:
+    """Drop a baseline trial's scores on the changed checks."""
+    measured = dict(trial.measured)
+    reviewed = dict(trial.reviewed)
+    for name, cause in changed.items():
+        measured.pop(name, None)
+        if cause == "definition":  # Reviewers never read the hypothesis.
+            reviewed.pop(name, None)
+    twins = [twin for twin in trial.twins if twin.check not in changed]
+    return replace(trial, measured=measured, reviewed=reviewed, twins=twins)
 
 
-def _with_cause(decision: Decision, changed: Mapping[str, str], run_id: str) -> Decision:
-    """Say why a verdict is invalid, if it is for want of the baseline's judged scores."""
+def _with_cause(decision: Decision, changed: Mapping[str, _Cause], run_id: str) -> Decision:
+    """Say why a verdict is invalid, if that is because the baseline's judged scores are gone."""
     names = [name for name in decision.checks if name in changed]
     if decision.verdict != "invalid" or not names:
         return decision
     sentence = (
-        f"{some(names)} cannot be compared, because {_REWORDED}. Put the earlier hypothesis back "
-        f"and run with `--reuse {run_id}`, which pays only for the judge."
+        f"{some(names)} cannot be compared, because {_CAUSE_TEXTS['hypothesis']}. Put the earlier "
+        f"hypothesis back and run with `--reuse {run_id}`, which pays only for the judge."
     )
     return decision.model_copy(update={"sentence": sentence, "reasons": (sentence,)})
 
 
-def _circumstances(old: Run, new: Run, seeds: set[str], checks: SharedChecks) -> Iterator[str]:
-    before, after = old.experiment, new.experiment
-    facts = [
-        {
-            "started": f"{run.started_at:%Y-%m-%d %H:%M}",
-            "sandbox": run.sandbox,
-            "repeats": run.experiment.repeats,
-            **{f"version of {name}": version for name, version in run.versions.items()},
-            **{f"limits.{name}": limit for name, limit in run.experiment.limits},
-        }
-        for run in (old, new)
-    ]
-    for name in facts[0] | facts[1]:
-        if facts[0].get(name) != facts[1].get(name):
-            yield f"{name}: {facts[0].get(name)} → {facts[1].get(name)}"
-    if before.prices != after.prices:
-        yield "prices differ, and with them cost_usd"
-    if retagged := sorted(s for s in seeds if before.seeds[s].meta != after.seeds[s].meta):
-        yield f"front matter, which rules can read, differs in {some(retagged)}"
-    if alone := sorted(before.seeds.keys() ^ after.seeds.keys()):
-        yield f"left out, as only one run has them: {pluralize(len(alone), 'seed')} ({some(alone)})"
-    for cause in (_REDEFINED, _REWORDED):
-        if names := [name for name, why in checks.changed.items() if why == cause]:
-            yield f"not compared, as {cause}: {some(names)}"
-    if alone := sorted({*checks_of(before), *checks_of(after)} - {*checks.kept, *checks.changed}):
-        yield f"left out, as only one run measures them: {some(alone)}"
+def _checks_left_out(old: Run, new: Run, checks: _SharedChecks) -> Iterator[str]:
+    """Yield a line for each reason why some checks were not compared."""
+    for cause, text in _CAUSE_TEXTS.items():
+        names = [name for name in checks.changed if checks.changed[name] == cause]
+        if names:
+            yield f"not compared, as {text}: {some(names)}"
+    all_checks = {*checks_of(old.experiment), *checks_of(new.experiment)}
+    unshared = sorted(all_checks - {*checks.kept, *checks.changed})
+    if unshared:
+        yield f"left out, as only one run measures them: {some(unshared)}"

@@ -16,7 +16,7 @@ import yaml
 
 from abtrial.explain.compared_run import ComparedRun, ComparisonFields
 from abtrial.explain.setups import SetupFiles
-from abtrial.files.diff import unified
+from abtrial.files.diff import diff_lines
 from abtrial.model.comparison import Changes, Comparison, FileChange
 from abtrial.model.experiment import Plugin, Variant
 from abtrial.model.identity import setup_hash
@@ -260,7 +260,7 @@ def _diff_of(text: _ChangedText, max_chars: int) -> str:
     after = _showable_text(text.path, text.after)
     if before is None or after is None:
         return ""
-    diff = "\n".join(unified(before.splitlines(), after.splitlines()))
+    diff = "\n".join(diff_lines(before, after))
     if len(diff) > max_chars:
         return ""
     return diff

@@ -1,7 +1,7 @@
 """Evidence of harm that adds up across nights: the suite test, on windows of the last nights."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -18,8 +18,10 @@ WINDOWS = (1, 2, 4, 8, 16)
 """While there are fewer nights than a window holds, it holds them all."""
 LEVEL = 0.002
 """For each window, shared among gated checks and variants: one false alarm in 100 nights."""
-HISTORY, MIN_HISTORY = 28, 7
-"""The most nights that a window is compared with, and the nights before the first test."""
+HISTORY = 28
+"""The most nights that a window is compared with."""
+MIN_HISTORY = 7
+"""How many nights must come before an arm is first compared with its own history."""
 
 Trials = Mapping[str, Sequence[float]]
 """One arm's values in one night, by seed."""
@@ -32,9 +34,13 @@ class HarmEvidence(NamedTuple):
     state: Literal["quiet", "break", "drift", "mended"] = "quiet"
     """An alarm is a `break` while each of its nights fails by itself, and else a `drift`."""
 
+    @property
+    def least_p(self) -> float | None:
+        return min(self.p_by_window.values(), default=None)
+
 
 class Monitor(NamedTuple):
-    """For one check of one arm. Nights are oldest first, and end with tonight."""
+    """Watches one check of one arm. Nights are given oldest first, and end with tonight."""
 
     scale: Scale
     level: float = LEVEL
@@ -51,75 +57,98 @@ class Monitor(NamedTuple):
         failed: Sequence[bool],
         last_state: str | None,
     ) -> HarmEvidence:
-        """`failed` tells which nights failed by themselves. An alarm stays raised.
+        """Return tonight's evidence and state. `failed` tells which nights failed by themselves.
 
-        But what one night could show broken, one night can show mended. The nights before a
-        `mended` one must not be given again; in an anchored history, only those that failed.
+        An alarm stays raised, except that one night can show a break to be fixed. The nights
+        before a `mended` one must not be given again; in an anchored history, only those of them
+        that failed.
         """
-        streak = len(list(takewhile(bool, reversed(failed[:-1]))))
-        over = streak and not failed[-1] and last_state != "drift"
-        if over and self._better(arm[-1], arm[-1 - streak : -1]):
-            return HarmEvidence({}, None, "mended")
-        found = self.evidence(arm, control)
+        failures_in_a_row = len(list(takewhile(bool, reversed(failed[:-1]))))
+        if failures_in_a_row and not failed[-1] and last_state != "drift":
+            broken_nights = arm[-1 - failures_in_a_row : -1]
+            if self._is_better(arm[-1], broken_nights):
+                return HarmEvidence({}, None, "mended")
+
+        evidence = self.evidence(arm, control)
         if last_state in ("break", "drift"):
-            outright = last_state == "break" and failed[-1]
-        elif found.onset:
-            outright = all(failed[-found.onset :])
+            is_break = last_state == "break" and failed[-1]
+        elif evidence.onset:
+            is_break = all(failed[-evidence.onset :])
         else:
-            return found
-        return found._replace(state="break" if outright else "drift")
+            return evidence
+        return evidence._replace(state="break" if is_break else "drift")
 
     def evidence(self, arm: Sequence[Trials], control: Sequence[Trials] | None) -> HarmEvidence:
-        """Against a control that ran in the same nights or, with none, the arm's own history."""
+        """Test each window against the same nights' control or, with none, the arm's history."""
         if control is None and len(arm) <= MIN_HISTORY:
             return HarmEvidence({}, None)
-        p = {}
-        for window in {min(w, len(arm)) for w in WINDOWS}:
-            p[window] = self._p(arm, control, window)
+        p_by_window = {}
+        for window in {min(size, len(arm)) for size in WINDOWS}:
+            p = self._harm_p(arm, control, window)
             if self.anchored:
-                earlier = self._earlier(arm, window)
-                p[window] = max(p[window], worse_nights(earlier, arm[-window:], self.scale))
-        if not any(p[w] <= self.level and not self._within_margin(arm, control, w) for w in p):
-            return HarmEvidence(p, None)
-        every = range(1, min(WINDOWS[-1], len(arm)) + 1)
-        return HarmEvidence(p, min(every, key=lambda w: self._p(arm, control, w)))
+                p = max(p, worse_nights(self._history(arm, window), arm[-window:], self.scale))
+            p_by_window[window] = p
 
-    def _better(self, tonight: Trials, broken: Sequence[Trials]) -> bool:
-        """By the nightly gate's own standard."""
-        paired = self._paired([(_pooled(broken), tonight)])
+        for window, p in p_by_window.items():
+            if p <= self.level and not self._is_within_margin(arm, control, window):
+                return HarmEvidence(p_by_window, self._likeliest_onset(arm, control))
+        return HarmEvidence(p_by_window, None)
+
+    def _likeliest_onset(self, arm: Sequence[Trials], control: Sequence[Trials] | None) -> int:
+        """Return the size of the window, of any size, in which the harm is clearest."""
+        windows = range(1, min(WINDOWS[-1], len(arm)) + 1)
+        return min(windows, key=lambda window: self._harm_p(arm, control, window))
+
+    def _is_better(self, tonight: Trials, broken_nights: Sequence[Trials]) -> bool:
+        """Tell whether tonight beats the broken nights, by the nightly gate's own standard."""
+        paired = self._pair([(_pooled(broken_nights), tonight)])
         return paired is not None and suite_gain(paired) <= GATE_Q
 
-    def _p(self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int) -> float:
+    def _harm_p(
+        self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int
+    ) -> float:
         if control is None:
-            paired = self._by_seed(arm, control, window)
-        else:  # each seed in each night is a stratum, so drift that both arms share cancels
-            paired = self._paired(list(zip(control[-window:], arm[-window:], strict=True)))
-        return harm_p(paired, self.margin) if paired else 1.0
+            paired = self._pair_by_seed(arm, control, window)
+        else:
+            # Each seed in each night is a stratum, so drift that both arms share cancels.
+            paired = self._pair(zip(control[-window:], arm[-window:], strict=True))
+        if not paired:
+            return 1.0
+        return harm_p(paired, self.margin)
 
-    def _within_margin(
+    def _is_within_margin(
         self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int
     ) -> bool:
-        """A seed's nights are pooled, since they say no more of other tasks than one seed does."""
-        paired = self._by_seed(arm, control, window)
+        # A seed's nights are pooled, since they say no more of other tasks than one seed does.
+        paired = self._pair_by_seed(arm, control, window)
         return paired is not None and self.criteria.non_inferior(paired, self.margin)
 
-    def _by_seed(
+    def _pair_by_seed(
         self, arm: Sequence[Trials], control: Sequence[Trials] | None, window: int
     ) -> Paired | None:
-        before = self._earlier(arm, window) if control is None else control[-window:]
-        return self._paired([(_pooled(before), _pooled(arm[-window:]))])
+        """Pair the window with what it is compared with, pooling each seed's nights."""
+        reference = self._history(arm, window) if control is None else control[-window:]
+        return self._pair([(_pooled(reference), _pooled(arm[-window:]))])
 
-    def _earlier(self, arm: Sequence[Trials], window: int) -> Sequence[Trials]:
+    def _history(self, arm: Sequence[Trials], window: int) -> Sequence[Trials]:
         """Return the nights of the arm's own history that a window is compared with."""
         before = arm[:-window]
-        return before[:HISTORY] if self.anchored else before[-HISTORY:]
+        if self.anchored:
+            return before[:HISTORY]
+        return before[-HISTORY:]
 
-    def _paired(self, nights: Sequence[tuple[Trials, Trials]]) -> Paired | None:
-        strata = [(a[seed], b[seed]) for a, b in nights for seed in b if b[seed] and a.get(seed)]
-        if len(strata) < 2:
+    def _pair(self, nights: Iterable[tuple[Trials, Trials]]) -> Paired | None:
+        """Make a stratum of each seed that has values on both sides. It takes at least two."""
+        reference_cells = []
+        arm_cells = []
+        for reference, arm in nights:
+            for seed, values in arm.items():
+                if values and reference.get(seed):
+                    reference_cells.append(reference[seed])
+                    arm_cells.append(values)
+        if len(arm_cells) < 2:
             return None
-        before, after = zip(*strata, strict=True)
-        return Paired(Cells.of(before), Cells.of(after), self.scale)
+        return Paired(Cells.of(reference_cells), Cells.of(arm_cells), self.scale)
 
 
 def worse_nights(before: Sequence[Trials], after: Sequence[Trials], scale: Scale) -> float:
@@ -129,11 +158,10 @@ def worse_nights(before: Sequence[Trials], after: Sequence[Trials], scale: Scale
     measured from its earlier mean, so that a night which lacks a hard seed is no better for it.
     """
     later = _pooled(after)
-    usual = {
-        seed: fmean(values)
-        for seed, values in _pooled(before).items()
-        if values and later.get(seed)
-    }
+    usual = {}
+    for seed, values in _pooled(before).items():
+        if values and later.get(seed):
+            usual[seed] = fmean(values)
     old = _night_means(before, usual)
     new = _night_means(after, usual)
     freedom = len(old) + len(new) - 2
@@ -144,11 +172,15 @@ def worse_nights(before: Sequence[Trials], after: Sequence[Trials], scale: Scale
     gain = scale.sign * (new_mean - old_mean)
     if abs(gain) <= NOISE * max(map(abs, usual.values())):
         return 1.0
-    squares = sum((x - old_mean) ** 2 for x in old) + sum((x - new_mean) ** 2 for x in new)
+    squares = _sum_of_squares(old, old_mean) + _sum_of_squares(new, new_mean)
     error = math.sqrt(squares / freedom * (1 / len(old) + 1 / len(new)))
     if not error:
         return 0.0 if gain < 0 else 1.0
     return float(special.stdtr(freedom, gain / error))
+
+
+def _sum_of_squares(values: Sequence[float], mean: float) -> float:
+    return sum((value - mean) ** 2 for value in values)
 
 
 def _night_means(nights: Sequence[Trials], usual: Mapping[str, float]) -> list[float]:
@@ -169,6 +201,7 @@ def _pooled(nights: Sequence[Trials]) -> Trials:
     return pooled
 
 
-def trials_in(seeds: Sequence[str], cells: Cells) -> Trials:
+def values_by_seed(seeds: Sequence[str], cells: Cells) -> Trials:
+    """Return each seed's values, without the missing ones."""
     rows = zip(seeds, cells.values, strict=True)
     return {seed: row[~np.isnan(row)].tolist() for seed, row in rows}

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from abtrial.analysis.choices import CompareOptions, find_variant, roles
-from abtrial.comparing.runs import compare_planned, compare_run, conduct_of, load_run, setups_of
+from abtrial.analysis.run_data import dataset_of
+from abtrial.comparing.runs import compare_planned, compare_run, conduct_of, setups_of
+from abtrial.comparing.stored import load_run
 from abtrial.errors import InputError
 from abtrial.explain.actions import Action, ActionsByTrial
 from abtrial.explain.changes import run_changes, setting_changes
@@ -91,7 +93,7 @@ def compare_arms(
     checks = _shared_checks(baseline.run, candidate.run, seeds, choices)
     joint = _join_arms(baseline, candidate, seeds, checks.changed)
     data = replace(
-        joint.dataset(),
+        dataset_of(joint),
         control=baseline.name,
         variants=(baseline.name, candidate.name),
         checks=checks.kept,

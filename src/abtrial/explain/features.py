@@ -10,6 +10,7 @@ import numpy as np
 
 from abtrial.analysis.dataset import Dataset, Mask
 from abtrial.analysis.readings import among_both, screen_trials
+from abtrial.analysis.run_data import dataset_of
 from abtrial.analysis.words import p_text
 from abtrial.explain.actions import KINDS, Action
 from abtrial.explain.actions import ActionsByTrial as ActionsByTrial  # noqa: F401  # MOVED
@@ -20,7 +21,6 @@ from abtrial.model.comparison import BehaviourDifference, Comparison, Example
 from abtrial.model.experiment import Variant
 from abtrial.model.section import Line, Section
 from abtrial.model.stored import StoredTrial
-from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.frequentist import ALPHA
 from abtrial.stats.paired import Floats
 from abtrial.stats.screening import mirrors
@@ -100,7 +100,7 @@ def _servers_of(variant: Variant) -> set[str]:
 def explain_features(compared: ComparedRun) -> ComparisonFields:
     """Find the behaviours in which each variant differs most from the control."""
     control = compared.comparison.control
-    data = replace(compared.stored.dataset(), control=control, variants=compared.arms)
+    data = replace(dataset_of(compared.stored), control=control, variants=compared.arms)
     features: list[BehaviourDifference] = []
     tested = {}
     for variant in compared.comparison.variants:
@@ -146,7 +146,7 @@ def _test_behaviours(
 
 
 def _has_steps(trial: StoredTrial) -> bool:
-    return trial.ending in SCORED_ENDINGS and "no_steps" not in trial.flag_details
+    return trial.scored and "no_steps" not in trial.flag_details
 
 
 def _tabulate(

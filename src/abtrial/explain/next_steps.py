@@ -23,7 +23,8 @@ def next_steps(comparison: Comparison, run: Run) -> Iterator[NextStep]:
     if run.experiment.judge and any(count.judge_errors for count in counts):
         yield NextStep(why="Ask the judge again", command=f"abtrial rescore {run.run_id}")
     disputed = sum(count.disputed for count in counts)
-    if disputed and run.experiment.rubric and _regression_is_disputed(comparison):
+    can_review = any(check.source == "judge" for check in comparison.checks.values())
+    if disputed and can_review and _regression_is_disputed(comparison):
         yield NextStep(
             why=f"The verdict leans on {pluralize(disputed, 'disputed trial')}. Settle them",
             command=f"abtrial review {run.run_id}",
@@ -50,18 +51,19 @@ def _steps_after_verdict(comparison: Comparison, run: Run) -> Iterator[NextStep]
             *("--reuse", run.run_id, "--failed-in", run.run_id),
             *_mode_flags(run),
         )
-        yield NextStep(why=f"Fix {regressed[0]}, and try again", command=command)
+        yield NextStep(why=f"Fix {regressed[0]}, and try again", command=command, kind="run")
 
     if comparison.post_hoc:
         command = _run_command(run, *_variant_flags(run, comparison.variants), *_mode_flags(run))
-        yield NextStep(why="Confirm it on fresh trials", command=command)
+        yield NextStep(why="Confirm it on fresh trials", command=command, kind="run")
     elif run.rehearsal and not regressed:
         why = "Run it with a real model"
         if _no_test_passed(comparison, run):
             why = f"A scripted model solves no task, so no test passed. {why}"
-        yield NextStep(why=why, command=_run_command(run))
+        yield NextStep(why=why, command=_run_command(run), kind="run")
     elif set(verdicts.values()) == {"ship"}:
-        yield NextStep(why="Release it", command=f"abtrial gate {run.run_id} --release")
+        command = f"abtrial gate {run.run_id} --release"
+        yield NextStep(why="Release it", command=command, kind="release")
 
 
 def _no_test_passed(comparison: Comparison, run: Run) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from abtrial.comparing.runs import load_run
+from abtrial.comparing.stored import load_run
 from abtrial.model.results import GateRow
 from abtrial.model.run import Run
 from abtrial.nightly.monitor import HISTORY, WINDOWS

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from abtrial.analysis.dataset import Dataset
-from abtrial.comparing.doubt import Rereading, rereadings
+from abtrial.analysis.doubt import Rereading, rereadings
+from abtrial.analysis.run_data import dataset_of
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Measured
 from abtrial.model.doubt import Doubt
@@ -47,7 +48,7 @@ class ScoredNight:
 
     @cached_property
     def data(self) -> Dataset:
-        return self.planned.dataset()
+        return dataset_of(self.planned)
 
     @cached_property
     def rereadings(self) -> list[Rereading]:

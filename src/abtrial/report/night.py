@@ -71,3 +71,10 @@ def night_commands(comparison: Comparison) -> list[NextStep]:
         return []
     command = f"abtrial acknowledge {comparison.run_id}"
     return [NextStep(why="To accept this, and reset the alert's history", command=command)]
+
+
+def next_steps_after(comparison: Comparison) -> list[NextStep]:
+    """Return the comparison's next steps. A night that did not pass is not to be released."""
+    if comparison.night and comparison.night[0].outcome != "passed":
+        return [step for step in comparison.next_steps if step.kind != "release"]
+    return list(comparison.next_steps)

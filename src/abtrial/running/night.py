@@ -1,66 +1,33 @@
-"""A night: each experiment of a suite is run and gated, and one alert tells of them all."""
+"""Starting a night: each experiment of a suite is run and gated, and one alert covers them all."""
 
-import json
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from abtrial.errors import CRASHED, AbtrialError, InputError, RunStopped, is_interrupt
 from abtrial.files.git import commit_of
-from abtrial.files.places import write_whole
 from abtrial.gateway.money import SpendLedger
 from abtrial.loading.experiment import load, select
 from abtrial.model.budget import Budget, given_budget
 from abtrial.model.experiment import Experiment
-from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Night
 from abtrial.model.schedule import WEBHOOK_ENV
-from abtrial.nightly.alert import NightResult, Secrets, alert, result_of, webhook_of
-from abtrial.nightly.gate import choose_baseline
+from abtrial.nightly.alert import Secrets, alert, webhook_of
+from abtrial.nightly.baseline import choose_baseline
+from abtrial.nightly.result import NightResult
+from abtrial.nightly.unfinished import OpenNight
 from abtrial.running.create import Notify, RunResult, create_run, reopen
 from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.trial.saved import current_run, owning
 
-SAME_NIGHT_S = 12 * 3600
-"""A night that was killed this recently, with the same inputs, stands for tonight."""
 
-
-@dataclass(frozen=True)
-class OpenNight:
-    """A night's note that it has begun. It is removed once its outcome has been told."""
-
-    data: Path
-    experiment: str
-    rehearsal: bool
-
-    def _file(self, suffix: str) -> Path:
-        return self.data / "nights" / f"{fingerprint(self.experiment, self.rehearsal)}.{suffix}"
-
-    @property
-    def lock(self) -> FileLock:
-        """It holds across servers and workers, and cannot outlive a crash."""
-        return FileLock(self._file("lock"), timeout=0)
-
-    def write(self, run_id: str, inputs: str) -> None:
-        write_whole(self._file("open"), json.dumps([run_id, inputs, time.time()]))
-
-    def read(self) -> tuple[RunFolder, str, float] | None:
-        """The run, a hash of its experiment, and when it began."""
-        with suppress(OSError, ValueError):
-            run_id, inputs, began = json.loads(self._file("open").read_bytes())
-            if (folder := RunFolder(self.data, run_id)).exists:
-                return folder, inputs, began
-        return None
-
-    def close(self, run_id: str | None = None) -> None:
-        if run_id is None or ((found := self.read()) and found[0].run_id == run_id):
-            self._file("open").unlink(missing_ok=True)
+def _load_no_keys(experiment: Experiment, rehearsal: bool) -> None:
+    """Do nothing, because outside a deployment the keys are already in the environment."""
 
 
 @dataclass
@@ -72,7 +39,7 @@ class NightSuite:
     """Carries out the run that it is given to own."""
     notify: Notify
     secrets: Secrets
-    load_keys: Callable[[Experiment, bool], None] = lambda experiment, rehearsal: None
+    load_keys: Callable[[Experiment, bool], None] = _load_no_keys
     rehearse: bool = False
     new_baseline: bool = False
     budget: Budget | None = None
@@ -80,115 +47,122 @@ class NightSuite:
     webhook_env: str = WEBHOOK_ENV
     """For an experiment that names none, or cannot be read."""
     retrying: bool = False
-    """A night that was killed stands for tonight, however old it is."""
+    """If set, a night that was killed stands for tonight, however old it is."""
     spent: float = 0
 
     def run(self, paths: Sequence[Path]) -> tuple[list[NightResult], list[str]]:
-        """Each night's result, and whether anyone was told."""
+        """Run the experiments. Return their results, and whether each alert was delivered."""
         results: list[NightResult] = []
         opened: list[OpenNight] = []
         with ExitStack() as locks:
             for path in paths:
                 blank = NightResult(str(path), self.rehearse, self.webhook_env)
-                with _noting_failure(results, blank):
-                    experiment = load(path)
-                    results += self._locked(experiment, locks, opened)
-            told = alert(results, self.secrets)
+                with _recording_failure(results, blank):
+                    results += self._run_experiment(load(path), locks, opened)
+            deliveries = alert(results, self.secrets)
             for night in opened:
                 night.close()
-        return results, told
+        return results, deliveries
 
-    def _locked(
+    def _run_experiment(
         self, experiment: Experiment, locks: ExitStack, opened: list[OpenNight]
     ) -> list[NightResult]:
+        """Lock the experiment, finish a night of it that was killed, and run tonight's if due."""
         night = OpenNight(self.data, experiment.name, self.rehearse)
-        blank = NightResult(
-            experiment.name, self.rehearse, webhook_of(experiment, self.webhook_env)
-        )
+        webhook_env = webhook_of(experiment, default=self.webhook_env)
+        blank = NightResult(experiment.name, self.rehearse, webhook_env)
         if night in opened:
             raise InputError(f"Two experiments are named {experiment.name}. Change one's `name`.")
         try:
             locks.enter_context(night.lock)
         except Timeout:
-            return [
-                blank.ended("skipped", "The night before is still running.", RunStopped.exit_code)
-            ]
+            why = "The night before is still running."
+            return [blank.ended("skipped", why, RunStopped.exit_code)]
         opened.append(night)
+
         results: list[NightResult] = []
-        if killed := night.read():
-            folder, inputs, began = killed
-            recent = inputs == fingerprint(experiment) and time.time() - began < SAME_NIGHT_S
-            stands = self.retrying or (recent and not self.new_baseline)
-            with _noting_failure(results, blank):
-                results.append(self._take_up(folder, blank, stands))
-            if stands:
+        killed = night.read()
+        if killed:
+            is_tonight = self.retrying or (killed.stands_for(experiment) and not self.new_baseline)
+            with _recording_failure(results, blank):
+                results.append(self._resume(killed.folder, blank, is_tonight=is_tonight))
+            if is_tonight:
                 return results
-        with _noting_failure(results, blank):
-            results.append(self._begin(experiment, night, blank))
+        with _recording_failure(results, blank):
+            results.append(self._start(experiment, night, blank))
         return results
 
-    def _begin(self, experiment: Experiment, night: OpenNight, blank: NightResult) -> NightResult:
-        lake = Lake(self.data)
-        chosen = select(experiment, budget=self._cap(experiment, 0))
-        if self.concurrency:
-            most = min(self.concurrency, chosen.limits.concurrency)
-            limits = chosen.limits.model_copy(update={"concurrency": most})
-            chosen = chosen.model_copy(update={"limits": limits})
-            if chosen.most_at_once > self.concurrency:
-                raise InputError(
-                    f"A variant's load is {chosen.most_at_once}, over the night's concurrency of "
-                    f"{self.concurrency}. Raise that, or run this experiment apart."
-                )
+    def _start(self, experiment: Experiment, night: OpenNight, blank: NightResult) -> NightResult:
+        capped = select(experiment, budget=self._budget_for(experiment))
+        capped = self._limit_concurrency(capped)
+        baseline = {}
+        if not self.new_baseline:
+            baseline = choose_baseline(Lake(self.data), capped, self.rehearse)
         plan = Night(
-            baseline={} if self.new_baseline else choose_baseline(lake, chosen, self.rehearse),
-            repeats=chosen.repeats,
+            baseline=baseline,
+            repeats=capped.repeats,
             afresh=self.new_baseline,
-            commit=commit_of(Path(chosen.file).parent, "HEAD"),
+            commit=commit_of(Path(capped.file).parent, "HEAD"),
         )
-        self.load_keys(chosen, self.rehearse)
+        self.load_keys(capped, self.rehearse)
 
         @contextmanager
-        def noted() -> Iterator[RunFolder]:
-            with create_run(chosen, self.data, self.rehearse, self.notify, night=plan) as folder:
-                night.write(folder.run_id, fingerprint(experiment))
-                with self._counting(folder, 0):
+        def owned_run() -> Iterator[RunFolder]:
+            with create_run(capped, self.data, self.rehearse, self.notify, night=plan) as folder:
+                night.write(folder.run_id, experiment)
+                with self._counting_spend(folder):
                     yield folder
 
-        return result_of(lake, self.conduct(noted()), blank)
+        return _night_result(Lake(self.data), self.conduct(owned_run()), blank)
 
-    def _take_up(self, folder: RunFolder, blank: NightResult, tonight: bool) -> NightResult:
-        """What it has spent already is `tonight`'s, or an earlier night's."""
-        self.notify(f"The night {folder.run_id} was cut off. Taking it up.")
-        frozen = folder.read().experiment
-        earlier = 0 if tonight else SpendLedger(folder).total()
-        self.load_keys(frozen, self.rehearse)
-        owned = reopen(folder, None, self._cap(frozen, earlier), self.notify)
-        with self._counting(folder, earlier):
-            result = result_of(Lake(self.data), self.conduct(owned), blank)
+    def _resume(self, folder: RunFolder, blank: NightResult, *, is_tonight: bool) -> NightResult:
+        """Finish a night that was killed. What it spent before counts only if it `is_tonight`."""
+        self.notify(f"The night {folder.run_id} was cut off. Resuming it.")
+        experiment = folder.read().experiment
+        spent_earlier = 0 if is_tonight else SpendLedger(folder).total()
+        self.load_keys(experiment, self.rehearse)
+        budget = self._budget_for(experiment, spent_earlier)
+        owned_run = reopen(folder, None, budget, self.notify)
+        with self._counting_spend(folder, spent_earlier):
+            result = _night_result(Lake(self.data), self.conduct(owned_run), blank)
         return replace(result, lines=(*result.lines, "This night was cut off, and then resumed."))
 
-    def _cap(self, experiment: Experiment, earlier: float) -> Budget | None:
+    def _limit_concurrency(self, experiment: Experiment) -> Experiment:
+        if not self.concurrency:
+            return experiment
+        concurrency = min(self.concurrency, experiment.limits.concurrency)
+        limits = experiment.limits.model_copy(update={"concurrency": concurrency})
+        limited = experiment.model_copy(update={"limits": limits})
+        if limited.most_at_once > self.concurrency:
+            raise InputError(
+                f"A variant's load is {limited.most_at_once}, over the night's concurrency of "
+                f"{self.concurrency}. Raise that, or run this experiment apart."
+            )
+        return limited
+
+    def _budget_for(self, experiment: Experiment, spent_earlier: float = 0) -> Budget | None:
+        """Return the cap on one run. `spent_earlier` is what it spent in earlier nights."""
         if self.budget is None:
             return None
-        own = given_budget(experiment)
+        own_budget = given_budget(experiment)
         if self.budget == "none":
-            return own or "none"
+            return own_budget or "none"
         if self.spent >= self.budget:
             raise RunStopped(f"It did not run: the night's budget of ${self.budget:g} was spent.")
-        left = earlier + self.budget - self.spent
-        return min(left, own or left)
+        available = spent_earlier + self.budget - self.spent
+        return min(available, own_budget or available)
 
     @contextmanager
-    def _counting(self, folder: RunFolder, earlier: float) -> Iterator[None]:
+    def _counting_spend(self, folder: RunFolder, spent_earlier: float = 0) -> Iterator[None]:
         try:
             yield
         finally:
-            self.spent += SpendLedger(folder).total() - earlier
+            self.spent += SpendLedger(folder).total() - spent_earlier
 
 
 @contextmanager
-def _noting_failure(results: list[NightResult], blank: NightResult) -> Iterator[None]:
-    """One experiment's failure, of any kind, is no reason to leave the others unrun."""
+def _recording_failure(results: list[NightResult], blank: NightResult) -> Iterator[None]:
+    """Turn any failure into a result, so that the other experiments still run."""
     try:
         yield
     except RunStopped as error:
@@ -201,22 +175,32 @@ def _noting_failure(results: list[NightResult], blank: NightResult) -> Iterator[
         results.append(blank.ended("failed", f"abtrial failed: {error!r}", CRASHED))
 
 
+def _night_result(lake: Lake, result: RunResult, blank: NightResult) -> NightResult:
+    return blank.after_run(
+        lake, run_id=result.run_id, comparison=result.comparison, summary=result.summary
+    )
+
+
 def tell_resumed(data: Path, result: RunResult, secrets: Secrets) -> tuple[NightResult, list[str]]:
-    """For a night that `resume` has carried on: its outcome, posted as `nightly` would have."""
+    """Post the outcome of a night that `resume` carried on, as `nightly` would have."""
     lake = Lake(data)
     experiment = lake.run(result.run_id).experiment
     blank = NightResult(experiment.name, result.rehearsal, webhook_of(experiment))
-    night = result_of(lake, result, blank)
-    told = alert([night], secrets)
-    OpenNight(data, experiment.name, result.rehearsal).close(result.run_id)
-    return night, told
+    night = _night_result(lake, result, blank)
+    deliveries = alert([night], secrets)
+    open_night = OpenNight(data, experiment.name, result.rehearsal)
+    if open_night.is_of(result.run_id):
+        open_night.close()
+    return night, deliveries
 
 
 def acknowledge(lake: Lake, run_id: str, note: str) -> None:
     """Accept a night's alarm, in a new revision. Its own outcome stays as it was."""
     with owning(RunFolder(lake.data, run_id)):
         run = current_run(lake, run_id)
-        rows = lake.gates(run_id) if run.night and lake.revision(run_id) else []
+        rows = []
+        if run.night and lake.revision(run_id):
+            rows = lake.gates(run_id)
         if not run.night or not any(row.began_in for row in rows) or lake.staged(run_id):
             raise InputError(
                 f"Run {run_id} has no alarm to acknowledge: that takes a night with a regression "

@@ -13,7 +13,7 @@ from abtrial.analysis.readings import among_both, screen_trials
 from abtrial.analysis.run_data import dataset_of
 from abtrial.analysis.words import p_text
 from abtrial.explain.actions import KINDS, Action
-from abtrial.explain.actions import ActionsByTrial as ActionsByTrial  # noqa: F401  # MOVED
+from abtrial.explain.actions import ActionsByTrial  # noqa: F401  # MOVED
 from abtrial.explain.actions import read_actions as read_conduct  # noqa: F401  # MOVED
 from abtrial.explain.compared_run import ComparedRun, ComparisonFields
 from abtrial.explain.setups import SetupFiles

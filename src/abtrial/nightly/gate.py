@@ -14,8 +14,8 @@ from abtrial.model.results import GateRow, NightOutcome
 from abtrial.model.run import Run
 from abtrial.model.stored import StoredRun
 from abtrial.nightly.baseline import START_AGAIN
-from abtrial.nightly.baseline import against_baseline as against_baseline  # noqa: F401  # MOVED
-from abtrial.nightly.baseline import choose_baseline as choose_baseline  # noqa: F401  # MOVED
+from abtrial.nightly.baseline import against_baseline  # noqa: F401  # MOVED
+from abtrial.nightly.baseline import choose_baseline  # noqa: F401  # MOVED
 from abtrial.nightly.trends import add_history
 from abtrial.store.lake import Lake
 

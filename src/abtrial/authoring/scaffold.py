@@ -10,16 +10,16 @@ from pathlib import Path
 
 from abtrial.agents.agent import AGENTS
 from abtrial.agents.plugins import Files
+from abtrial.authoring.starter import write_new
 from abtrial.errors import InputError
 from abtrial.files.git import is_remote
 from abtrial.files.ignored import list_source
 from abtrial.files.text import missing
 from abtrial.loading.experiment import load
 from abtrial.loading.formats.find import find_tasks
-from abtrial.loading.marketplace import choose
+from abtrial.loading.marketplace import choose_plugin
 from abtrial.loading.plugins import is_project
 from abtrial.loading.schema import Source
-from abtrial.loading.starter import write_new
 from abtrial.model.catalog import checks_of, lacking_skills
 from abtrial.model.endpoint import DEFAULT_MODEL
 from abtrial.model.expect import GRADERS_PASSED, RIGHT_SKILLS, STATEMENTS_MET
@@ -124,7 +124,7 @@ class Given:
         if not self.name:
             return Path(self.place)
         market = Files(Tree(digest="", origin=self.place), list_source(Path(self.place)))
-        _, source = choose(market, Source(path=self.place, plugin=self.name))
+        _, source = choose_plugin(market, Source(path=self.place, plugin=self.name))
         return None if source.git else Path(source.path)
 
     def written(self, base: Path) -> str:

@@ -64,8 +64,8 @@ def init_command(
     No file is ever overwritten.
     """
     from abtrial.authoring.scaffold import scaffold
-    from abtrial.loading.starter import copy_starter
-    from abtrial.loading.statements import statement_warnings
+    from abtrial.authoring.starter import copy_starter
+    from abtrial.loading.separation.statements import statement_warnings
 
     repeats = None
     if plugins or models or prompts or workspace:

@@ -30,9 +30,10 @@ def validate_command(
     every seed that has a `verify` is valid.
     """
     from abtrial.authoring.validate import validate
-    from abtrial.loading.experiment import load, select
+    from abtrial.loading.experiment import load
+    from abtrial.loading.seed_filters import select_seeds
 
-    chosen = select(load(experiment), seeds)
+    chosen = select_seeds(load(experiment), seeds)
     if sandbox:
         chosen = chosen.model_copy(update={"sandbox": sandbox})
     found = []

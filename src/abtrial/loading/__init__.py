@@ -1,1 +1,1 @@
-"""The files that users write, read into the model."""
+"""Read the files that users write into the model. `experiment.load` is the entry point."""

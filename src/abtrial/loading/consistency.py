@@ -1,191 +1,322 @@
-"""Faults that show only when an experiment's files are read together."""
+"""Find the faults that show only when an experiment's files are read together."""
 
 import difflib
 from collections.abc import Iterator, Mapping
 from itertools import product
+from typing import NamedTuple
 
 from abtrial.files.text import nearest
 from abtrial.files.yamlfile import Place
 from abtrial.model.catalog import augment_checks, built_in
-from abtrial.model.checks import Analysis, Check, check_name, choices, levels_of, value_of
+from abtrial.model.checks import (
+    Analysis,
+    Check,
+    Dimension,
+    check_name,
+    choices,
+    levels_of,
+    value_of,
+)
 from abtrial.model.conversation import pattern_fault
-from abtrial.model.experiment import Experiment
+from abtrial.model.experiment import Experiment, Variant
 
 MAX_TRIALS = 100_000
+_UNBOUNDED_RANGE = 1e300
 
-Faults = Iterator[tuple[Place, str]]
+
+class SettingFault(NamedTuple):
+    """A setting that cannot work, and what to tell the user about it."""
+
+    place: Place
+    """The keys that lead to the setting in its file."""
+    message: str
 
 
-def size_faults(experiment: Experiment) -> Faults:
-    trials = len(experiment.variants) * len(experiment.seeds) * experiment.fixed_repeats
+def size_faults(experiment: Experiment) -> Iterator[SettingFault]:
+    """Yield a fault if the run has too many trials, or too few for a variant's `concurrency`."""
+    trials_per_variant = len(experiment.seeds) * experiment.fixed_repeats
+    trials = len(experiment.variants) * trials_per_variant
     if trials > MAX_TRIALS:
-        yield (
+        yield SettingFault(
             ("repeats",),
             f"{trials:,} trials are over the limit of {MAX_TRIALS:,} for one run. "
             "Use fewer seeds or repeats.",
         )
-    each = len(experiment.seeds) * experiment.fixed_repeats
     for name, variant in experiment.variants.items():
-        if variant.concurrency and experiment.analysis.until_decided:
-            yield (
-                ("variants", name, "concurrency"),
-                "the rounds of `until_decided` are too small to hold a load. Drop one of the two.",
+        if not variant.concurrency:
+            continue
+        place = ("variants", name, "concurrency")
+        if experiment.analysis.until_decided:
+            yield SettingFault(
+                place,
+                "`until_decided` cannot be used when a variant sets `concurrency`, because its "
+                "rounds have too few trials to keep that many running. Remove one of the two.",
             )
-        elif variant.concurrency and variant.concurrency > each:
-            yield (
-                ("variants", name, "concurrency"),
-                f"{name} has {each} trials, too few to run {variant.concurrency} at once. "
-                "Add seeds or repeats.",
+        elif variant.concurrency > trials_per_variant:
+            yield SettingFault(
+                place,
+                f"{name} has {trials_per_variant} trials, too few to run {variant.concurrency} at "
+                "once. Add seeds or repeats.",
             )
 
 
-def check_faults(experiment: Experiment) -> Faults:
-    """Each fault's place is the experiment's key for the file at fault."""
-    verify = {check.name: check for seed in experiment.seeds.values() for check in seed.verify}
+def check_faults(experiment: Experiment) -> Iterator[SettingFault]:
+    """Yield the conflicts between checks, each at the experiment's key for the file at fault."""
+    all_verify: list[Check] = []
     for seed in experiment.seeds.values():
-        for check in seed.verify:
-            if check.better != verify[check.name].better:
-                yield (
-                    ("seeds",),
-                    f"seeds disagree on `better` for `{check.name}`. Give it one value.",
-                )
-    owners = {metric.name: "a built-in metric" for metric in built_in(experiment)}
-    reported = {check.name: check for check in augment_checks(experiment)}
+        all_verify += seed.verify
+    verify = {check.name: check for check in all_verify}
+    for check in all_verify:
+        if check.better != verify[check.name].better:
+            yield SettingFault(
+                ("seeds",), f"seeds disagree on `better` for `{check.name}`. Give it one value."
+            )
+
+    reported: dict[str, Check] = {metric.name: metric for metric in augment_checks(experiment)}
     for metric in augment_checks(experiment):
-        if (metric.type, metric.better) != (
-            reported[metric.name].type,
-            reported[metric.name].better,
-        ):
-            yield ("variants",), f"variants disagree on `{metric.name}`. Declare it in `defaults`."
-    tags = {"id", *(check_name(tag) for seed in experiment.seeds.values() for tag in seed.tags)}
-    for key, kind, checks in (
+        other = reported[metric.name]
+        if metric.type != other.type or metric.better != other.better:
+            yield SettingFault(
+                ("variants",), f"variants disagree on `{metric.name}`. Declare it in `defaults`."
+            )
+
+    yield from _name_faults(experiment, reported, verify)
+    yield from _twin_faults(experiment)
+
+
+def _name_faults(
+    experiment: Experiment, reported: Mapping[str, Check], verify: Mapping[str, Check]
+) -> Iterator[SettingFault]:
+    """Yield each check whose name is taken, or that skips seeds by a tag that no seed has."""
+    tags = {"id", *map(check_name, _seed_tags(experiment))}
+    kind_by_name = {metric.name: "a built-in metric" for metric in built_in(experiment)}
+    groups = (
         ("variants", "a metric of `augment`", reported.values()),
         ("seeds", "a verify command", verify.values()),
         ("rules", "a rule", experiment.rules),
         ("rubric", "a rubric dimension", experiment.rubric),
-    ):
-        for each in checks:
-            if each.name in owners:
-                yield (
+    )
+    for key, kind, checks in groups:
+        for check in checks:
+            if check.name in kind_by_name:
+                yield SettingFault(
                     (key,),
-                    f"`{each.name}` names both {owners[each.name]} and {kind}. Rename one.",
+                    f"`{check.name}` names both {kind_by_name[check.name]} and {kind}. Rename one.",
                 )
-            owners[each.name] = kind
-            for tag in each.not_applicable:
+            kind_by_name[check.name] = kind
+            for tag in check.not_applicable:
                 if check_name(tag) not in tags:
-                    yield (
+                    yield SettingFault(
                         (key,),
-                        f"`{each.name}` skips seeds by the tag `{tag}`, which no seed has. "
+                        f"`{check.name}` skips seeds by the tag `{tag}`, which no seed has. "
                         f"{nearest(tag, sorted(tags))}",
                     )
+
+
+def _twin_faults(experiment: Experiment) -> Iterator[SettingFault]:
+    """Yield each dimension whose `twin` is not a rule with the same values."""
     rules = {rule.name: rule for rule in experiment.rules}
     for dimension in experiment.rubric:
-        twin = f"the twin of `{dimension.name}`, `{dimension.twin}`,"
-        if dimension.twin and dimension.twin not in rules:
-            yield ("rubric",), f"{twin} is not a rule. {nearest(dimension.twin, rules)}"
-        elif dimension.twin and levels_of(rules[dimension.twin]) != levels_of(dimension):
-            yield ("rubric",), f"{twin} has other values. Give both the same `type` and `levels`."
+        if not dimension.twin:
+            continue
+        subject = f"the twin of `{dimension.name}`, `{dimension.twin}`,"
+        if dimension.twin not in rules:
+            yield SettingFault(
+                ("rubric",), f"{subject} is not a rule. {nearest(dimension.twin, rules)}"
+            )
+        elif levels_of(rules[dimension.twin]) != levels_of(dimension):
+            yield SettingFault(
+                ("rubric",), f"{subject} has other values. Give both the same `type` and `levels`."
+            )
 
 
-def driver_faults(experiment: Experiment) -> Faults:
+def _seed_tags(experiment: Experiment) -> set[str]:
+    tags: set[str] = set()
+    for seed in experiment.seeds.values():
+        tags.update(seed.tags)
+    return tags
+
+
+class _Template(NamedTuple):
+    """A variant's text in which `${seed.KEY}` stands for a value of the seed."""
+
+    key: str
+    label: str
+    text: str
+
+
+def driver_faults(experiment: Experiment) -> Iterator[SettingFault]:
+    """Yield each text of a simulated user that cannot be filled in for some seed."""
     for name, variant in experiment.variants.items():
-        driver, barge_in = variant.driver, variant.augment and variant.augment.barge_in
-        lines = (driver.persona, *driver.script) if driver else ()
-        texts = [("driver", "the driver", line) for line in lines]
-        for key in ("cue", "answer") if barge_in else ():
-            texts += [("augment", key, getattr(barge_in, key))] if getattr(barge_in, key) else []
-        for (place, what, text), seed in product(texts, experiment.seeds.values()):
-            at = ("variants", name, place)
+        for template, seed in product(_templates(variant), experiment.seeds.values()):
+            place = ("variants", name, template.key)
             try:
-                filled = seed.fill(text)
-            except KeyError as key:
-                yield (
-                    at,
-                    f"{what} uses `${{seed.{key.args[0]}}}`, and the seed `{seed.id}` has no "
-                    "such value. Give every seed one.",
+                filled = seed.fill(template.text)
+            except KeyError as error:
+                yield SettingFault(
+                    place,
+                    f"{template.label} uses `${{seed.{error.args[0]}}}`, and the seed `{seed.id}` "
+                    "has no such value. Give every seed one.",
                 )
                 continue
-            if place == "augment" and (fault := pattern_fault(what, filled)):
-                yield at, f"for the seed `{seed.id}`, {fault}"
+            if template.key == "augment":
+                message = pattern_fault(template.label, filled)
+                if message:
+                    yield SettingFault(place, f"for the seed `{seed.id}`, {message}")
 
 
-def cluster_fault(experiment: Experiment) -> str | None:
-    """Return an error if no seed has the tag of `cluster_by`."""
+def _templates(variant: Variant) -> list[_Template]:
+    templates = []
+    if variant.driver:
+        for text in (variant.driver.persona, *variant.driver.script):
+            templates.append(_Template("driver", "the driver", text))
+    if variant.augment and variant.augment.barge_in:
+        for label in ("cue", "answer"):
+            text = getattr(variant.augment.barge_in, label)
+            if text:
+                templates.append(_Template("augment", label, text))
+    return templates
+
+
+def checks_in_analysis(analysis: Analysis) -> list[str]:
+    """Return the names of the primary check, the guardrails and the checks with a threshold."""
+    return [use.name for use in _check_uses(analysis)]
+
+
+def cluster_fault(experiment: Experiment) -> SettingFault | None:
+    """Return a fault, placed within `analysis`, if no seed has the tag of `cluster_by`."""
     tag = experiment.analysis.cluster_by
-    tags = {key for seed in experiment.seeds.values() for key in seed.tags}
+    tags = _seed_tags(experiment)
     if not tag or check_name(tag) in map(check_name, tags):
         return None
-    return f"`cluster_by` names the tag `{tag}`, which no seed has. {nearest(tag, sorted(tags))}"
+    return SettingFault(
+        ("cluster_by",),
+        f"`cluster_by` names the tag `{tag}`, which no seed has. {nearest(tag, sorted(tags))}",
+    )
 
 
-def analysis_faults(analysis: Analysis, checks: Mapping[str, Check]) -> Faults:
-    """Places are within `analysis`."""
-    named: list[tuple[Place, str, float | None]] = [
-        (("guardrails", index), guardrail.check, guardrail.margin)
-        for index, guardrail in enumerate(analysis.guardrails)
-    ]
+def analysis_faults(analysis: Analysis, checks: Mapping[str, Check]) -> Iterator[SettingFault]:
+    """Yield the faults of a decision rule, each placed within `analysis`."""
+    yield from _check_use_faults(analysis, checks)
+    yield from _threshold_faults(analysis, checks)
+    yield from _option_faults(analysis)
+
+
+class _CheckUse(NamedTuple):
+    """A place in `analysis` that names a check."""
+
+    place: Place
+    name: str
+    margin: float | None = None
+
+
+def _check_uses(analysis: Analysis) -> list[_CheckUse]:
+    uses = []
     if analysis.primary:
-        named.insert(0, (("primary",), analysis.primary, analysis.margin))
-    gated = [name for _, name, _ in named]
-    named += [(("thresholds", name), name, None) for name in analysis.thresholds]
-    for at, name, margin in named:
+        uses.append(_CheckUse(("primary",), analysis.primary, analysis.margin))
+    for index, guardrail in enumerate(analysis.guardrails):
+        uses.append(_CheckUse(("guardrails", index), guardrail.check, guardrail.margin))
+    for name in analysis.thresholds:
+        uses.append(_CheckUse(("thresholds", name), name))
+    return uses
+
+
+def _check_use_faults(analysis: Analysis, checks: Mapping[str, Check]) -> Iterator[SettingFault]:
+    """Yield each check that is unknown, is gated twice, or has a margin outside its range."""
+    gated = [analysis.primary, *(guardrail.check for guardrail in analysis.guardrails)]
+    for place, name, margin in _check_uses(analysis):
+        key = place[0]
         if name not in checks:
-            yield (
-                at,
-                f"`{at[0]}` names `{name}`, but there is no such check. {nearest(name, checks)}",
+            yield SettingFault(
+                place,
+                f"`{key}` names `{name}`, but there is no such check. {nearest(name, checks)}",
             )
             continue
-        if at[0] == "guardrails" and gated.count(name) > 1:
-            yield at, f"`{name}` is already the primary or a guardrail. Name it once."
+        if key == "guardrails" and gated.count(name) > 1:
+            yield SettingFault(
+                place, f"`{name}` is already the primary or a guardrail. Name it once."
+            )
         levels = levels_of(checks[name])
-        if margin is not None and not 0 < margin < (levels[-1] - levels[0] if levels else 1e300):
-            yield (
-                at,
+        value_range = levels[-1] - levels[0] if levels else _UNBOUNDED_RANGE
+        if margin is not None and not 0 < margin < value_range:
+            yield SettingFault(
+                place,
                 f"the margin of `{name}` should be above 0 and less than the check's range. "
                 "It is in the check's own units: 0.10 is ten points of a pass rate.",
             )
-    for name, bound in analysis.thresholds.items():
-        ends = [end for end in (bound.min, bound.max) if end is not None]
-        if not ends or ends != sorted(ends):
-            yield ("thresholds", name), f"give `{name}` a `min`, a `max`, or both in that order."
-        levels = levels_of(checks[name]) if name in checks else ()
-        if levels and not all(levels[0] <= end <= levels[-1] for end in ends):
-            yield (
-                ("thresholds", name),
+
+
+def _threshold_faults(analysis: Analysis, checks: Mapping[str, Check]) -> Iterator[SettingFault]:
+    for name, threshold in analysis.thresholds.items():
+        place = ("thresholds", name)
+        bounds = [bound for bound in (threshold.min, threshold.max) if bound is not None]
+        if not bounds or bounds != sorted(bounds):
+            yield SettingFault(place, f"give `{name}` a `min`, a `max`, or both in that order.")
+        if name not in checks:
+            continue
+        levels = levels_of(checks[name])
+        if levels and not all(levels[0] <= bound <= levels[-1] for bound in bounds):
+            yield SettingFault(
+                place,
                 f"the mean of `{name}` lies between {levels[0]:g} and {levels[-1]:g}. "
                 "Give its bounds in those units.",
             )
-    if analysis.goal == "non_inferior" and analysis.margin is None:
-        yield (
-            ("goal",),
-            "`non_inferior` needs the largest harm that you accept. Add `margin: 0.10`.",
+
+
+def _option_faults(analysis: Analysis) -> Iterator[SettingFault]:
+    """Yield each option of `analysis` that needs another, or conflicts with another."""
+    has_margin = analysis.margin is not None
+    if analysis.goal == "non_inferior" and not has_margin:
+        yield SettingFault(
+            ("goal",), "`non_inferior` needs the largest harm that you accept. Add `margin: 0.10`."
         )
-    if analysis.goal == "superior" and analysis.margin is not None:
-        yield ("margin",), "`goal: superior` ignores `margin`. Remove one of them."
-    if not analysis.primary and (analysis.margin is not None or analysis.early_stop):
-        yield (), "`margin` and `early_stop` apply to the primary check. Add `primary`."
+    if analysis.goal == "superior" and has_margin:
+        yield SettingFault(("margin",), "`goal: superior` ignores `margin`. Remove one of them.")
+    if not analysis.primary and (has_margin or analysis.early_stop):
+        yield SettingFault(
+            (), "`margin` and `early_stop` apply to the primary check. Add `primary`."
+        )
     if analysis.until_decided and analysis.early_stop:
-        yield ("early_stop",), "`until_decided` has its own rule for stopping. Remove `early_stop`."
+        yield SettingFault(
+            ("early_stop",), "`until_decided` has its own rule for stopping. Remove `early_stop`."
+        )
     if analysis.futility and not analysis.early_stop:
-        yield ("futility",), "`futility` works only with `early_stop: true`. Add that."
+        yield SettingFault(
+            ("futility",), "`futility` works only with `early_stop: true`. Add that."
+        )
 
 
-def script_faults(experiment: Experiment) -> Faults:
-    """Places are within the script. Scores of dimensions that were removed do no harm."""
+def script_faults(experiment: Experiment) -> Iterator[SettingFault]:
+    """Yield the faults of the rehearsal script, each placed within the script's file."""
     dimensions = {dimension.name: dimension for dimension in experiment.rubric}
     for variant, behaviours in experiment.rehearsal.variants.items():
         if variant not in experiment.variants:
-            yield (
+            yield SettingFault(
                 ("variants", variant),
                 f"the experiment has no variant `{variant}`. "
                 f"{nearest(variant, experiment.variants)} "
                 "Or remove `rehearsal` from the experiment, to get the default session.",
             )
         for name, behaviour in behaviours.items():
-            for key, value in behaviour.judge.items():
-                at = ("variants", variant, name, "judge", key)
-                if key in dimensions and value_of(dimensions[key], value) is None:
-                    yield at, f"`{key}` takes {choices(dimensions[key])}, not {value:g}."
-                unscored = set(dimensions) - set(behaviour.judge)
-                if key not in dimensions and difflib.get_close_matches(key, unscored, cutoff=0.85):
-                    yield at, f"the rubric has no dimension `{key}`. {nearest(key, unscored)}"
+            place = ("variants", variant, name, "judge")
+            yield from _scripted_score_faults(place, behaviour.judge, dimensions)
+
+
+def _scripted_score_faults(
+    place: Place, scores: Mapping[str, float], dimensions: Mapping[str, Dimension]
+) -> Iterator[SettingFault]:
+    """Yield each score that its dimension cannot take, or whose name looks misspelt.
+
+    A score for a dimension that was removed from the rubric does no harm.
+    """
+    unscored = set(dimensions) - set(scores)
+    for name, value in scores.items():
+        if name in dimensions:
+            if value_of(dimensions[name], value) is None:
+                yield SettingFault(
+                    (*place, name), f"`{name}` takes {choices(dimensions[name])}, not {value:g}."
+                )
+        elif difflib.get_close_matches(name, unscored, cutoff=0.85):
+            yield SettingFault(
+                (*place, name), f"the rubric has no dimension `{name}`. {nearest(name, unscored)}"
+            )

@@ -1,8 +1,6 @@
-"""Reading an experiment's files, and refusing whatever would spoil its run."""
+"""Read an experiment's files into an `Experiment`, and refuse whatever would spoil its run."""
 
-import fnmatch
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,147 +11,303 @@ from abtrial.loading.consistency import (
     MAX_TRIALS,
     analysis_faults,
     check_faults,
+    checks_in_analysis,
     cluster_fault,
     driver_faults,
     script_faults,
     size_faults,
 )
 from abtrial.loading.environments import environment_faults
-from abtrial.loading.expectations import offered_skills, task_expectation, trigger_faults
+from abtrial.loading.expectations import offered_skills, task_expectation, trigger_fault
 from abtrial.loading.formats.find import caveats
 from abtrial.loading.instruments import read_rules
-from abtrial.loading.rubrics import dimensions_of, is_ready, ready
+from abtrial.loading.rubrics import RubricPart, is_ready, read_dimensions, ready_dimensions
 from abtrial.loading.schema import ExperimentFile
+from abtrial.loading.seed_filters import select_seeds
 from abtrial.loading.seeds import Suite, read_suite
-from abtrial.loading.separation import separate
+from abtrial.loading.separation.separate import separate
+from abtrial.loading.separation.statements import statement_faults
 from abtrial.loading.servers import unreachable_servers
-from abtrial.loading.sources import open_sources
-from abtrial.loading.statements import wording_faults
+from abtrial.loading.sources import Sources, open_sources
 from abtrial.loading.variants import merge, read_variant
 from abtrial.model.budget import Budget, with_budget
 from abtrial.model.catalog import checks_of
-from abtrial.model.checks import Dimension, check_name
-from abtrial.model.experiment import Experiment, Judge, Seed
+from abtrial.model.checks import Dimension, Rule
+from abtrial.model.experiment import Experiment, Judge, Variant
 from abtrial.model.script import Script
 
 _FILE_NAMES = ("experiment.yaml", "experiment.yml")
+_COPIED_KEYS = {
+    "hypothesis",
+    "repeats",
+    "analysis",
+    "limits",
+    "prices",
+    "sandbox",
+    "schedule",
+    "rng",
+    "skill_statements",
+}
+"""The keys of the file that reach the `Experiment` as they were written."""
 
 
 def load(path: Path) -> Experiment:
     """Read and validate an experiment, given its file or its folder."""
     file = find_file(Path(path)).resolve()
-    document = YamlFile(file)
-    written = document.validate(ExperimentFile, _without_nulls(document.data))
-    paths = {}
-    for key in ("rules", "rehearsal"):
-        if name := getattr(written, key):
-            paths[key] = beside(file, name)
-            if not paths[key].exists():
-                raise document.error((key,), missing(paths[key]))
-    rubric = _rubric_parts(document, written)
-    rubric_files = [part for part in rubric if isinstance(part, Path) and part.exists()]
-    control = _control(document, written)
-    instruments = dict(read_rules(paths["rules"])) if "rules" in paths else {}
-    programs = [instruments.get("definitions", ""), *(r.jq for r in instruments.get("rules", ()))]
-    script = YamlFile(paths["rehearsal"]) if "rehearsal" in paths else None
+    reader = _ExperimentReader(file)
+
     with open_sources(file) as sources:
-        for instrument in (*paths.values(), *rubric_files):
-            sources.hide(instrument)
-        where = document.where(("seeds",))
-        suite = read_suite(
-            file, written.seeds, where, sources, "\n".join(programs), written.skip_unsupported
-        )
-        experiment = Experiment(
-            **written.model_dump(
-                include={
-                    "hypothesis",
-                    "repeats",
-                    "analysis",
-                    "limits",
-                    "prices",
-                    "sandbox",
-                    "schedule",
-                    "rng",
-                    "skill_statements",
-                }
-            ),
-            **instruments,
-            name=written.name or default_name(file),
-            file=str(file),
-            control=control,
-            seeds=suite.seeds,
-            variants={
-                name: read_variant(document, name, sources, written.sandbox)
-                for name in written.variants
-            },
-            judge=written.judge and Judge(**written.judge.model_dump()),
-            rehearsal=script.validate(Script) if script else Script(),
-        )
-        experiment = _with_expectations(experiment, suite, sources.ignored_notes())
+        experiment = reader.read(sources)
         try:
             experiment = separate(experiment, sources)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
-        for fault in environment_faults(experiment, sources):
-            raise document.error(("seeds",), fault)
+        reader.check_environments(experiment, sources)
         unreachable = unreachable_servers(experiment, sources)
-        experiment = experiment.model_copy(update={"unreachable": unreachable})
-    dimensions: list[Dimension] = []
-    for part in rubric:
-        with nullcontext() if part in rubric_files else document.blaming("rubric"):
-            dimensions += dimensions_of(part, experiment.variants[control])
-    paths |= {"rubric": rubric_files[0]} if rubric_files and len(rubric) == 1 else {}
-    experiment = experiment.model_copy(update={"rubric": tuple(dimensions)})
-    for place, fault in wording_faults(experiment):
-        raise document.error(place, fault)
-    for fault in trigger_faults(experiment):
-        raise document.error(("limits", "trigger_turns"), fault)
-    for at, fault in (
-        *size_faults(experiment),
-        *check_faults(experiment),
-        *driver_faults(experiment),
-    ):
-        raise InputError(f"{paths.get(str(at[0])) or document.where(at)}: {fault}")
-    for at, fault in analysis_faults(experiment.analysis, checks_of(experiment)):
-        raise document.error(("analysis", *at), fault)
-    if no_such_tag := cluster_fault(experiment):
-        raise document.error(("analysis", "cluster_by"), no_such_tag)
-    for at, fault in script_faults(experiment):
-        raise (script or document).error(at, fault)
+
+    rubric = reader.read_rubric(experiment.variants[experiment.control])
+    experiment = experiment.model_copy(update={"unreachable": unreachable, "rubric": rubric})
+    reader.check_consistency(experiment)
     return experiment
 
 
-def _with_expectations(experiment: Experiment, suite: Suite, ignored: list[str]) -> Experiment:
-    """Only the variants tell which skill a trigger set means, and what its tasks go without."""
+class _ExperimentReader:
+    """An experiment's file and the files that it names. Errors give the file and line at fault."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._document = YamlFile(file)
+        self._written = self._document.validate(ExperimentFile, _without_nulls(self._document.data))
+        self._rules_file = self._existing_file("rules", self._written.rules)
+        self._script_file = self._existing_file("rehearsal", self._written.rehearsal)
+        self._rubric_parts = self._find_rubric_parts()
+        self._rubric_files = [
+            part for part in self._rubric_parts if isinstance(part, Path) and part.exists()
+        ]
+        self._control = self._find_control()
+
+        self._definitions = ""
+        self._rules: tuple[Rule, ...] = ()
+        if self._rules_file:
+            rules_file = read_rules(self._rules_file)
+            self._definitions = rules_file.definitions
+            self._rules = rules_file.rules
+        self._script = YamlFile(self._script_file) if self._script_file else None
+
+    def read(self, sources: Sources) -> Experiment:
+        """Read the seeds and variants. The result has no rubric, and its arms are not separated."""
+        written = self._written
+        for path in (self._rules_file, self._script_file, *self._rubric_files):
+            if path:
+                sources.hide(path)
+
+        # Seeds come first, because they add to the files that every variant must not see.
+        jq_programs = [self._definitions, *(rule.jq for rule in self._rules)]
+        suite = read_suite(
+            self._file,
+            written.seeds,
+            where=self._document.where(("seeds",)),
+            sources=sources,
+            jq_programs="\n".join(jq_programs),
+            skip_unsupported=written.skip_unsupported,
+        )
+        variants = {}
+        for name in written.variants:
+            variants[name] = read_variant(self._document, name, sources, written.sandbox)
+
+        experiment = Experiment(
+            **written.model_dump(include=_COPIED_KEYS),
+            name=written.name or default_name(self._file),
+            file=str(self._file),
+            control=self._control,
+            seeds=suite.seeds,
+            variants=variants,
+            definitions=self._definitions,
+            rules=self._rules,
+            judge=written.judge and Judge(**written.judge.model_dump()),
+            rehearsal=self._script.validate(Script) if self._script else Script(),
+        )
+        return _with_expectations(experiment, suite, sources.ignored_notes())
+
+    def read_rubric(self, control: Variant) -> tuple[Dimension, ...]:
+        dimensions: list[Dimension] = []
+        for part in self._rubric_parts:
+            if part in self._rubric_files:
+                dimensions += read_dimensions(part, control)  # Its errors name their own line.
+            else:
+                with self._document.blaming("rubric"):
+                    dimensions += read_dimensions(part, control)
+        return tuple(dimensions)
+
+    def check_environments(self, experiment: Experiment, sources: Sources) -> None:
+        """Refuse a seed's environment that conflicts with the variants or the sandbox."""
+        message = next(environment_faults(experiment, sources), None)
+        if message:
+            raise self._document.error(("seeds",), message)
+
+    def check_consistency(self, experiment: Experiment) -> None:
+        """Raise for the first conflict between the parts of the finished experiment."""
+        document = self._document
+        fault = next(statement_faults(experiment), None) or trigger_fault(experiment)
+        if fault:
+            raise document.error(fault.place, fault.message)
+
+        faults = [*size_faults(experiment), *check_faults(experiment), *driver_faults(experiment)]
+        if faults:
+            fault = faults[0]
+            where = self._file_named_by(fault.place[0]) or document.where(fault.place)
+            raise InputError(f"{where}: {fault.message}")
+
+        fault = next(analysis_faults(experiment.analysis, checks_of(experiment)), None)
+        fault = fault or cluster_fault(experiment)
+        if fault:
+            raise document.error(("analysis", *fault.place), fault.message)
+
+        fault = next(script_faults(experiment), None)
+        if fault:
+            raise (self._script or document).error(fault.place, fault.message)
+
+    def _file_named_by(self, key: str | int) -> Path | None:
+        """Return the one file that holds everything under this key of the experiment, if any."""
+        if key == "rules":
+            return self._rules_file
+        if key == "rubric" and self._rubric_files and len(self._rubric_parts) == 1:
+            return self._rubric_files[0]
+        return None
+
+    def _existing_file(self, key: str, name: str | None) -> Path | None:
+        if not name:
+            return None
+        path = beside(self._file, name)
+        if not path.exists():
+            raise self._document.error((key,), missing(path))
+        return path
+
+    def _find_control(self) -> str:
+        names = list(self._written.variants)
+        control = self._written.control
+        if control is None:
+            if len(names) > 1:
+                raise self._document.error(
+                    ("variants",),
+                    f"say which variant the others are compared with: `control: {names[0]}`.",
+                )
+            return names[0]
+        if control not in names:
+            raise self._document.error(
+                ("control",), f"the control `{control}` is not a variant. {nearest(control, names)}"
+            )
+        return control
+
+    def _find_rubric_parts(self) -> list[RubricPart]:
+        entries = self._written.rubric or ()
+        if isinstance(entries, str):
+            entries = (entries,)
+        parts: list[RubricPart] = []
+        for entry in entries:
+            if not entry:
+                continue
+            if not isinstance(entry, str):
+                parts.append(entry)
+                continue
+            path = beside(self._file, entry)
+            if not path.exists() and not is_ready(path):
+                message = missing(path)
+                if not path.suffix:
+                    message += f" Ready dimensions: {', '.join(ready_dimensions())}."
+                raise self._document.error(("rubric",), message)
+            parts.append(path)
+        return parts
+
+
+def _with_expectations(
+    experiment: Experiment, suite: Suite, ignored_notes: list[str]
+) -> Experiment:
+    """Add each seed's expectations, and the notes on what was left out.
+
+    This waits for the variants, because their skills decide which skill a trigger set means.
+    """
     offered = offered_skills(experiment.variants.values())
-    found = {seed: task_expectation(task, offered) for seed, task in suite.tasks.items()}
-    expectations = suite.expectations | {seed: expect for seed, expect in found.items() if expect}
-    notes = (*suite.skipped, *caveats(list(suite.tasks.values()), experiment), *ignored)
+    expectations = dict(suite.expectations)
+    for seed_id, task in suite.tasks.items():
+        expect = task_expectation(task, offered)
+        if expect:
+            expectations[seed_id] = expect
+    notes = (*suite.skipped, *caveats(list(suite.tasks.values()), experiment), *ignored_notes)
     return experiment.model_copy(update={"expectations": expectations, "notes": notes})
+
+
+def _without_nulls(data: Any) -> Any:
+    """Drop the keys that have no value, but keep a variant that has no keys."""
+    if not isinstance(data, dict):
+        return data
+    if isinstance(data.get("variants"), dict):
+        variants = dict(data["variants"])
+        for name, settings in variants.items():
+            if settings is None:
+                variants[name] = {}
+        data = data | {"variants": variants}
+    return merge({}, data)
+
+
+def find_file(path: Path) -> Path:
+    """Return the experiment file that a path stands for.
+
+    A folder stands for its own experiment file, or else for the only one under `experiments/`.
+    """
+    if not path.is_dir():
+        return path
+    files = [path / name for name in _FILE_NAMES if (path / name).is_file()]
+    if not files:
+        for name in _FILE_NAMES:
+            files += path.glob(f"experiments/*/{name}")
+    if len(files) > 1:
+        listed = ", ".join(sorted(map(str, files)))
+        raise InputError(f"{path} holds several experiments. Name one: {listed}.")
+    if not files:
+        raise InputError(f"{path} has no experiment.yaml. Name the file, or run `abtrial init`.")
+    return files[0]
+
+
+def default_name(file: Path) -> str:
+    """Return the name of an experiment whose file gives none."""
+    if file.name in _FILE_NAMES:
+        return file.parent.name
+    return file.stem
 
 
 def load_instruments(
     experiment: Experiment, rules: Path | None = None, rubric: Path | None = None
 ) -> Experiment:
-    """The experiment with its rules, its rubric or both replaced by these files."""
-    found = dict(read_rules(rules)) if rules else {}
+    """Return the experiment with its rules, its rubric or both replaced by these files."""
+    update: dict[str, Any] = {}
+    if rules:
+        update.update(read_rules(rules))
     if rubric:
-        found["rubric"] = tuple(dimensions_of(rubric, experiment.variants[experiment.control]))
-    changed = experiment.model_copy(update=found)
-    for at, fault in check_faults(changed):
-        raise InputError(f"{(rubric if at == ('rubric',) else rules) or rules or rubric}: {fault}")
-    kept = checks_of(changed)
-    analysis = experiment.analysis
-    for name in (analysis.primary, *(g.check for g in analysis.guardrails), *analysis.thresholds):
-        if name in checks_of(experiment) and name not in kept:
-            was_rule = any(rule.name == name for rule in experiment.rules)
+        control = experiment.variants[experiment.control]
+        update["rubric"] = tuple(read_dimensions(rubric, control))
+    changed = experiment.model_copy(update=update)
+
+    fault = next(check_faults(changed), None)
+    if fault:
+        file = rules or rubric
+        if fault.place == ("rubric",) and rubric:
+            file = rubric
+        raise InputError(f"{file}: {fault.message}")
+
+    removed = checks_of(experiment).keys() - checks_of(changed).keys()
+    rule_names = {rule.name for rule in experiment.rules}
+    for name in checks_in_analysis(experiment.analysis):
+        if name in removed:
+            file = rules if name in rule_names else rubric
             raise InputError(
-                f"{rules if was_rule else rubric}: the run's analysis needs the check `{name}`, "
-                "which this file lacks. Keep it in the file."
+                f"{file}: the run's analysis needs the check `{name}`, which this file lacks. "
+                "Keep it in the file."
             )
     return changed
 
 
+# TEMPORARY
 def select(
     experiment: Experiment,
     seeds: Sequence[str] = (),
@@ -162,16 +316,9 @@ def select(
     until_decided: bool = False,
     max_trials: int | None = None,
 ) -> Experiment:
-    """Narrow a run to the seeds that match any id, folder, glob or `TAG=VALUE`, or to N of them."""
+    """Return the experiment with a run's own seeds, repeats and limits."""
+    experiment = select_seeds(experiment, seeds)
     update: dict[str, Any] = {}
-    patterns = [
-        part.strip()
-        for given in seeds
-        for part in ([given] if given in experiment.seeds else given.split(","))
-    ]
-    if patterns:
-        chosen = {name for pattern in patterns for name in _matching(experiment.seeds, pattern)}
-        update["seeds"] = {name: seed for name, seed in experiment.seeds.items() if name in chosen}
     if repeats is not None:
         if repeats < 1:
             raise InputError("--repeats should be 1 or more.")
@@ -189,88 +336,7 @@ def select(
         raise InputError(
             "Running until decided sets its own repeats. Use --max-trials to bound it."
         )
-    for _, fault in size_faults(narrowed):
-        raise InputError(fault)
-    for _, fault in analysis_faults(narrowed.analysis, checks_of(narrowed)) if patterns else ():
-        raise InputError(f"With only these seeds, {fault} Or add a seed that has this check.")
+    fault = next(size_faults(narrowed), None)
+    if fault:
+        raise InputError(fault.message)
     return narrowed
-
-
-def _matching(seeds: dict[str, Seed], pattern: str) -> list[str]:
-    if pattern in seeds:
-        return [pattern]
-    names = list(seeds)
-    if pattern.isascii() and pattern.isdigit() and int(pattern):
-        count = min(int(pattern), len(names))
-        return [names[index * len(names) // count] for index in range(count)]
-    tag, equals, wanted = pattern.casefold().partition("=")
-    if equals:
-        known = {
-            (name, f"{check_name(key)}={value.casefold()}")
-            for name, seed in seeds.items()
-            for key, value in seed.tags.items()
-        }
-        patterns = [f"{check_name(tag)}={wanted.strip()}"]
-    else:
-        known = {(name, name) for name in names}
-        patterns = [tag.removesuffix(".md"), f"{tag.rstrip('/')}/*"]
-    found = [
-        name
-        for name, text in known
-        if any(fnmatch.fnmatchcase(text.casefold(), p) for p in patterns)
-    ]
-    if not found:
-        remedy = nearest(pattern, sorted({text for _, text in known}))
-        raise InputError(f"--seeds: no seed matches `{pattern}`. {remedy}")
-    return found
-
-
-def default_name(file: Path) -> str:
-    return file.parent.name if file.name in _FILE_NAMES else file.stem
-
-
-def find_file(path: Path) -> Path:
-    """A folder's experiment file, or that of the one experiment under its `experiments`."""
-    if not path.is_dir():
-        return path
-    found = [path / name for name in _FILE_NAMES if (path / name).is_file()]
-    found = found or [file for name in _FILE_NAMES for file in path.glob(f"experiments/*/{name}")]
-    if len(found) > 1:
-        listed = ", ".join(sorted(map(str, found)))
-        raise InputError(f"{path} holds several experiments. Name one: {listed}.")
-    if not found:
-        raise InputError(f"{path} has no experiment.yaml. Name the file, or run `abtrial init`.")
-    return found[0]
-
-
-def _without_nulls(data: Any) -> Any:
-    """A key with no value counts as absent, but a variant with no keys is still a variant."""
-    if not isinstance(data, dict):
-        return data
-    if isinstance(variants := data.get("variants"), dict):
-        data = data | {"variants": {name: {} if v is None else v for name, v in variants.items()}}
-    return merge({}, data)
-
-
-def _control(document: YamlFile, written: ExperimentFile) -> str:
-    names = list(written.variants)
-    if written.control is None and len(names) > 1:
-        raise document.error(
-            ("variants",), f"say which variant the others are compared with: `control: {names[0]}`."
-        )
-    control = names[0] if written.control is None else written.control
-    if control not in names:
-        raise document.error(
-            ("control",), f"the control `{control}` is not a variant. {nearest(control, names)}"
-        )
-    return control
-
-
-def _rubric_parts(document: YamlFile, written: ExperimentFile) -> list[Path | dict[str, str]]:
-    given = [written.rubric] if isinstance(written.rubric, str) else written.rubric or ()
-    parts = [beside(document.path, p) if isinstance(p, str) else p for p in given if p]
-    for path in parts:
-        if isinstance(path, Path) and not (path.exists() or is_ready(path)):
-            hint = "" if path.suffix else f" Ready dimensions: {', '.join(ready())}."
-            raise document.error(("rubric",), missing(path) + hint)
-    return parts

@@ -1,4 +1,4 @@
-"""One plugin of a marketplace, as its manifest defines it."""
+"""Find one plugin of a marketplace, as the marketplace's manifest defines it."""
 
 import json
 import posixpath
@@ -16,91 +16,132 @@ from abtrial.model.tree import Shape
 MARKETPLACE = ".claude-plugin/marketplace.json"
 _COMPONENTS = ("skills", "commands", "agents", "hooks", "mcpServers", "lspServers", "outputStyles")
 
-Entry = dict[str, Any]
+_Entry = dict[str, Any]
+"""What a marketplace's manifest says about one plugin."""
 
 
-def choose(market: Files, source: Source) -> tuple[Entry, Source]:
-    """The entry that `source.plugin` names, or the only one, and where its files are."""
-    manifest, where = market.json(MARKETPLACE) or {}, market.label(MARKETPLACE)
-    written = manifest.get("plugins")
-    entries = {
-        entry["name"]: entry
-        for entry in (written if isinstance(written, list) else [])
-        if isinstance(entry, dict) and isinstance(entry.get("name"), str)
-    }
+def choose_plugin(marketplace: Files, source: Source) -> tuple[_Entry, Source]:
+    """Return the entry that `source.plugin` names, or the only one, and the source of its files."""
+    manifest = marketplace.json(MARKETPLACE) or {}
+    where = marketplace.label(MARKETPLACE)
+    entries = _entries_by_name(manifest)
     if not entries:
         raise InputError(f"{where} lists no plugins. Name a plugin's own folder.")
     if source.plugin is None and len(entries) > 1:
         raise InputError(
-            f"{market.label()} is a marketplace of {len(entries)} plugins. Name one, as "
-            f"`{{path: FOLDER, plugin: NAME}}` or `init --plugin FOLDER#NAME`. "
-            + nearest("", entries)
+            f"{marketplace.label()} is a marketplace of {len(entries)} plugins. Name one, as "
+            "`{path: FOLDER, plugin: NAME}` or `init --plugin FOLDER#NAME`. " + nearest("", entries)
         )
     name = source.plugin or next(iter(entries))
     if name not in entries:
         raise InputError(f"{where} has no plugin `{name}`. {nearest(name, entries)}")
-    found = entries[name].get("source")
-    if not isinstance(found, str):
-        remote = _remote(found, f"{where}: the plugin `{name}`")
-        return entries[name], remote.model_copy(update={"without": source.without})
+
+    entry = entries[name]
+    location = entry.get("source")
+    if not isinstance(location, str):
+        remote = _remote_source(location, subject=f"{where}: the plugin `{name}`")
+        return entry, remote.model_copy(update={"without": source.without})
+    folder = _plugin_folder(marketplace, manifest, location)
+    if folder is None:
+        raise InputError(
+            f"{where}: the `source` of `{name}`, {location}, is no folder of the marketplace."
+        )
+    path = source.path if folder == "." else posixpath.join(source.path, folder)
+    return entry, source.model_copy(update={"path": path, "plugin": None})
+
+
+def _entries_by_name(manifest: dict[str, Any]) -> dict[str, _Entry]:
+    written = manifest.get("plugins")
+    if not isinstance(written, list):
+        return {}
+    entries = {}
+    for entry in written:
+        if isinstance(entry, dict) and isinstance(entry.get("name"), str):
+            entries[entry["name"]] = entry
+    return entries
+
+
+def _plugin_folder(marketplace: Files, manifest: dict[str, Any], location: str) -> str | None:
+    """Return the folder that an entry's `source` names, from the top or from `pluginRoot`."""
+    plugin_root = "."
     metadata = manifest.get("metadata")
-    root = str(metadata.get("pluginRoot", ".")) if isinstance(metadata, dict) else "."
-    places = [market.listing.real(path) for path in (found, posixpath.join(root, found))]
-    for place in places if found.startswith(".") else reversed(places):
-        if place in (".", *market.listing.folders):
-            path = source.path if place == "." else posixpath.join(source.path, place)
-            return entries[name], source.model_copy(update={"path": path, "plugin": None})
-    raise InputError(
-        f"{where}: the `source` of `{name}`, {found}, is no folder of the marketplace."
-    )
+    if isinstance(metadata, dict):
+        plugin_root = str(metadata.get("pluginRoot", "."))
+    candidates = [posixpath.join(plugin_root, location), location]
+    if location.startswith("."):
+        candidates.reverse()
+    for candidate in candidates:
+        folder = marketplace.listing.real(candidate)
+        if folder == "." or folder in marketplace.listing.folders:
+            return folder
+    return None
 
 
-def _remote(written: Any, subject: str) -> Source:
-    given = (
-        {k: v for k, v in written.items() if isinstance(v, str)}
-        if isinstance(written, dict)
-        else {}
-    )
-    address = given.get("url") or given.get("repo") or ""
+def _remote_source(location: Any, subject: str) -> Source:
+    """Return the git source that an entry names. `subject` starts any error's message."""
+    fields = {}
+    if isinstance(location, dict):
+        fields = {key: value for key, value in location.items() if isinstance(value, str)}
+    address = fields.get("url") or fields.get("repo") or ""
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", address):
         address = f"https://github.com/{address}"
     if not re.match(r"https://|ssh://|git@", address):
         raise InputError(
-            f"{subject} comes from {given.get('source', 'an unknown source')}, and not from a "
+            f"{subject} comes from {fields.get('source', 'an unknown source')}, and not from a "
             "folder or a git repository. Download it, and name its folder."
         )
-    return Source(git=address, ref=given.get("sha") or given.get("ref"), path=given.get("path", ""))
+    ref = fields.get("sha") or fields.get("ref")
+    return Source(git=address, ref=ref, path=fields.get("path", ""))
 
 
-def defined_by(entry: Entry, files: Files) -> Shape | None:
-    """The plugin's files with the manifest that the entry gives them; `None` if it adds nothing."""
-    own = files.json(MANIFEST)
-    parts = {key: entry[key] for key in _COMPONENTS if entry.get(key)}
-    if own is not None and not parts:
+def shape_from_entry(entry: _Entry, files: Files) -> Shape | None:
+    """Return a shape that adds an entry to its plugin's manifest, or `None` if it adds nothing."""
+    own_manifest = files.json(MANIFEST)
+    components = {key: entry[key] for key in _COMPONENTS if entry.get(key)}
+    if own_manifest is not None and not components:
         return None
-    manifest = dict(own or {}) if entry.get("strict", True) else {}
-    for key, value in parts.items():
-        manifest[key] = [*listed(manifest[key]), *listed(value)] if manifest.get(key) else value
+
+    manifest: dict[str, Any] = {}
+    if own_manifest and entry.get("strict", True):
+        manifest.update(own_manifest)
+    for key, value in components.items():
+        if manifest.get(key):
+            manifest[key] = [*listed(manifest[key]), *listed(value)]
+        else:
+            manifest[key] = value
+
     drop = [MARKETPLACE]
-    if isinstance(skills := listed(manifest.pop("skills", [])), list) and skills:
-        paths = {files.listing.real(str(path)): path for path in skills}
-        if "skills" in parts and files.listing.file(MARKETPLACE):
-            drop += _other_skills(files, set(paths))  # entries that share a folder list their own
-        # Those in `skills/` are found anyway, and a second mention would list them twice.
+    skills = listed(manifest.pop("skills", []))
+    if isinstance(skills, list) and skills:
+        written_by_folder = {files.listing.real(str(path)): path for path in skills}
+        if "skills" in components and files.listing.file(MARKETPLACE):
+            # Entries that share the marketplace's folder each list their own skills.
+            drop += _other_skills(files, set(written_by_folder))
+        # A skill that is found by default would be offered twice if the manifest listed it.
         manifest["skills"] = [
             written
-            for path, written in paths.items()
-            if posixpath.dirname(path) != "skills" or not files.listing.file(f"{path}/SKILL.md")
+            for folder, written in written_by_folder.items()
+            if not _is_found_by_default(files, folder)
         ]
-    manifest = {key: value for key, value in manifest.items() if value} | {"name": entry["name"]}
+    manifest = {key: value for key, value in manifest.items() if value}
+    manifest["name"] = entry["name"]
     return Shape(take={".": "."}, drop=tuple(drop), write={MANIFEST: json.dumps(manifest)})
 
 
+def _is_found_by_default(files: Files, folder: str) -> bool:
+    return posixpath.dirname(folder) == "skills" and bool(files.listing.file(f"{folder}/SKILL.md"))
+
+
 def _other_skills(files: Files, wanted: set[str]) -> list[str]:
-    folders = {PurePosixPath(n).parent for n in files.listing.files if n.endswith("/SKILL.md")}
-    holding = {parent for path in wanted for parent in PurePosixPath(path).parents}
-    return sorted(
-        str(folder)
-        for folder in folders - holding
-        if wanted.isdisjoint(map(str, (folder, *folder.parents)))
-    )
+    """Return the folders of the skills that neither lie in a wanted folder nor hold one."""
+    above_wanted: set[PurePosixPath] = set()
+    for path in wanted:
+        above_wanted.update(PurePosixPath(path).parents)
+    others = []
+    for name in files.listing.files:
+        if not name.endswith("/SKILL.md"):
+            continue
+        folder = PurePosixPath(name).parent
+        if folder not in above_wanted and wanted.isdisjoint(map(str, (folder, *folder.parents))):
+            others.append(str(folder))
+    return sorted(others)

@@ -1,4 +1,4 @@
-"""An experiment's rubric: files, and ready dimensions by name."""
+"""Assemble an experiment's rubric from files, and from ready dimensions by name."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -11,34 +11,58 @@ from abtrial.loading.instruments import read_rubric
 from abtrial.model.checks import Dimension, check_name
 from abtrial.model.experiment import Variant
 
+RubricPart = Path | Mapping[str, str]
+"""One entry of `rubric`: a file, a ready dimension's name, or such names with more text."""
 
-def dimensions_of(part: Path | Mapping[str, str], control: Variant) -> list[Dimension]:
-    """A path that is no file may be a ready dimension's name. A mapping gives each more text."""
-    if isinstance(part, Path) and (part.exists() or not is_ready(part)):
-        return list(read_rubric(part))
-    named = {part.name: ""} if isinstance(part, Path) else part
-    return [_completed(name, text, control) for name, text in named.items()]
+
+def read_dimensions(part: RubricPart, control: Variant) -> list[Dimension]:
+    """Return the dimensions of one entry of `rubric`. A file wins over a ready dimension."""
+    if not isinstance(part, Path):
+        return [_ready_dimension(name, text, control) for name, text in part.items()]
+    if not part.exists() and is_ready(part):
+        return [_ready_dimension(part.name, "", control)]
+    return list(read_rubric(part))
 
 
 def is_ready(path: Path) -> bool:
-    return path.name.lower().replace("-", "_") in ready()
+    """Return whether the path ends in the name of a ready dimension."""
+    return path.name.lower().replace("-", "_") in ready_dimensions()
 
 
 @cache
-def ready() -> dict[str, Dimension]:
-    return {each.name: each for each in read_rubric(BUNDLED / "rubrics/conversation.yaml")}
+def ready_dimensions() -> dict[str, Dimension]:
+    """Return the dimensions that come with abtrial, by name."""
+    dimensions = read_rubric(BUNDLED / "rubrics/conversation.yaml")
+    return {dimension.name: dimension for dimension in dimensions}
 
 
-def _completed(name: str, text: str, control: Variant) -> Dimension:
-    """All arms are held to the control's policy and tools, so that the judge stays blind."""
-    if not (dimension := ready().get(check_name(name))):
-        raise InputError(f"`{name}` is not a ready dimension. {nearest(name, ready())}")
-    tools = "\n".join(f"- {n}: {tool.description}" for n, tool in control.defined_tools.items())
-    needs = {"policy_kept": ("policy", control.system_prompt), "right_tool": ("tools", tools)}
-    what, default = needs.get(dimension.name, ("", ""))
-    if what and not (text := text.strip() or default or ""):
-        raise InputError(
-            f"`{name}` needs the {what}, and the control has none. Give the text in the "
-            f'experiment, as rubric: [{{{name}: "..."}}]'
-        )
+ready = ready_dimensions  # MOVED
+
+
+def _ready_dimension(name: str, text: str, control: Variant) -> Dimension:
+    """Return a ready dimension with `text` added to its rubric.
+
+    The policy and the tools default to the control's for every arm, so the judge stays blind.
+    """
+    dimension = ready_dimensions().get(check_name(name))
+    if dimension is None:
+        raise InputError(f"`{name}` is not a ready dimension. {nearest(name, ready_dimensions())}")
+    if dimension.name == "policy_kept":
+        text = _require_text(name, "policy", text.strip() or control.system_prompt)
+    elif dimension.name == "right_tool":
+        text = _require_text(name, "tools", text.strip() or _describe_tools(control))
     return dimension.model_copy(update={"rubric": f"{dimension.rubric}{text}"})
+
+
+def _describe_tools(variant: Variant) -> str:
+    tools = variant.defined_tools
+    return "\n".join(f"- {name}: {tool.description}" for name, tool in tools.items())
+
+
+def _require_text(dimension: str, subject: str, text: str | None) -> str:
+    if not text:
+        raise InputError(
+            f"`{dimension}` needs the {subject}, and the control has none. Give the text in the "
+            f'experiment, as rubric: [{{{dimension}: "..."}}]'
+        )
+    return text

@@ -24,10 +24,10 @@ from abtrial.registry import Registry
 from abtrial.sandbox.session import SANDBOXES
 
 
-def _adapter(registry: Registry[Any]) -> tuple[AfterValidator, WithJsonSchema]:
-    """A name that the registry must know. Editors offer the built-in ones."""
+def _registered_in(registry: Registry[Any]) -> tuple[AfterValidator, WithJsonSchema]:
+    """Return annotations that require a registered name, and offer editors the built-in ones."""
 
-    def known(name: str) -> str:
+    def require_known(name: str) -> str:
         try:
             registry.find(name)
         except InputError as error:
@@ -35,12 +35,12 @@ def _adapter(registry: Registry[Any]) -> tuple[AfterValidator, WithJsonSchema]:
         return name
 
     either = [{"enum": list(registry.built_in)}, {"type": "string"}]
-    return AfterValidator(known), WithJsonSchema({"anyOf": either})
+    return AfterValidator(require_known), WithJsonSchema({"anyOf": either})
 
 
-AgentName = Annotated[str, *_adapter(AGENTS)]
-ProviderName = Annotated[str, *_adapter(PROVIDERS)]
-SandboxName = Annotated[str, *_adapter(SANDBOXES)]
+AgentName = Annotated[str, *_registered_in(AGENTS)]
+ProviderName = Annotated[str, *_registered_in(PROVIDERS)]
+SandboxName = Annotated[str, *_registered_in(SANDBOXES)]
 
 
 class Source(Record):
@@ -62,11 +62,14 @@ class Source(Record):
     """With `git`: give a real repository, which holds nothing later than that commit."""
 
 
-def _source(value: Any) -> Any:
-    return {"path": value} if isinstance(value, str) else value
+def _expand_path(value: Any) -> Any:
+    """Read plain text as short for `{path: TEXT}`."""
+    if isinstance(value, str):
+        return {"path": value}
+    return value
 
 
-Folder = Annotated[Source, BeforeValidator(_source, json_schema_input_type=str | Source)]
+Folder = Annotated[Source, BeforeValidator(_expand_path, json_schema_input_type=str | Source)]
 Folders = Annotated[
     tuple[Folder, ...], BeforeValidator(listed, json_schema_input_type=Folder | list[Folder])
 ]
@@ -81,7 +84,7 @@ class Context(Record):
     """Paths or globs within the context to give even though git ignores them."""
 
 
-Dockerfile = Annotated[Context, BeforeValidator(_source, json_schema_input_type=str | Context)]
+Dockerfile = Annotated[Context, BeforeValidator(_expand_path, json_schema_input_type=str | Context)]
 
 
 class VariantFile(Setup):
@@ -182,26 +185,30 @@ class RubricFile(Record):
     """What the judge scores."""
 
 
-def _same_place(value: Any) -> Any:
-    paths = [value] if isinstance(value, str) else value
-    return {str(path): path for path in paths} if isinstance(paths, list) else paths
+def _expand_file_list(value: Any) -> Any:
+    """Read a path, or a list of paths, as a mapping that sends each to the same path."""
+    if isinstance(value, str):
+        value = [value]
+    if isinstance(value, list):
+        return {str(path): path for path in value}
+    return value
 
 
-Placed = Annotated[
+FileMapping = Annotated[
     dict[str, str],
-    BeforeValidator(_same_place, json_schema_input_type=str | list[str] | dict[str, str]),
+    BeforeValidator(_expand_file_list, json_schema_input_type=str | list[str] | dict[str, str]),
 ]
 
 
 class VerifyFile(VerifySettings):
     """A check that passes when a command exits 0 in the finished workspace, or gives a number."""
 
-    files: Placed = {}
+    files: FileMapping = {}
     """Files or folders beside the seed, copied in once the agent has stopped.
 
     A list keeps their paths; a mapping is `PATH_IN_SANDBOX: PATH_BESIDE_SEED`.
     """
-    solution_files: Placed = {}
+    solution_files: FileMapping = {}
     """Likewise for `solution`. Defaults to the files beside the seed that it names."""
     scores: Annotated[
         tuple[CheckName, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])
@@ -218,15 +225,19 @@ class EnvironmentFile(EnvironmentSettings):
     """A Dockerfile that builds the base image. Its folder is the build context."""
 
 
-def _commands(value: Any) -> Any:
+def _expand_commands(value: Any) -> Any:
+    """Read `verify` as a list of mappings, and give each after the first a default name."""
     items = listed(value)
     if not isinstance(items, list):
         return value
-    commands = [{"run": item} if isinstance(item, str) else item for item in items]
-    return [
-        {"name": f"verify_{number}"} | item if number > 1 and isinstance(item, dict) else item
-        for number, item in enumerate(commands, 1)
-    ]
+    commands = []
+    for number, command in enumerate(items, 1):
+        if isinstance(command, str):
+            command = {"run": command}
+        if number > 1 and isinstance(command, dict):
+            command = {"name": f"verify_{number}"} | command
+        commands.append(command)
+    return commands
 
 
 class ExpectFile(Record):
@@ -244,7 +255,7 @@ class FrontMatter(Record):
     verify: Annotated[
         tuple[VerifyFile, ...],
         BeforeValidator(
-            _commands, json_schema_input_type=str | VerifyFile | list[str | VerifyFile]
+            _expand_commands, json_schema_input_type=str | VerifyFile | list[str | VerifyFile]
         ),
     ] = ()
     """A shell command, a mapping, or a list of these, named `verify`, `verify_2`... by default."""

@@ -15,30 +15,32 @@ def unreachable_servers(experiment: Experiment, sources: Sources) -> tuple[str, 
     sentences = []
     for name, variant in experiment.variants.items():
         networks = {experiment.variant_on(name, seed).network for seed in experiment.seeds}
-        for server, settings in _servers(variant, sources):
+        for server, settings in _mcp_servers(variant, sources):
             url = settings.get("url")
             if not isinstance(url, str):
                 continue
             address = _address(url)
-            if all(_admits(network, address) for network in networks):
+            if all(_allows(network, address) for network in networks):
                 continue
             sentences.append(
                 f"The MCP server {server} of variant {name} cannot be reached, because `network` "
-                f"does not allow its host. Add {_entry(address)} to `network`, or replace the "
-                "server under `mcp`."
+                f"does not allow its host. Add {_network_entry(address)} to `network`, or replace "
+                "the server under `mcp`."
             )
     return tuple(sentences)
 
 
-def _servers(variant: Variant, sources: Sources) -> Iterator[tuple[str, dict[str, Any]]]:
+def _mcp_servers(variant: Variant, sources: Sources) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the name and settings of each server that the variant or one of its plugins starts."""
     yield from variant.mcp.items()
     if variant.agent != DEFAULT_AGENT or not variant.plugin_servers:
-        return  # other agents take only a plugin's skills
-    replaced = {server for name in variant.mcp for server in replaced_servers(variant, name)}
+        return  # Other agents take only a plugin's skills.
+    replaced: set[str] = set()
+    for name in variant.mcp:
+        replaced.update(replaced_servers(variant, name))
     for plugin in variant.plugins:
-        for server, (_, settings) in server_settings(
-            Files(plugin, sources.listing(plugin))
-        ).items():
+        files = Files(plugin, sources.listing(plugin))
+        for server, (_, settings) in server_settings(files).items():
             if server not in replaced:
                 yield server, settings
 
@@ -55,7 +57,8 @@ def _address(url: str) -> tuple[str, int] | None:
     return parts.hostname, port
 
 
-def _admits(network: Network, address: tuple[str, int] | None) -> bool:
+def _allows(network: Network, address: tuple[str, int] | None) -> bool:
+    """Return whether `network` lets a trial reach the address. A list may allow an unknown one."""
     if isinstance(network, str):
         return network == "open"
     if address is None:
@@ -63,12 +66,14 @@ def _admits(network: Network, address: tuple[str, int] | None) -> bool:
     host, port = address
     for entry in network:
         name, ports = host_and_ports(entry)
-        if port in ports and (host == name or (name.startswith("*.") and host.endswith(name[1:]))):
+        matches_wildcard = name.startswith("*.") and host.endswith(name[1:])
+        if port in ports and (host == name or matches_wildcard):
             return True
     return False
 
 
-def _entry(address: tuple[str, int] | None) -> str:
+def _network_entry(address: tuple[str, int] | None) -> str:
+    """Return what the user should add to `network` to allow the address."""
     if address is None:
         return "the host"
     host, port = address

@@ -22,7 +22,9 @@ def expand_include(root: Path, patterns: Iterable[str]) -> tuple[str, ...]:
         if os.path.lexists(root / pattern):
             found.add(pattern)
             continue
-        names = glob.glob(pattern, root_dir=root, recursive=True, include_hidden=True)  # noqa: PTH207
+        names = glob.glob(  # noqa: PTH207
+            pattern, root_dir=root, recursive=True, include_hidden=True
+        )
         if not names:
             folder = posixpath.dirname(pattern)
             others = [str(path.relative_to(root)) for path in (root / folder).glob("*")]
@@ -31,23 +33,26 @@ def expand_include(root: Path, patterns: Iterable[str]) -> tuple[str, ...]:
                 + nearest(pattern, others)
             )
         matches = set(map(os.path.normpath, names))
-        found.update(name for name in matches if posixpath.dirname(name) not in matches)
+        for name in matches:
+            if posixpath.dirname(name) not in matches:  # A folder stands for what it holds.
+                found.add(name)
     return tuple(sorted(found))
 
 
-def check_without(root: Path, without: Iterable[str], rest: Listing) -> None:
-    """Refuse a name that is not in `root`. `rest` lists the entries that it may have meant."""
+def check_without(root: Path, without: Iterable[str], remaining: Listing) -> None:
+    """Refuse a name that is not in `root`, and suggest one of the `remaining` entries."""
     for name in without:
         _require_inside("without", name)
         if not os.path.lexists(root / name):
             raise InputError(
                 f"`without` names `{name}`, which is no file or folder of its source, so nothing "
-                f"would be left out. {_remedy(name, rest)}"
+                f"would be left out. {_suggest_entry(name, remaining)}"
             )
-        if rest.real(posixpath.dirname(name)) != (posixpath.dirname(name) or "."):
+        folder = posixpath.dirname(name)
+        if remaining.real(folder) != (folder or "."):
             raise InputError(
                 f"`without` names `{name}` through a link, so nothing would be left out. "
-                f"Did you mean `{rest.real(name)}`?"
+                f"Did you mean `{remaining.real(name)}`?"
             )
 
 
@@ -59,15 +64,17 @@ def _require_inside(key: str, name: str) -> None:
         )
 
 
-def _remedy(name: str, rest: Listing) -> str:
+def _suggest_entry(name: str, remaining: Listing) -> str:
     """Suggest the entry that was meant, or the file that holds a heading of that name."""
-    entries = sorted(rest.entries)
-    last = re.split("[/:]", name)[-1].casefold()
+    entries = sorted(remaining.entries)
+    last_part = re.split("[/:]", name)[-1].casefold()
     for entry in entries:
-        if posixpath.basename(entry).casefold() == last:
+        if posixpath.basename(entry).casefold() == last_part:
             return f"Did you mean `{entry}`?"
     file, _, heading = name.removeprefix("section:").rpartition("#")
-    holder = file if file in rest.files else _file_with_heading(heading.strip(), rest)
+    holder: str | None = file
+    if file not in remaining.files:
+        holder = _file_with_heading(heading.strip(), remaining)
     if holder:
         return (
             f"`without` cannot cut a heading from `{holder}`. Name that whole file, or test a "
@@ -78,10 +85,10 @@ def _remedy(name: str, rest: Listing) -> str:
     return nearest(name, entries)
 
 
-def _file_with_heading(heading: str, rest: Listing) -> str | None:
+def _file_with_heading(heading: str, remaining: Listing) -> str | None:
     line = re.compile(rf"^#+[ \t]+{re.escape(heading)}\s*$", re.MULTILINE | re.IGNORECASE)
-    markdown = sorted((name for name in rest.files if name.lower().endswith(".md")), key=len)
-    for name in markdown[:_MAX_MARKDOWN_FILES]:
-        if line.search(rest.files[name].read_text("utf-8", errors="replace")):
+    markdown = [name for name in remaining.files if name.lower().endswith(".md")]
+    for name in sorted(markdown, key=len)[:_MAX_MARKDOWN_FILES]:
+        if line.search(remaining.files[name].read_text("utf-8", errors="replace")):
             return name
     return None

@@ -1,4 +1,4 @@
-"""Finding the folders of an experiment, on disk or in git, and freezing them into a run."""
+"""Find the folders of an experiment, on disk or in git, and freeze them into a run."""
 
 import os
 import re
@@ -7,7 +7,9 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
+from abtrial.agents.plugins import Files
 from abtrial.errors import InputError, RunStopped
 from abtrial.files.checkout import check_out, complete
 from abtrial.files.data_folder import own_paths
@@ -16,67 +18,53 @@ from abtrial.files.ignored import list_source
 from abtrial.files.places import data_folder, shortest
 from abtrial.files.text import beside, missing
 from abtrial.files.trees import MAX_BYTES, Listing, scan
-from abtrial.loading.hidden import Hidden
+from abtrial.loading.hidden import HiddenFiles
 from abtrial.loading.schema import Context, Source
-from abtrial.loading.selection import check_without, expand_include
 from abtrial.loading.shapes import reshape
+from abtrial.loading.source_filters import check_without, expand_include
 from abtrial.model.experiment import Experiment, Seed
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.tree import Shape, Tree
 from abtrial.text import pluralize, some, storable
 
 
+class _Checkout(NamedTuple):
+    folder: Path
+    commit: str
+
+
 class Sources:
     """Makes the trees of one experiment file. Checkouts last as long as `open_sources`.
 
-    A tree that an agent will see is first located, and sealed once all that must be hidden from
-    it is known. So a reader of seeds calls `hide`, `fixture`, `locate` and `locate_context` for
-    every seed, and only then `sealed` for each.
+    A tree that an agent will see is made in two steps. Locating it finds its folder or commit.
+    Sealing it leaves out the hidden files and computes its digest, so that must wait until all of
+    them are known. A reader of seeds therefore calls `hide`, `fixture`, `locate` and
+    `locate_context` for every seed, and only then `seal_seed` for each.
     """
 
     def __init__(self, file: Path, scratch: Path) -> None:
         self._file = file
         self._scratch = scratch
         data = data_folder()
-        ours = own_paths(data)
-        self._skip = (file.parent, *ours)
+        own_data = own_paths(data)
+        self._skipped = (file.parent, *own_data)
         # Another commit or clone may have the project's own files in a folder of that name.
-        stored = [path for path in data.glob("*") if data in ours or path in ours]
-        self._hidden = Hidden(file, (file.parent, *stored))
-        self._checkouts: dict[tuple[str, str], tuple[Path, str]] = {}
+        stored = [path for path in data.glob("*") if data in own_data or path in own_data]
+        self._hidden = HiddenFiles(file, folders=(file.parent, *stored))
+        self._checkouts: dict[tuple[str, str], _Checkout] = {}
         self._histories: dict[tuple[str, str], Path] = {}
-        self._found: dict[str, tuple[Tree, Listing]] = {}
+        self._sealed: dict[str, Files] = {}
         self._past_names: dict[Path, set[str]] = {}
         self._ignored: set[str] = set()
+
+    # Hiding
 
     def hide(self, path: Path) -> None:
         """Keep a file or folder out of every workspace, overlay, plugin and build context."""
         self._hidden.add(path)
 
-    def folder(
-        self, path: Path, include: Collection[str] = (), named: Collection[str] = ()
-    ) -> Listing:
-        """List the files of a folder on disk that a trial may get."""
-        listing = list_source(path, self._skip, include, named)
-        root = shortest(listing.root)
-        self._ignored.update(f"{root}/{name}".removeprefix("./") for name in listing.ignored)
-        return listing
-
-    def ignored_notes(self) -> list[str]:
-        """Return a sentence that counts what git's rules kept out of the trials, if anything."""
-        names = sorted(map(storable, self._ignored))
-        if not names:
-            return []
-        folders = sum(name.endswith("/") for name in names)
-        amounts = {"file": len(names) - folders, "folder": folders}
-        total = " and ".join(pluralize(amount, noun) for noun, amount in amounts.items() if amount)
-        return [
-            f"No trial gets {total} that git ignores: {some(names)}. "
-            "To give one, add it to `include` on its source."
-        ]
-
     def fixture(self, path: Path) -> Tree:
-        """The finished tree of a file or folder for `verify` or its solution, which it hides."""
+        """Hide a file or folder of `verify` or its solution, and return its finished tree."""
         if not path.exists():
             raise InputError(missing(path))
         self.hide(path)
@@ -95,172 +83,132 @@ class Sources:
             )
         return tree.model_copy(update={"digest": listing.digest()})
 
-    def locate(self, source: Source, file: Path | None = None) -> Tree:
-        """A tree that is yet to be sealed. Relative paths start from `file`'s folder."""
-        tree = self._locate(source, file or self._file)
-        if source.include:
-            include = expand_include(self.root(tree), source.include)
-            return tree.model_copy(update={"include": include})
-        return tree
+    # Locating
 
-    def _locate(self, source: Source, file: Path) -> Tree:
-        without = tuple(sorted(map(os.path.normpath, source.without)))
+    def locate(self, source: Source, file: Path | None = None) -> Tree:
+        """Return a source's unsealed tree. Relative paths start from `file` or the experiment."""
         if source.plugin:
             raise InputError("`plugin` chooses from a marketplace under `plugins`. Remove it.")
-        if source.history and without:
+        if source.history and source.without:
             raise InputError("`history` would still hold what `without` leaves out. Keep one.")
         if source.git is None:
-            if source.ref or source.history or not source.path:
-                raise InputError("Give a folder, or a repository as {git: URL_OR_PATH, ref: REF}.")
-            folder = beside(file, source.path)
-            if not folder.exists():
-                raise InputError(missing(folder))
-            return Tree(digest="", origin=str(folder), withheld=without)
-        if re.match(r"https?://[^/]*@", source.git):
+            tree = _locate_on_disk(source, file or self._file)
+        else:
+            tree = self._locate_in_git(source, source.git, file or self._file)
+        withheld = tuple(sorted(map(os.path.normpath, source.without)))
+        tree = tree.model_copy(update={"withheld": withheld})
+        if source.include:
+            include = expand_include(self.root(tree), source.include)
+            tree = tree.model_copy(update={"include": include})
+        return tree
+
+    def _locate_in_git(self, source: Source, address: str, file: Path) -> Tree:
+        if re.match(r"https?://[^/]*@", address):
             raise InputError(
                 "The `git` address holds credentials, which the run would record. "
                 "Remove them, and use a git credential helper or SSH."
             )
-        origin, path, ref = source.git, Path(source.path), source.ref or "HEAD"
-        wanted: str | None = ref
-        known: dict[str, object] = {"history": source.history}
-        if not is_remote(origin):
-            local = beside(file, origin)
+        ref = source.ref or "HEAD"
+        path = Path(source.path)
+        update: dict[str, object] = {"history": source.history}
+        if is_remote(address):
+            origin = address
+            revision = ref
+        else:
+            local = beside(file, address)
             if not local.is_dir():
                 raise InputError(missing(local))
+            # The address may be a folder within the repository.
             path = git(local, "rev-parse", "--show-prefix") / path
             origin = str((local / git(local, "rev-parse", "--show-cdup")).resolve())
-            wanted = commit_of(local, ref)
-            if wanted:
+            commit = commit_of(local, ref)
+            if commit:
                 upstream, behind = commits_behind(local, ref)
                 if behind:
-                    known |= {"upstream": upstream, "behind": behind}
+                    update.update(upstream=upstream, behind=behind)
             else:
-                wanted = commit_of(local, f"origin/{ref}")
-        if not wanted:
-            raise InputError(f"{origin} has no branch, tag or commit `{ref}`. Correct `ref`.")
+                commit = commit_of(local, f"origin/{ref}")
+            if not commit:
+                raise InputError(f"{origin} has no branch, tag or commit `{ref}`. Correct `ref`.")
+            revision = commit
         if source.history and path.parts:
             raise InputError(
                 f"`history` gives the whole repository, and this names its folder `{path}`. "
                 "Name the repository's root, with no `path`."
             )
-        _, commit = self._checkout(origin, wanted)
-        inner = path.as_posix() if path.parts else ""
-        tree = Tree(digest="", origin=origin, ref=ref, commit=commit, path=inner, withheld=without)
-        return tree.model_copy(update=known)
+        tree = Tree(
+            digest="",
+            origin=origin,
+            ref=ref,
+            commit=self._checkout(origin, revision).commit,
+            path=path.as_posix() if path.parts else "",
+        )
+        return tree.model_copy(update=update)
 
     def locate_context(self, dockerfile: Context, file: Path | None = None) -> Tree:
-        """Likewise for the build context of a Dockerfile, or of a folder that holds one."""
+        """Return the unsealed build context of a Dockerfile, or of a folder that holds one."""
         path = beside(file or self._file, dockerfile.path)
-        path = path / "Dockerfile" if path.is_dir() else path
+        if path.is_dir():
+            path = path / "Dockerfile"
         if not path.is_file():
             raise InputError(missing(path))
         include = expand_include(path.parent, dockerfile.include)
         return Tree(digest="", origin=str(path.parent), path=path.name, include=include)
 
-    def sealed(self, seed: Seed) -> Seed:
-        """The seed with the trees of its environment finished."""
-        if not (own := seed.environment):
-            return seed
-        trees = {
-            key: self._seal(tree)[0]
-            for key, tree in (("workspace", own.workspace), ("dockerfile", own.dockerfile))
-            if tree
-        }
-        return seed.model_copy(update={"environment": own.model_copy(update=trees)})
+    # Sealing
 
-    def find(self, source: Source) -> tuple[Tree, Listing]:
-        """Locate and seal at once, after the seeds have been read."""
+    def seal_seed(self, seed: Seed) -> Seed:
+        """Return the seed with the trees of its environment sealed."""
+        environment = seed.environment
+        if not environment:
+            return seed
+        update = {}
+        if environment.workspace:
+            update["workspace"] = self._seal(environment.workspace).tree
+        if environment.dockerfile:
+            update["dockerfile"] = self._seal(environment.dockerfile).tree
+        return seed.model_copy(update={"environment": environment.model_copy(update=update)})
+
+    def find(self, source: Source) -> Files:
+        """Locate and seal a source at once. Call this only after the seeds have been read."""
         return self._seal(self.locate(source))
 
-    def shaped(self, sealed: Tree, shape: Shape) -> tuple[Tree, Listing]:
+    def find_context(self, dockerfile: Context) -> Tree:
+        """Locate and seal a build context at once, after the seeds have been read."""
+        tree = self._seal(self.locate_context(dockerfile)).tree
+        # Recording the links that were left out would change a released hash.
+        return tree.model_copy(update={"left_out": ()})
+
+    def with_shape(self, sealed: Tree, shape: Shape) -> Files:
+        """Return a sealed tree with its files rearranged."""
         tree = sealed.model_copy(update={"shape": shape})
         listing = self.listing(tree)
-        known = {"digest": listing.digest(), "left_out": tuple(listing.left_out)}
-        return tree.model_copy(update=known), listing
+        update = {"digest": listing.digest(), "left_out": tuple(listing.left_out)}
+        return Files(tree.model_copy(update=update), listing)
 
-    def context(self, dockerfile: Context) -> Tree:
-        tree, _ = self._seal(self.locate_context(dockerfile))
-        return tree.model_copy(update={"left_out": ()})  # it would change a released hash
+    def _seal(self, tree: Tree) -> Files:
+        key = tree.model_dump_json()
+        if key in self._sealed:
+            return self._sealed[key]
 
-    def listing(self, tree: Tree) -> Listing:
-        """List what a trial gets of a tree."""
-        root = self.root(tree)
-        if tree.file:
-            listing = Listing(root, {tree.file: root / tree.file})
-        elif tree.commit is None:
-            named = tree.shape.take.values() if tree.shape else [tree.path]
-            listing = self.folder(root, tree.include, named)
-        else:
-            self._complete(tree, root)
-            listing = scan(root)
-        listing.drop(tree.withheld)
-        if shape := tree.shape:
-            under = self.listing(shape.under) if shape.under else None
-            listing = reshape(listing, shape, under, Path(tempfile.mkdtemp(dir=self._scratch)))
-        elif tree.path and tree.commit is None:
-            listing.links.pop("Dockerfile", None)
-            listing.files["Dockerfile"] = listing.root / tree.path
-        listing.drop(tree.separated)
-        return listing
+        listing = self.listing(tree)
+        check_without(self.root(tree), tree.withheld, listing)
+        checkout = None
+        if tree.commit:
+            checkout = self._checkout(tree.origin, tree.commit).folder
+        copies = self._hidden.find_copies(listing, checkout, tree.commit)
+        if tree.history:
+            self._require_clean_history(tree, self._hidden.paths_under(listing.root, copies))
+        withheld = (*tree.withheld, *self._hidden.entries_in(listing, copies))
+        listing.drop(withheld)
 
-    def root(self, tree: Tree) -> Path:
-        """Return the folder on disk that a tree's files are read from."""
-        if tree.commit is None:
-            return Path(tree.origin)
-        checkout, _ = self._checkout(tree.origin, tree.commit)
-        if not (checkout / tree.path).is_dir():  # it may lie in a submodule
-            complete(checkout, tree.origin, (checkout / tree.path).is_relative_to)
-        folder = Path(os.path.realpath(checkout / tree.path))
-        if not (folder.is_dir() and folder.is_relative_to(checkout)):
-            raise InputError(
-                f"{tree.origin} has no folder `{tree.path}` at {tree.ref}. "
-                "Correct `path`, or commit the folder."
-            )
-        return folder
-
-    def _complete(self, tree: Tree, root: Path) -> None:
-        """Fetch the submodules and LFS files that belong to a git tree."""
-        assert tree.commit
-        left_out = {root / name for name in tree.withheld}
-        parts = [root / path for path in tree.shape.take.values()] if tree.shape else [root]
-
-        def is_wanted(path: Path) -> bool:
-            if not left_out.isdisjoint((path, *path.parents)):
-                return False
-            return any(path.is_relative_to(part) or part.is_relative_to(path) for part in parts)
-
-        complete(self._checkout(tree.origin, tree.commit)[0], tree.origin, is_wanted)
-
-    def past_names(self, tree: Tree) -> set[str]:
-        """Return the path of every file that the tree's commit or any ancestor holds."""
-        every = ("log", "--format=", "--name-only", "--no-renames", "-m", "-z")
-        history = self.history(tree)
-        if history not in self._past_names:
-            self._past_names[history] = set(git_names(history.parent, *every))
-        return self._past_names[history]
-
-    def history(self, tree: Tree) -> Path:
-        """A `.git` folder with the tree's commit and its ancestors."""
-        assert tree.commit
-        if (key := (tree.origin, tree.commit)) not in self._histories:
-            self._histories[key] = Path(tempfile.mkdtemp(dir=self._scratch), ".git")
-            write_history(tree.origin, tree.commit, self._histories[key].parent)
-        return self._histories[key]
-
-    def _seal(self, tree: Tree) -> tuple[Tree, Listing]:
-        if (key := tree.model_dump_json()) not in self._found:
-            listing = self.listing(tree)
-            check_without(self.root(tree), tree.withheld, listing)
-            checkout = self._checkout(tree.origin, tree.commit)[0] if tree.commit else None
-            twins = self._hidden.twins(listing, checkout, tree.commit)
-            if tree.history:
-                self._require_clean_history(tree, self._hidden.under(listing.root, twins))
-            withheld = (*tree.withheld, *self._hidden.among(listing, twins))
-            listing.drop(withheld)
-            known = {"digest": _digest(tree, listing), "left_out": tuple(listing.left_out)}
-            self._found[key] = tree.model_copy(update=known | {"withheld": withheld}), listing
-        return self._found[key]
+        update = {
+            "digest": _digest(tree, listing),
+            "left_out": tuple(listing.left_out),
+            "withheld": withheld,
+        }
+        self._sealed[key] = Files(tree.model_copy(update=update), listing)
+        return self._sealed[key]
 
     def _require_clean_history(self, tree: Tree, hidden: set[str]) -> None:
         if not hidden:
@@ -273,21 +221,139 @@ class Sources:
                     "experiment, its seeds and their files out of that repository."
                 )
 
-    def _checkout(self, origin: str, ref: str) -> tuple[Path, str]:
+    # Listing
+
+    def listing(self, tree: Tree) -> Listing:
+        """List what a trial gets of a tree."""
+        root = self.root(tree)
+        shape = tree.shape
+        if tree.file:
+            listing = Listing(root, {tree.file: root / tree.file})
+        elif tree.commit is None:
+            named = shape.take.values() if shape else [tree.path]
+            listing = self.list_folder(root, include=tree.include, named=named)
+        else:
+            self._fetch_linked_files(tree, root)
+            listing = scan(root)
+        listing.drop(tree.withheld)
+        if shape:
+            under = self.listing(shape.under) if shape.under else None
+            listing = reshape(listing, shape, under, target=self._new_folder())
+        elif tree.path and tree.commit is None:
+            # On disk only a build context has a `path`, which is the name of its Dockerfile.
+            listing.links.pop("Dockerfile", None)
+            listing.files["Dockerfile"] = listing.root / tree.path
+        listing.drop(tree.separated)
+        return listing
+
+    def list_folder(
+        self, path: Path, include: Collection[str] = (), named: Collection[str] = ()
+    ) -> Listing:
+        """List the files of a folder on disk that a trial may get."""
+        listing = list_source(path, self._skipped, include, named)
+        root = shortest(listing.root)
+        for name in listing.ignored:
+            self._ignored.add(f"{root}/{name}".removeprefix("./"))
+        return listing
+
+    def ignored_notes(self) -> list[str]:
+        """Return a sentence that counts what git's rules kept out of the trials, if anything."""
+        names = sorted(map(storable, self._ignored))
+        if not names:
+            return []
+        folder_count = sum(name.endswith("/") for name in names)
+        amounts = []
+        if len(names) > folder_count:
+            amounts.append(pluralize(len(names) - folder_count, "file"))
+        if folder_count:
+            amounts.append(pluralize(folder_count, "folder"))
+        return [
+            f"No trial gets {' and '.join(amounts)} that git ignores: {some(names)}. "
+            "To give one, add it to `include` on its source."
+        ]
+
+    def root(self, tree: Tree) -> Path:
+        """Return the folder on disk that a tree's files are read from."""
+        if tree.commit is None:
+            return Path(tree.origin)
+        checkout = self._checkout(tree.origin, tree.commit).folder
+        path = checkout / tree.path
+        if not path.is_dir():  # It may lie in a submodule.
+            complete(checkout, tree.origin, path.is_relative_to)
+        folder = Path(os.path.realpath(path))
+        if not (folder.is_dir() and folder.is_relative_to(checkout)):
+            raise InputError(
+                f"{tree.origin} has no folder `{tree.path}` at {tree.ref}. "
+                "Correct `path`, or commit the folder."
+            )
+        return folder
+
+    # Git
+
+    def past_names(self, tree: Tree) -> set[str]:
+        """Return the path of every file that the tree's commit or any ancestor holds."""
+        history = self.history(tree)
+        if history not in self._past_names:
+            arguments = ("log", "--format=", "--name-only", "--no-renames", "-m", "-z")
+            self._past_names[history] = set(git_names(history.parent, *arguments))
+        return self._past_names[history]
+
+    def history(self, tree: Tree) -> Path:
+        """Return a `.git` folder that holds only the tree's commit and its ancestors."""
+        assert tree.commit
+        key = (tree.origin, tree.commit)
+        if key not in self._histories:
+            folder = self._new_folder()
+            write_history(tree.origin, tree.commit, folder)
+            self._histories[key] = folder / ".git"
+        return self._histories[key]
+
+    def _fetch_linked_files(self, tree: Tree, root: Path) -> None:
+        """Fetch the submodules and LFS files that belong to a git tree."""
+        assert tree.commit
+        withheld = {root / name for name in tree.withheld}
+        parts = [root]
+        if tree.shape:
+            parts = [root / path for path in tree.shape.take.values()]
+
+        def is_wanted(path: Path) -> bool:
+            if not withheld.isdisjoint((path, *path.parents)):
+                return False
+            return any(path.is_relative_to(part) or part.is_relative_to(path) for part in parts)
+
+        complete(self._checkout(tree.origin, tree.commit).folder, tree.origin, is_wanted)
+
+    def _checkout(self, origin: str, ref: str) -> _Checkout:
         if (origin, ref) not in self._checkouts:
-            folder = Path(tempfile.mkdtemp(dir=self._scratch)).resolve()
-            commit = check_out(origin, ref, folder)
-            self._checkouts[origin, ref] = self._checkouts[origin, commit] = folder, commit
+            folder = self._new_folder().resolve()
+            checkout = _Checkout(folder, commit=check_out(origin, ref, folder))
+            self._checkouts[origin, ref] = checkout
+            self._checkouts[origin, checkout.commit] = checkout
         return self._checkouts[origin, ref]
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+
+def _locate_on_disk(source: Source, file: Path) -> Tree:
+    if source.ref or source.history or not source.path:
+        raise InputError("Give a folder, or a repository as {git: URL_OR_PATH, ref: REF}.")
+    folder = beside(file, source.path)
+    if not folder.exists():
+        raise InputError(missing(folder))
+    return Tree(digest="", origin=str(folder))
 
 
 def _digest(tree: Tree, listing: Listing) -> str:
-    """A commit stands for its history, whose files git never writes twice alike."""
-    return fingerprint(listing.digest(), tree.commit) if tree.history else listing.digest()
+    if tree.history:
+        # The commit stands for its history, because git's own files differ each time it writes.
+        return fingerprint(listing.digest(), tree.commit)
+    return listing.digest()
 
 
 @contextmanager
 def open_sources(file: Path) -> Iterator[Sources]:
+    """Yield the sources of an experiment file, and delete their checkouts afterwards."""
     with tempfile.TemporaryDirectory(prefix="abtrial-git-") as scratch:
         yield Sources(file, Path(scratch))
 
@@ -297,11 +363,12 @@ def freeze(experiment: Experiment, inputs: Path) -> Experiment:
     with open_sources(Path(experiment.file)) as sources:
         for tree in experiment.trees:
             if not (inputs / tree.digest).is_dir():
-                _store(sources, tree, inputs)
+                _copy_tree(sources, tree, inputs)
     return experiment
 
 
-def _store(sources: Sources, tree: Tree, inputs: Path) -> None:
+def _copy_tree(sources: Sources, tree: Tree, inputs: Path) -> None:
+    """Copy a tree into `inputs`, under a name that it gets only once it is whole and unchanged."""
     listing = sources.listing(tree)
     try:
         inputs.mkdir(parents=True, exist_ok=True)

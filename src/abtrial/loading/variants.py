@@ -1,9 +1,9 @@
-"""From `defaults` and a variant's own keys to a complete set-up."""
+"""Build a complete variant from `defaults` and the variant's own keys."""
 
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,175 +18,261 @@ from abtrial.model.experiment import Plugin, Setup, Variant
 from abtrial.providers.provider import PROVIDERS, key_variables, provider_of
 from abtrial.sandbox.session import SANDBOXES
 
+_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".jl")
 
-def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge key by key, `null` removes a key, and all else is replaced."""
+_KeyFault = tuple[str, str]
+"""A key of a variant that could not take effect, and why."""
+
+
+def merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Merge mappings key by key. `None` removes a key, and any other value replaces it."""
     merged = dict(base)
-    for key, value in over.items():
+    for key, value in overrides.items():
         if value is None:
             merged.pop(key, None)
         elif isinstance(value, dict):
-            below = merged.get(key)
-            merged[key] = merge(below if isinstance(below, dict) else {}, value)
+            nested = merged.get(key)
+            if not isinstance(nested, dict):
+                nested = {}
+            merged[key] = merge(nested, value)
         else:
             merged[key] = value
     return merged
 
 
 def read_variant(document: YamlFile, name: str, sources: Sources, sandbox: str) -> Variant:
-    own = document.data["variants"][name] or {}
-
-    def place(key: str) -> tuple[str, ...]:
-        inherited = key in written.model_fields_set and key not in own
-        return ("defaults", key) if inherited else ("variants", name, key)
-
-    def whole(found: Files) -> Files:
-        if found.tree.left_out:
-            raise InputError(
-                f"{found.label(found.tree.left_out[0])} is a link that leads outside its "
-                "folder, so the agent could not follow it. Replace it with a copy."
-            )
-        return found
-
-    defaults = merge({}, document.data.get("defaults") or {})
-    if own.get("image") or own.get("dockerfile"):
-        defaults = merge(defaults, {"image": None, "dockerfile": None})
-    written = document.validate(VariantFile, merge(defaults, own), ("variants", name))
-    if fault := _fault(name, written, sandbox):
-        raise document.error(place(fault[0]), f"variant `{name}`: {fault[1]}")
-
-    agent = AGENTS.find(written.agent)
-    layers: dict[str, Files] = {}
-    for key, source in (("workspace", written.workspace), ("overlay", written.overlay)):
-        with document.blaming(*place(key)):
-            if source:
-                found = find_layer(source, sources)
-                layers[key] = whole(found) if key == "overlay" else found
-    packages = []
-    for source in written.plugins:
-        under = layers["overlay"].tree if "overlay" in layers else None
-        with document.blaming(*place("plugins")):
-            if overlay := find_overlay(source, sources, agent, under):
-                layers["overlay"] = whole(overlay)
-            else:
-                packages.append(whole(find_plugin(source, sources)))
-    skills, hooks = agent.declared(written, list(layers.values()), str(document.path))
-    plugins: dict[str, Plugin] = {}
-    servers: dict[str, str] = {}
-    for found in packages:
-        plugin, declared = read_plugin(found)
-        servers |= plugin_servers(found)
-        if plugin.name in plugins:
-            raise document.error(
-                place("plugins"), f"two plugins are named `{plugin.name}`. Keep one."
-            )
-        plugins[plugin.name] = plugin
-        if hooks is not None:
-            hooks += declared
-    if fault := agent.fault(written, list(plugins.values())):
-        raise document.error(place(fault[0]), f"variant `{name}`: {fault[1]}")
-    with document.blaming(*place("dockerfile")):
-        context = sources.context(written.dockerfile) if written.dockerfile else None
-
-    setup = written.model_dump(include=set(Setup.model_fields))
-    setup["api"] = agent.api or provider_of(written).api
-    setup["model"] = written.model or agent.default_model
-    if written.augment:
-        words = [word for side in written.augment.sides for word in side.command]
-        setup["augment_files"] = program_hashes(words, document.path.parent)
-    return Variant(
-        **setup,
-        **{key: layer.tree for key, layer in layers.items()},
-        name=name,
-        dockerfile=context,
-        plugins=tuple(plugins.values()),
-        skills=tuple(skills),
-        hooks=tuple(hooks or ()),
-        plugin_servers=servers,
-        instructions=agent.instructions(layers["overlay"]) if "overlay" in layers else {},
-        conversational=agent.conversational,
-    )
+    """Read one variant of an experiment's file, with its folders and what they declare."""
+    return _VariantReader(document, name, sources).read(sandbox)
 
 
-def _fault(name: str, written: VariantFile, sandbox: str) -> tuple[str, str] | None:
-    """The first key that could not take effect, and why."""
-    agent, given = AGENTS.find(written.agent), written.model_dump(exclude_defaults=True)
+class _VariantReader:
+    """One variant's keys. Errors give the line of the variant or default that set the key."""
+
+    def __init__(self, document: YamlFile, name: str, sources: Sources) -> None:
+        self._document = document
+        self._name = name
+        self._sources = sources
+        self._own_keys = document.data["variants"][name] or {}
+        defaults = merge({}, document.data.get("defaults") or {})
+        if self._own_keys.get("image") or self._own_keys.get("dockerfile"):
+            # Both keys name the base image, so either one replaces both defaults.
+            defaults = merge(defaults, {"image": None, "dockerfile": None})
+        merged = merge(defaults, self._own_keys)
+        self._written = document.validate(VariantFile, merged, ("variants", name))
+        self._agent = AGENTS.find(self._written.agent)
+
+    def read(self, sandbox: str) -> Variant:
+        written = self._written
+        agent = self._agent
+        self._refuse(next(_key_faults(self._name, written, sandbox), None))
+
+        layers, plugin_folders = self._find_folders()
+        skills, hooks = agent.declared(written, list(layers.values()), str(self._document.path))
+        plugins: dict[str, Plugin] = {}
+        servers: dict[str, str] = {}
+        for files in plugin_folders:
+            plugin, plugin_hooks = read_plugin(files)
+            servers |= plugin_servers(files)
+            if plugin.name in plugins:
+                raise self._document.error(
+                    self._place("plugins"), f"two plugins are named `{plugin.name}`. Keep one."
+                )
+            plugins[plugin.name] = plugin
+            if hooks is not None:  # `None` means that this agent runs no hooks.
+                hooks += plugin_hooks
+        self._refuse(agent.fault(written, list(plugins.values())))
+
+        build_context = None
+        if written.dockerfile:
+            with self._document.blaming(*self._place("dockerfile")):
+                build_context = self._sources.find_context(written.dockerfile)
+
+        setup = self._setup()
+        for key, layer in layers.items():
+            setup[key] = layer.tree
+        return Variant(
+            **setup,
+            name=self._name,
+            dockerfile=build_context,
+            plugins=tuple(plugins.values()),
+            skills=tuple(skills),
+            hooks=tuple(hooks or ()),
+            plugin_servers=servers,
+            instructions=agent.instructions(layers["overlay"]) if "overlay" in layers else {},
+            conversational=agent.conversational,
+        )
+
+    def _find_folders(self) -> tuple[dict[str, Files], list[Files]]:
+        """Return the workspace and overlay by key, and the folder of each plugin.
+
+        An entry of `plugins` that is a project or a file of instructions joins the overlay.
+        """
+        written = self._written
+        sources = self._sources
+        layers: dict[str, Files] = {}
+        if written.workspace:
+            with self._document.blaming(*self._place("workspace")):
+                layers["workspace"] = find_layer(written.workspace, sources)
+        if written.overlay:
+            with self._document.blaming(*self._place("overlay")):
+                layers["overlay"] = _require_no_outside_links(find_layer(written.overlay, sources))
+
+        plugin_folders = []
+        for source in written.plugins:
+            under = layers["overlay"].tree if "overlay" in layers else None
+            with self._document.blaming(*self._place("plugins")):
+                overlay = find_overlay(source, sources, self._agent, under)
+                if overlay:
+                    layers["overlay"] = _require_no_outside_links(overlay)
+                else:
+                    plugin_folders.append(_require_no_outside_links(find_plugin(source, sources)))
+        return layers, plugin_folders
+
+    def _setup(self) -> dict[str, Any]:
+        """Return the settings that name no folder, with the agent's own defaults filled in."""
+        written = self._written
+        setup = written.model_dump(include=set(Setup.model_fields))
+        setup["api"] = self._agent.api or provider_of(written).api
+        setup["model"] = written.model or self._agent.default_model
+        if written.augment:
+            words: list[str] = []
+            for side in written.augment.sides:
+                words += side.command
+            setup["augment_files"] = program_hashes(words, self._document.path.parent)
+        return setup
+
+    def _place(self, key: str) -> tuple[str, ...]:
+        is_inherited = key in self._written.model_fields_set and key not in self._own_keys
+        if is_inherited:
+            return ("defaults", key)
+        return ("variants", self._name, key)
+
+    def _refuse(self, fault: _KeyFault | None) -> None:
+        if fault:
+            key, message = fault
+            raise self._document.error(self._place(key), f"variant `{self._name}`: {message}")
+
+
+def _require_no_outside_links(files: Files) -> Files:
+    if files.tree.left_out:
+        raise InputError(
+            f"{files.label(files.tree.left_out[0])} is a link that leads outside its "
+            "folder, so the agent could not follow it. Replace it with a copy."
+        )
+    return files
+
+
+def _key_faults(name: str, written: VariantFile, sandbox: str) -> Iterator[_KeyFault]:
+    """Yield each key of a variant that could not take effect, and why."""
     if not re.fullmatch(r"[^:]{1,100}", name.strip()) or not name.isprintable():
-        return "", "its name should be 1 to 100 printable characters, with no colon."
+        yield "", "its name should be 1 to 100 printable characters, with no colon."
+    yield from _agent_faults(written)
+    yield from _image_faults(written, sandbox)
+    yield from _conversation_faults(written)
+    yield from _credential_faults(written)
+    for server, settings in written.mcp.items():
+        if not (settings.get("command") or settings.get("url")):
+            yield "mcp", f"the MCP server `{server}` needs a `command` or a `url`."
+
+
+def _agent_faults(written: VariantFile) -> Iterator[_KeyFault]:
+    agent = AGENTS.find(written.agent)
+    changed = written.model_dump(exclude_defaults=True)
     for key in sorted(OPTIONS - agent.options):
-        if key in given:
-            return key, (
+        if key in changed:
+            message = (
                 f"agent `{written.agent}` ignores `{key}`. Change `agent`, remove `{key}`, "
                 f"or set `{key}: null` in this variant."
             )
+            yield key, message
     for key in ("api", "provider"):
-        chosen = key in written.model_fields_set
-        if chosen and agent.api not in (None, provider_of(written).api):
-            return key, f"agent `{written.agent}` speaks only the {agent.api} API. Remove `{key}`."
-    if written.provider and "api" in given and written.api != provider_of(written).api:
-        return "api", f"`{written.provider}` does not speak the {written.api} API. Remove one."
+        if key in written.model_fields_set and agent.api not in (None, provider_of(written).api):
+            yield key, f"agent `{written.agent}` speaks only the {agent.api} API. Remove `{key}`."
+    if written.provider and "api" in changed and written.api != provider_of(written).api:
+        yield "api", f"`{written.provider}` does not speak the {written.api} API. Remove one."
+
+
+def _image_faults(written: VariantFile, sandbox: str) -> Iterator[_KeyFault]:
     if written.image and written.dockerfile:
-        return "dockerfile", "`image` and `dockerfile` both name a base image. Keep one."
+        yield "dockerfile", "`image` and `dockerfile` both name a base image. Keep one."
     for key in ("image", "dockerfile"):
-        if key in given and not SANDBOXES.find(sandbox).takes_images:
-            return key, f"`sandbox: {sandbox}` ignores `{key}`. Remove one of them."
-    if fault := _conversation_fault(written):
-        return fault
-    own_keys = {written.key_env or "", (written.driver and written.driver.key_env) or ""}
-    if keys := (key_variables() | own_keys).intersection(written.secrets):
-        return "secrets", (
-            f"{keys.pop()} is a model key, which the gateway adds outside the sandbox. "
-            "Remove it from `secrets`."
-        )
-    ours = key_variables() | {PROVIDERS.find(name).url_variable for name in PROVIDERS.built_in}
-    if agent.api and (keys := ours.intersection(written.env)):
-        return "env", (
-            f"the gateway sets {keys.pop()} for the agent. "
-            "Remove it, and use `base_url` or `key_env` to choose the endpoint."
-        )
-    for server, settings in written.mcp.items():
-        if not (settings.get("command") or settings.get("url")):
-            return "mcp", f"the MCP server `{server}` needs a `command` or a `url`."
-    return None
+        if getattr(written, key) is not None and not SANDBOXES.find(sandbox).takes_images:
+            yield key, f"`sandbox: {sandbox}` ignores `{key}`. Remove one of them."
 
 
-def _conversation_fault(written: VariantFile) -> tuple[str, str] | None:
+def _conversation_faults(written: VariantFile) -> Iterator[_KeyFault]:
     for key in ("http", "driver", "augment"):
-        if (part := getattr(written, key)) and (fault := part.fault()):
-            return key, fault
+        settings = getattr(written, key)
+        message = settings and settings.fault()
+        if message:
+            yield key, message
     for name, tool in written.defined_tools.items():
-        if fault := tool.fault():
-            return "tools", f"the tool `{name}`: {fault}"
-    for key in ("interrupt", "barge_in") if written.augment and not written.driver else ():
-        if getattr(written.augment, key):
-            return "augment", f"`{key}` needs a user who speaks again. Add a `driver`."
-    return None
+        message = tool.fault()
+        if message:
+            yield "tools", f"the tool `{name}`: {message}"
+    if written.augment and not written.driver:
+        for key in ("interrupt", "barge_in"):
+            if getattr(written.augment, key):
+                yield "augment", f"`{key}` needs a user who speaks again. Add a `driver`."
 
 
-_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".jl")
+def _credential_faults(written: VariantFile) -> Iterator[_KeyFault]:
+    """Yield the keys that would put a model's key or address inside the sandbox."""
+    model_keys = {*key_variables(), written.key_env}
+    if written.driver:
+        model_keys.add(written.driver.key_env)
+    for variable in written.secrets:
+        if variable in model_keys:
+            message = (
+                f"{variable} is a model key, which the gateway adds outside the sandbox. "
+                "Remove it from `secrets`."
+            )
+            yield "secrets", message
+
+    if not AGENTS.find(written.agent).api:
+        return
+    url_variables = {PROVIDERS.find(name).url_variable for name in PROVIDERS.built_in}
+    gateway_variables = key_variables() | url_variables
+    for variable in written.env:
+        if variable in gateway_variables:
+            message = (
+                f"the gateway sets {variable} for the agent. "
+                "Remove it, and use `base_url` or `key_env` to choose the endpoint."
+            )
+            yield "env", message
 
 
 def program_hashes(command: Sequence[str], folder: Path) -> dict[str, str]:
-    """By relative path. Other files that it names may be its outputs, and are left out."""
+    """Return a hash of each script or executable in `folder` that a command names, by its path.
+
+    Other files that the command names are left out, because they may be its outputs.
+    """
     words = {*command, *re.findall(r"[\w./-]+", " ".join(command))}
-    return {
-        word: _hash(path)
-        for word in sorted(words)
-        if not word.startswith("/")
-        and os.path.isfile(path := folder / word)  # noqa: PTH113 (a word may be too long for a name)
-        and (
-            path.suffix.lower() in _SCRIPTS or (os.access(path, os.X_OK) and not path.is_symlink())
-        )
-    }
+    hashes = {}
+    for word in sorted(words):
+        if not word.startswith("/") and _is_program(folder / word):
+            hashes[word] = _hash_file(folder / word)
+    return hashes
+
+
+def _is_program(path: Path) -> bool:
+    # `Path.is_file` raises for a word that is too long to be a file's name.
+    if not os.path.isfile(path):  # noqa: PTH113
+        return False
+    if path.suffix.lower() in _SCRIPT_SUFFIXES:
+        return True
+    return os.access(path, os.X_OK) and not path.is_symlink()
 
 
 def changed_program(hashes: Mapping[str, str], folder: Path) -> Path | None:
-    return next(
-        (folder / name for name, was in hashes.items() if _hash(folder / name) != was), None
-    )
+    """Return the first program that has changed since `program_hashes` read it."""
+    for name, recorded in hashes.items():
+        if _hash_file(folder / name) != recorded:
+            return folder / name
+    return None
 
 
-def _hash(path: Path) -> str:
+def _hash_file(path: Path) -> str:
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
     except OSError:

@@ -22,7 +22,7 @@ from abtrial.authoring.drafting.secrets import find_secret
 from abtrial.errors import InputError
 from abtrial.files.places import write_whole
 from abtrial.files.text import missing, read_text, split_front_matter
-from abtrial.loading.seeds import MAX_SEED_MB
+from abtrial.loading.seed_files import MAX_SEED_MB
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import Step
 from abtrial.transcript.source import Event, TranscriptSource, decode, mapping, parse, string

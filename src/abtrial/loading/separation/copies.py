@@ -7,14 +7,13 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from abtrial.agents.plugins import MANIFEST, skill_name
 from abtrial.files.trees import Listing
-from abtrial.loading.tested import EXAMPLE_FOLDERS, PROSE, PartUnderTest
+from abtrial.loading.separation.tested import EXAMPLE_FOLDERS, PROSE, PartUnderTest
 
 _MIN_BYTES = 12
 """Shorter files are alike by chance."""
@@ -31,34 +30,44 @@ _COMMAND = re.compile(r'"command"\s*:\s*("(?:[^"\\]|\\.)+")')
 
 @dataclass
 class Copies:
+    """What a search found of one part in one folder."""
+
     entries: set[str] = field(default_factory=set)
     """Files, folders and links that are copies, and can be left out."""
     quoting: set[str] = field(default_factory=set)
     """Files that hold a copy among other content, which only the user can take apart."""
 
 
-class Searched:
+class FolderIndex:
     """A folder's files, indexed once for all the parts that are looked for in it."""
 
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
         self.entries = listing.entries
-        self.skill_files = [name for name in listing.files if f"/{name}".endswith("/SKILL.md")]
         self.installed = list(filter(None, map(_INSTALLED_NAME.fullmatch, self.entries)))
-        self.manifests = [name for name in listing.files if name.endswith(f"/{MANIFEST}")]
-        self.archives = [name for name in listing.files if name.endswith((".skill", ".zip"))]
-        self.settings = list(filter(_SETTINGS.fullmatch, listing.files))
+        self.skill_files: list[str] = []
+        self.manifests: list[str] = []
+        self.archives: list[str] = []
+        self.settings: list[str] = []
+        for name in listing.files:
+            if name == "SKILL.md" or name.endswith("/SKILL.md"):
+                self.skill_files.append(name)
+            elif name.endswith(f"/{MANIFEST}"):
+                self.manifests.append(name)
+            elif name.endswith((".skill", ".zip")):
+                self.archives.append(name)
+            elif _SETTINGS.fullmatch(name):
+                self.settings.append(name)
 
     @cached_property
-    def by_size(self) -> dict[int, list[str]]:
+    def files_by_size(self) -> dict[int, list[str]]:
         names = defaultdict(list)
         for name, path in self.listing.files.items():
             names[path.stat().st_size].append(name)
         return names
 
     @cached_property
-    def sentences(self) -> dict[str, frozenset[str]]:
-        """The sentences of each document."""
+    def sentences_by_document(self) -> dict[str, frozenset[str]]:
         files = self.listing.files
         return {name: _sentences_of(files[name]) for name in files if _is_prose(name)}
 
@@ -70,50 +79,67 @@ class CopyFinder:
         self.part = part
         self._plugin_names = plugin_names
         self._guidance = [path for _, path in part.guidance]
-        self._examples = [
-            path
-            for name, path in part.bundled
-            if _is_prose(name) and PurePosixPath(name).parts[0] in EXAMPLE_FOLDERS
-        ]
+        self._examples = []
+        for name, path in part.bundled:
+            if _is_prose(name) and PurePosixPath(name).parts[0] in EXAMPLE_FOLDERS:
+                self._examples.append(path)
         self._sentences_of = cache(_sentences_of)
 
-    def find(self, folder: Searched, is_input: Callable[[str], bool], from_skill: bool) -> Copies:
+    def find(
+        self, folder: FolderIndex, is_input: Callable[[str], bool], *, from_skill: bool
+    ) -> Copies:
         """Return the copies in a folder.
 
         `is_input` says whether a prompt names a file, which then stays unless it is guidance.
         `from_skill` means that the files were picked from a skill's own folder, as an eval's are.
         """
         listing = folder.listing
-        entries = set(self._by_name(folder))
+        entries = set(self._find_by_name(folder))
         other_skills = set()
         for name in folder.skill_files:
             if self._is_this_skill(name, listing.files[name]):
                 entries.add(self._skill_entry(name))
             elif "/" in name:
                 other_skills.add(posixpath.dirname(name))
-        same = self._by_content(folder, self._guidance)
-        if from_skill:
-            others = self._bundled_in(listing)
-        else:
-            others = self._by_content(folder, self._examples).entries
-        same.entries |= {name for name in others if not is_input(name)}
-        same.quoting |= {name for name in folder.settings if self._repeats_hooks(listing, name)}
+
+        by_content = self._find_files(folder, is_input, from_skill)
         # Skills by one author share files, and the other skill needs its own.
-        entries |= {name for name in same.entries if not is_within(name, other_skills)}
+        entries |= {name for name in by_content.entries if not is_within(name, other_skills)}
         if entries:
             entries |= {name for name in listing.links if is_within(listing.real(name), entries)}
-        settled = entries | other_skills
-        return Copies(entries, {name for name in same.quoting if not is_within(name, settled)})
+        accounted_for = entries | other_skills
+        quoting = {name for name in by_content.quoting if not is_within(name, accounted_for)}
+        return Copies(entries, quoting)
 
-    def _by_name(self, folder: Searched) -> Iterator[str]:
+    def _find_files(
+        self, folder: FolderIndex, is_input: Callable[[str], bool], from_skill: bool
+    ) -> Copies:
+        """Return the single files that repeat the part's guidance, bundled files or hooks."""
+        copies = self._find_by_content(folder, self._guidance)
+        if from_skill:
+            bundled = self._find_bundled(folder.listing)
+        else:
+            bundled = self._find_by_content(folder, self._examples).entries
+        for name in bundled:
+            if not is_input(name):
+                copies.entries.add(name)
+        for name in folder.settings:
+            if self._repeats_hooks(folder.listing.files[name]):
+                copies.quoting.add(name)
+        return copies
+
+    def _find_by_name(self, folder: FolderIndex) -> Iterator[str]:
         """Yield what is installed or packed under the part's own names, in any version."""
         files = folder.listing.files
-        own = {name for name, _ in self.part.guidance if re.match("commands/|agents/", name)}
+        own_names = {
+            name for name, _ in self.part.guidance if name.startswith(("commands/", "agents/"))
+        }
         for skill in self.part.skills:
-            own |= {f"skills/{skill}", f"commands/{skill}.md"}
-        for installed in folder.installed:
-            if installed[1] in own or installed[1].casefold() in own:
-                yield installed[0]
+            own_names |= {f"skills/{skill}", f"commands/{skill}.md"}
+        for match in folder.installed:
+            installed_name = match[1]
+            if installed_name in own_names or installed_name.casefold() in own_names:
+                yield match[0]
         for name in folder.manifests:
             if _manifest_name(files[name]) in self._plugin_names:
                 yield name.removesuffix(f"/{MANIFEST}")
@@ -138,23 +164,23 @@ class CopyFinder:
             return str(folder)
         return name
 
-    def _by_content(self, folder: Searched, originals: list[Path]) -> Copies:
+    def _find_by_content(self, folder: FolderIndex, originals: list[Path]) -> Copies:
         """Return the files that are copies of the originals, or that quote one whole."""
         found = Copies()
         for original in originals:
             size = original.stat().st_size
             if size < _MIN_BYTES:
                 continue
-            for name in folder.by_size.get(size, ()):
+            for name in folder.files_by_size.get(size, ()):
                 if same_bytes(folder.listing.files[name], original):
                     found.entries.add(name)
             if not _is_prose(original.name):
                 continue
-            wanted = self._sentences_of(original)
-            least = max(_MIN_BYTES, _COPY_SHARE * _length(wanted))
-            for name, sentences in folder.sentences.items():
-                shared = _length(wanted & sentences)
-                if shared < least:
+            original_sentences = self._sentences_of(original)
+            min_shared = max(_MIN_BYTES, _COPY_SHARE * _length(original_sentences))
+            for name, sentences in folder.sentences_by_document.items():
+                shared = _length(original_sentences & sentences)
+                if shared < min_shared:
                     continue
                 if shared >= _COPY_SHARE * _length(sentences):
                     found.entries.add(name)
@@ -162,19 +188,21 @@ class CopyFinder:
                     found.quoting.add(name)
         return found
 
-    def _bundled_in(self, listing: Listing) -> set[str]:
+    def _find_bundled(self, listing: Listing) -> set[str]:
         """Return the files that the part has too, at the same path."""
-        return {
-            name
-            for name, original in self.part.bundled
-            if name in listing.files and same_bytes(listing.files[name], original)
-        }
+        names = set()
+        for name, original in self.part.bundled:
+            if name in listing.files and same_bytes(listing.files[name], original):
+                names.add(name)
+        return names
 
-    def _repeats_hooks(self, listing: Listing, settings: str) -> bool:
+    def _repeats_hooks(self, settings: Path) -> bool:
         """Return whether a project's settings run every hook command that the part has."""
         hooks = dict(self.part.guidance).get("hooks/hooks.json")
-        commands = _hook_commands(hooks) if hooks else set()
-        return bool(commands) and commands <= _hook_commands(listing.files[settings])
+        if not hooks:
+            return False
+        commands = _hook_commands(hooks)
+        return bool(commands) and commands <= _hook_commands(settings)
 
 
 def same_bytes(one: Path, other: Path) -> bool:
@@ -195,8 +223,8 @@ def _sentences_of(path: Path) -> frozenset[str]:
     if path.stat().st_size > _MAX_PROSE_BYTES:
         return frozenset()
     text = _FRONT_MATTER.sub("", path.read_text("utf-8-sig", errors="replace"))
-    sentences = (" ".join(piece.split()) for piece in _SENTENCE_END.split(f"\n{text.casefold()}"))
-    return frozenset(filter(None, sentences))
+    pieces = _SENTENCE_END.split(f"\n{text.casefold()}")
+    return frozenset(" ".join(piece.split()) for piece in pieces) - {""}
 
 
 def _length(sentences: frozenset[str]) -> int:
@@ -204,9 +232,10 @@ def _length(sentences: frozenset[str]) -> int:
 
 
 def _manifest_name(path: Path) -> str | None:
-    with suppress(ValueError, TypeError, KeyError, RecursionError):
+    try:
         return str(json.loads(path.read_bytes())["name"])
-    return None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
 
 
 def _packed_skills(path: Path) -> set[str]:

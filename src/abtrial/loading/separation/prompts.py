@@ -14,12 +14,14 @@ def mentions(text: str, path: str) -> bool:
     return bool(re.search(rf"(?<![\w.-]){re.escape(path)}/?{_END}", text))
 
 
-def without_inputs(text: str, gone: Collection[str] | None = None) -> str:
+def without_inputs(text: str, removed: Collection[str] | None = None) -> str:
     """Take these files, or else all of them, off a prompt's list of input files."""
     line = _INPUT_FILES.search(text)
     if not line:
         return text
-    kept = [name for name in line[1].split(", ") if gone is not None and name not in gone]
+    kept = []
+    if removed is not None:
+        kept = [name for name in line[1].split(", ") if name not in removed]
     if not kept:
         return text[: line.start()]
     return text[: line.start(1)] + ", ".join(kept)
@@ -30,18 +32,20 @@ def without_pointers(text: str, titles: Mapping[str, str]) -> str:
 
     A file that the agent is asked to make, as in "write a SKILL.md", is no pointer.
     """
-    paths = sorted((path for path in titles if path in text), key=len, reverse=True)
+    paths = [path for path in titles if path in text]
     if not paths:
         return text
+    paths.sort(key=len, reverse=True)  # A file must match before the folder that holds it.
     choices = "|".join(map(re.escape, paths))
     pointer = re.compile(
         rf"(?P<article>\b(?i:an?|new|the) )?(?P<quote>[`'\"]?)@?{_START}"
         rf"(?P<path>{choices})/?{_END}(?P=quote)(?: file\b)?"
     )
 
-    def title(found: re.Match[str]) -> str:
-        if (found["article"] or "the ").lower() != "the ":
-            return found[0]
-        return f"{titles[found['path']]} (if you have it)"
+    def replacement(match: re.Match[str]) -> str:
+        article = match["article"]
+        if article and article.lower() != "the ":
+            return match[0]
+        return f"{titles[match['path']]} (if you have it)"
 
-    return pointer.sub(title, text)
+    return pointer.sub(replacement, text)

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from abtrial.files.text import nearest
-from abtrial.loading.prompts import mentions
+from abtrial.loading.consistency import SettingFault
+from abtrial.loading.separation.prompts import mentions
 from abtrial.model.expect import (
     GRADERS_PASSED,
     PLUGIN_GRADERS_PASSED,
@@ -19,7 +20,7 @@ from abtrial.model.expect import (
     Expect,
     Grader,
 )
-from abtrial.model.experiment import Experiment, Seed
+from abtrial.model.experiment import Experiment
 from abtrial.text import pluralize
 
 _TOOLING = r"(?:skill|plugin)"
@@ -41,37 +42,87 @@ _USES = rf"(?:{_LOADS}|(?:us|read|follow|appl|identif|call|ran|run|chos|choos|pi
 _COMMON_FILES = {"main.py", "setup.py", "run.sh", "build.sh", "test.py", "utils.py", "index.js"}
 
 
+class _SkillDetector:
+    """Tells whether a check's words name a skill, a plugin or a file that some arm lacks."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._overrides = experiment.skill_statements
+        skills_by_variant = []
+        offered_by_variant = []
+        for variant in experiment.variants.values():
+            plugin_names = {plugin.name.casefold() for plugin in variant.plugins}
+            skills_by_variant.append(variant.skill_names)
+            offered_by_variant.append(variant.skill_names | plugin_names)
+        self._shared_names = set.intersection(*offered_by_variant)
+        tested_names = set.union(*offered_by_variant) - self._shared_names
+        self._name_patterns = [_name_pattern(name) for name in sorted(tested_names)]
+        # Where one arm only adds skills to another's, even "the skill" favours that arm.
+        pairs = permutations(skills_by_variant, 2)
+        self._some_arm_adds_skills = any(fewer < more for fewer, more in pairs)
+        self._files = _telltale_files(experiment.tested_files)
+
+    def override(self, text: str) -> bool | None:
+        """Return what the user's `skill_statements` says of this text, if anything."""
+        for pattern, needs_skill in self._overrides.items():
+            if _matches(pattern, text):
+                return needs_skill
+        return None
+
+    def needs_skill(self, text: str, prompt: str = "") -> bool:
+        """Return whether only some arms can meet a statement about work on this prompt."""
+        override = self.override(text)
+        if override is not None:
+            return override
+        if any(pattern.search(text) for pattern in self._name_patterns):
+            return True
+        for file in self._files:
+            if file in text and mentions(text, file) and not mentions(prompt, file):
+                return True
+        if not self._some_arm_adds_skills or _ABOUT_SKILLS.search(prompt):
+            return False
+        for name in self._shared_names:
+            text = re.sub(rf"(?i){re.escape(name)}\W{{1,3}}skill(\.md)?", "", text)
+        return bool(_ANY_SKILL.search(text))
+
+
 def set_statements_apart(experiment: Experiment) -> Experiment:
     """Return the experiment with each statement under the check that suits its variants."""
-    wording = Wording(experiment)
+    detector = _SkillDetector(experiment)
     expectations = dict(experiment.expectations)
-    for name, expect in experiment.expectations.items():
-        if name in experiment.seeds:
-            expectations[name] = _sorted(expect, experiment.seeds[name], wording)
+    for seed_id, expect in experiment.expectations.items():
+        if seed_id in experiment.seeds:
+            prompt = experiment.seeds[seed_id].text
+            expectations[seed_id] = _assign_checks(expect, prompt, detector)
     return experiment.model_copy(update={"expectations": expectations})
 
 
-def _sorted(expect: Expect, seed: Seed, wording: "Wording") -> Expect:
-    everything = (*expect.statements, *expect.skill_statements)
-    apart = tuple(text for text in everything if wording.needs_skill(text, seed.text))
+def _assign_checks(expect: Expect, prompt: str, detector: _SkillDetector) -> Expect:
+    statements = []
+    skill_statements = []
+    for text in (*expect.statements, *expect.skill_statements):
+        if detector.needs_skill(text, prompt):
+            skill_statements.append(text)
+        else:
+            statements.append(text)
+
     graders = []
     for grader in expect.graders:
-        needs_skill = wording.ruling(grader.name)
+        needs_skill = detector.override(grader.name)
         if needs_skill is None:
-            needs_skill = wording.needs_skill(_text_of(grader), seed.text)
+            needs_skill = detector.needs_skill(_grader_text(grader), prompt)
         if needs_skill and grader.check == GRADERS_PASSED:
             grader = grader.model_copy(update={"check": PLUGIN_GRADERS_PASSED})
         graders.append(grader)
     return expect.model_copy(
         update={
-            "statements": tuple(text for text in everything if text not in apart),
-            "skill_statements": apart,
+            "statements": tuple(statements),
+            "skill_statements": tuple(skill_statements),
             "graders": tuple(graders),
         }
     )
 
 
-def _text_of(grader: Grader) -> str:
+def _grader_text(grader: Grader) -> str:
     """Return what a grader looks for. A case says itself which arms a `Skill` grader is for."""
     if grader.type == "llm":
         return grader.text
@@ -81,44 +132,14 @@ def _text_of(grader: Grader) -> str:
     return " ".join(patterns).replace("\\", "")
 
 
-class Wording:
-    """Tells whether a check's words name a skill, a plugin or a file that some arm lacks."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        self._overruled = experiment.skill_statements
-        offered = [
-            {*variant.skill_names, *(plugin.name.casefold() for plugin in variant.plugins)}
-            for variant in experiment.variants.values()
-        ]
-        uneven = set.union(*offered) - set.intersection(*offered)
-        self._names = [_name_pattern(name) for name in sorted(uneven)]
-        skills = [variant.skill_names for variant in experiment.variants.values()]
-        self._has_bare_arm = any(fewer < more for fewer, more in permutations(skills, 2))
-        self._shared_skills = set.intersection(*offered)
-        paths = set(experiment.tested_files)
-        bare = {posixpath.basename(path) for path in paths if not path.startswith("examples/")}
-        self._files = (paths | {name for name in bare if _is_distinctive(name)}) - {"SKILL.md"}
-
-    def ruling(self, text: str) -> bool | None:
-        """Return what the user's `skill_statements` says of this text, if anything."""
-        for pattern, needs_skill in self._overruled.items():
-            if _matches(pattern, text):
-                return needs_skill
-        return None
-
-    def needs_skill(self, text: str, prompt: str = "") -> bool:
-        if (ruling := self.ruling(text)) is not None:
-            return ruling
-        if any(name.search(text) for name in self._names):
-            return True
-        for file in self._files:
-            if file in text and mentions(text, file) and not mentions(prompt, file):
-                return True
-        if not self._has_bare_arm or _ABOUT_SKILLS.search(prompt):
-            return False
-        for name in self._shared_skills:
-            text = re.sub(rf"(?i){re.escape(name)}\W{{1,3}}skill(\.md)?", "", text)
-        return bool(_ANY_SKILL.search(text))
+def _telltale_files(paths: tuple[str, ...]) -> set[str]:
+    """Return the paths and bare names by which a statement would refer to a skill's files."""
+    files = set(paths)
+    for path in paths:
+        name = posixpath.basename(path)
+        if not path.startswith("examples/") and _is_distinctive(name):
+            files.add(name)
+    return files - {"SKILL.md"}
 
 
 def _name_pattern(name: str) -> re.Pattern[str]:
@@ -126,18 +147,18 @@ def _name_pattern(name: str) -> re.Pattern[str]:
     words = re.findall(r"[^\W_]+", name) or [name]
     exact = rf"(?<![\w-]){re.escape(name)}(?![\w-]|\.\w)"
     spoken = r"\b" + "[-_ ]".join(map(re.escape, words)) + r"\b"
-    ways = [
+    patterns = [
         rf"{spoken}['’s`\"*/ ]{{1,4}}{_TOOLING}\b",
         rf"\b{_TOOLING}s?\W{{1,3}}{exact}",
         rf"(?<![\w/.>}}])[/$]{exact}(?!/)",
         rf"\b(?:invok|activat|trigger)\w* [`'\"]?{exact}[`'\"]?(?:[.,;]|$| and| first| before)",
     ]
     if len(words) == 2:
-        ways.append(rf"\b{_USES} (?:\S+ ){{0,2}}[`'\"]?{exact}")
-        ways.append(rf"{exact}[`'\"]? (?:is|was) (?:not )?{_USES}")
+        patterns.append(rf"\b{_USES} (?:\S+ ){{0,2}}[`'\"]?{exact}")
+        patterns.append(rf"{exact}[`'\"]? (?:is|was) (?:not )?{_USES}")
     if len(words) > 2:
-        ways.append(exact)
-    return re.compile("|".join(ways), re.IGNORECASE)
+        patterns.append(exact)
+    return re.compile("|".join(patterns), re.IGNORECASE)
 
 
 def _is_distinctive(file: str) -> bool:
@@ -148,7 +169,8 @@ def _is_distinctive(file: str) -> bool:
 def _matches(pattern: str, text: str) -> bool:
     """Match a whole statement, with `*` for any text. Spacing and letter case do not count."""
     pieces = " ".join(pattern.split()).split("*")
-    return bool(re.fullmatch(".*".join(map(re.escape, pieces)), " ".join(text.split()), re.I))
+    regex = ".*".join(map(re.escape, pieces))
+    return bool(re.fullmatch(regex, " ".join(text.split()), re.IGNORECASE))
 
 
 def statements_set_apart(experiment: Experiment) -> dict[str, list[str]]:
@@ -163,47 +185,61 @@ def statements_set_apart(experiment: Experiment) -> dict[str, list[str]]:
 
 
 def statement_warnings(experiment: Experiment) -> Iterator[str]:
-    expects = [experiment.expectations.get(name, Expect()) for name in experiment.seeds]
-    apart = sum(len(expect.skill_statements) for expect in expects)
-    if not apart:
+    """Yield a warning that counts the statements that were set apart, if there are any."""
+    total = 0
+    set_apart = 0
+    emptied_seeds = 0
+    for seed_id in experiment.seeds:
+        expect = experiment.expectations.get(seed_id, Expect())
+        total += len(expect.statements) + len(expect.skill_statements)
+        set_apart += len(expect.skill_statements)
+        if expect.skill_statements and not expect.statements:
+            emptied_seeds += 1
+    if not set_apart:
         return
-    total = apart + sum(len(expect.statements) for expect in expects)
-    sentence = (
-        f"{SKILL_STATEMENTS_MET} decides nothing. It holds the {apart} of "
+    warning = (
+        f"{SKILL_STATEMENTS_MET} decides nothing. It holds the {set_apart} of "
         f"{pluralize(total, 'statement')} that name a skill which some variant lacks. "
         "`abtrial plan` lists them."
     )
-    if emptied := sum(bool(e.skill_statements and not e.statements) for e in expects):
-        sentence += f" That leaves {pluralize(emptied, 'seed')} without {STATEMENTS_MET}."
-    yield sentence
+    if emptied_seeds:
+        warning += f" That leaves {pluralize(emptied_seeds, 'seed')} without {STATEMENTS_MET}."
+    yield warning
 
 
-def wording_faults(experiment: Experiment) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Yield a ruling that matches nothing, and a primary check that only some arms can pass."""
-    expects = experiment.expectations.values()
-    conditions = [condition for expect in expects for condition in expect.conditions]
-    dimensions = {d.name: f"{d.description} {d.rubric}" for d in experiment.rubric}
-    texts = [*map(_text_of, conditions), *(c.name for c in conditions), *dimensions]
+def statement_faults(experiment: Experiment) -> Iterator[SettingFault]:
+    """Yield an override that matches nothing, and a primary check that only some arms can pass."""
+    conditions: list[Grader] = []
+    for expect in experiment.expectations.values():
+        conditions += expect.conditions
+    dimension_texts = {}
+    for dimension in experiment.rubric:
+        dimension_texts[dimension.name] = f"{dimension.description} {dimension.rubric}"
+
+    condition_names = [condition.name for condition in conditions]
+    texts = [*map(_grader_text, conditions), *condition_names, *dimension_texts]
     for pattern in experiment.skill_statements:
         if not any(_matches(pattern, text) for text in texts):
-            yield (
+            suggestion = nearest(pattern, [text[:100] for text in texts])
+            yield SettingFault(
                 ("skill_statements", pattern),
                 f"`skill_statements` names `{pattern}`, which matches no statement. Give its whole "
-                f"text, with `*` for any part. {nearest(pattern, (t[:100] for t in texts))}",
+                f"text, with `*` for any part. {suggestion}",
             )
+
     primary = experiment.analysis.primary
     checks = {condition.check for condition in conditions}
     if primary == STATEMENTS_MET and SKILL_STATEMENTS_MET in checks and primary not in checks:
-        yield (
+        yield SettingFault(
             ("analysis", "primary"),
             f"every statement names the skill, which some variant lacks, so `{primary}` would have "
             "no value. Add statements about the result, or choose another primary check.",
         )
-    if primary not in dimensions:
+    if primary not in dimension_texts:
         return
-    wording = Wording(experiment)
-    if wording.ruling(primary) is None and wording.needs_skill(dimensions[primary]):
-        yield (
+    detector = _SkillDetector(experiment)
+    if detector.override(primary) is None and detector.needs_skill(dimension_texts[primary]):
+        yield SettingFault(
             ("analysis", "primary"),
             f"the rubric's `{primary}` names a skill that some variant lacks, so it would favour "
             "the skill whatever that is worth. Describe the result instead. If every variant can "

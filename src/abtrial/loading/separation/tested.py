@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from abtrial.agents.plugins import skill_name
@@ -25,8 +25,8 @@ _GUIDANCE_FOLDERS = {"references", "reference", "scripts", "rules"}
 _PLUGIN_FOLDERS = {"commands", "agents", "hooks", "output-styles"}
 _PLUGIN_SETTINGS = ("hooks/hooks.json", ".mcp.json")
 _INPUT_FOLDERS = {"evals", "test", "tests", "testdata", "fixtures", "files", "inputs", "samples"}
-_ABOUT_THE_PROJECT = re.compile(r"readme|changelog|contributing|security|code_of_conduct", re.I)
-_COMMON = re.compile(r"licen[cs]e|notice|copying|__init__\.py|requirements|\.git", re.I)
+_PROJECT_DOCUMENT = re.compile(r"readme|changelog|contributing|security|code_of_conduct", re.I)
+_BOILERPLATE = re.compile(r"licen[cs]e|notice|copying|__init__\.py|requirements|\.git", re.I)
 
 NamedFiles = tuple[tuple[str, Path], ...]
 """Files, each with its path from the folder of its skill or plugin."""
@@ -57,8 +57,16 @@ class PartUnderTest:
     """The plain overlay that it belongs to."""
 
     @property
+    def identity(self) -> tuple[str, str, str]:
+        """Return a key that is equal for variants that are given the same thing the same way."""
+        return self.layer, self.entry, self.digest
+
+    @property
     def title(self) -> str:
-        return f"the {self.name} {self.kind}" if self.kind else self.name
+        """Name the part in a sentence, as in "the pdf skill" or "CLAUDE.md"."""
+        if self.kind:
+            return f"the {self.name} {self.kind}"
+        return self.name
 
 
 def read_parts(
@@ -74,13 +82,14 @@ def read_parts(
             parts += _overlay_parts(variant, variant.overlay, sources)
         if variant.workspace and len(workspaces) > 1:
             parts += _installed_parts(variant.name, "workspace", sources.listing(variant.workspace))
+
     holders: dict[tuple[str, str, str], set[str]] = {}
     for part in parts:
-        holders.setdefault((part.layer, part.entry, part.digest), set()).add(part.variant)
+        holders.setdefault(part.identity, set()).add(part.variant)
     tested = []
     shared = []
     for part in parts:
-        if len(holders[part.layer, part.entry, part.digest]) < len(variants):
+        if len(holders[part.identity]) < len(variants):
             tested.append(part)
         else:
             shared.append(part)
@@ -89,96 +98,123 @@ def read_parts(
 
 def _plugin_part(variant: Variant, plugin: Plugin, sources: Sources) -> PartUnderTest:
     listing = sources.listing(plugin)
-    names = {*plugin.skills}
+    skill_names = set(plugin.skills)
     for folder in plugin.skill_folders:
-        names |= {posixpath.basename(folder), skill_name(listing.root / folder)}
-    guidance, bundled = sort_files(listing.files)
-    is_one_skill = len(plugin.skills) == 1
+        skill_names |= {posixpath.basename(folder), skill_name(listing.root / folder)}
+    guidance, bundled = classify_files(listing.files)
+    if len(plugin.skills) == 1:
+        kind = "skill"
+        name = plugin.skills[0]
+    else:
+        kind = "plugin"
+        name = plugin.name
     return PartUnderTest(
         variant=variant.name,
         layer="plugins",
         entry="",
         digest=plugin.digest,
-        name=plugin.skills[0] if is_one_skill else plugin.name,
-        kind="skill" if is_one_skill else "plugin",
-        skills=frozenset(name.casefold() for name in names - {"", "."}),
+        name=name,
+        kind=kind,
+        skills=frozenset(map(str.casefold, skill_names - {"", "."})),
         guidance=guidance,
         bundled=bundled,
     )
 
 
 def _overlay_parts(variant: Variant, overlay: Tree, sources: Sources) -> Iterator[PartUnderTest]:
+    """Yield what an overlay installs, and each path that an entry of `plugins` put into it."""
     listing = sources.listing(overlay)
-    yield from _installed_parts(variant.name, "overlay", listing, is_plain=not overlay.shape)
+    for part in _installed_parts(variant.name, "overlay", listing):
+        if overlay.shape:
+            yield part
+        else:
+            yield replace(part, overlay=listing)
+
     tree: Tree | None = overlay
     while tree and tree.shape:
-        for place in sorted({*tree.shape.take, *tree.shape.take.values()} - {"."}):
+        paths = {*tree.shape.take, *tree.shape.take.values()} - {"."}
+        for path in sorted(paths):
             yield PartUnderTest(
-                variant.name, "overlay", place, tree.digest, place, replaces_entry=True
+                variant=variant.name,
+                layer="overlay",
+                entry=path,
+                digest=tree.digest,
+                name=path,
+                replaces_entry=True,
             )
         tree = tree.shape.under
 
 
-def _installed_parts(
-    variant: str, layer: str, listing: Listing, is_plain: bool = False
-) -> Iterator[PartUnderTest]:
-    starts = (INSTALLED.match(name) for name in (*listing.files, *listing.links))
-    for entry in sorted({start[0] for start in starts if start}):
+def _installed_parts(variant: str, layer: str, listing: Listing) -> Iterator[PartUnderTest]:
+    """Yield the skills, commands and instructions that an agent would find in a folder."""
+    entries = set()
+    for name in (*listing.files, *listing.links):
+        match = INSTALLED.match(name)
+        if match:
+            entries.add(match[0])
+
+    for entry in sorted(entries):
         real = listing.real(entry)
-        name = posixpath.basename(entry)
+        base_name = posixpath.basename(entry)
         guidance: NamedFiles
         bundled: NamedFiles = ()
         skills: set[str] = set()
         if real in listing.files:
-            files = {name: listing.files[real]}
+            files = {base_name: listing.files[real]}
             guidance = ((entry.split("/", 1)[-1], listing.files[real]),)
         else:
-            files = files_under(listing, real)
-            guidance, bundled = sort_files(files)
-            skills = {name, skill_name(listing.root / real)} - {""}
+            files = _files_under(listing, real)
+            guidance, bundled = classify_files(files)
+            skills = {base_name, skill_name(listing.root / real)} - {""}
         yield PartUnderTest(
             variant=variant,
             layer=layer,
             entry=entry,
             digest=Listing(listing.root, files).digest(),
-            name=name if skills else entry,
+            name=base_name if skills else entry,
             kind="skill" if skills else "",
             skills=frozenset(map(str.casefold, skills)),
             guidance=guidance,
             bundled=bundled,
-            overlay=listing if is_plain else None,
         )
 
 
-def files_under(listing: Listing, folder: str) -> dict[str, Path]:
+def _files_under(listing: Listing, folder: str) -> dict[str, Path]:
     """Return the files in one of the listing's folders, by their paths from it."""
     prefix = f"{folder}/"
-    return {
-        name.removeprefix(prefix): path
-        for name, path in listing.files.items()
-        if name.startswith(prefix)
-    }
+    files = {}
+    for name, path in listing.files.items():
+        if name.startswith(prefix):
+            files[name.removeprefix(prefix)] = path
+    return files
 
 
-def sort_files(files: Mapping[str, Path]) -> tuple[NamedFiles, NamedFiles]:
+def classify_files(files: Mapping[str, Path]) -> tuple[NamedFiles, NamedFiles]:
     """Return the guidance and the bundled files of a skill or plugin.
 
     The rest, such as a licence, test data or unrelated code, gives nothing away.
     """
-    homes = {PurePosixPath(name).parent for name in files if name.endswith("SKILL.md")}
+    skill_folders = {PurePosixPath(name).parent for name in files if name.endswith("SKILL.md")}
     guidance = []
     others = []
     for name, path in files.items():
-        whole = PurePosixPath(name)
-        if _COMMON.match(whole.name) or not _INPUT_FOLDERS.isdisjoint(whole.parts[:1]):
+        full_path = PurePosixPath(name)
+        if _BOILERPLATE.match(full_path.name) or full_path.parts[0] in _INPUT_FOLDERS:
             continue
-        home = next((parent for parent in whole.parents if parent in homes), ".")
-        inner = whole.relative_to(home)
+        inner = _path_in_skill(full_path, skill_folders)
         if _is_guidance(inner):
             guidance.append((str(inner), path))
         elif inner.parts[0] not in _INPUT_FOLDERS:
             others.append((str(inner), path))
-    return _sort_by_mention(guidance, others)
+    return _classify_by_mention(guidance, others)
+
+
+def _path_in_skill(path: PurePosixPath, skill_folders: set[PurePosixPath]) -> PurePosixPath:
+    """Return a path from the nearest skill's folder above it, or unchanged if there is none."""
+    for parent in path.parents:
+        if parent in skill_folders:
+            return path.relative_to(parent)
+    return path
 
 
 def _is_guidance(path: PurePosixPath) -> bool:
@@ -188,12 +224,13 @@ def _is_guidance(path: PurePosixPath) -> bool:
     return in_folder and path.suffix.lower() in (*PROSE, *_SCRIPTS)
 
 
-def _sort_by_mention(
+def _classify_by_mention(
     guidance: list[tuple[str, Path]], others: list[tuple[str, Path]]
 ) -> tuple[NamedFiles, NamedFiles]:
-    """Count as guidance, too, each document that the guidance points to."""
+    """Return the guidance with each document that it points to, and the bundled files."""
     text = "\n".join(path.read_text("utf-8", errors="replace") for _, path in guidance)
     words = set(re.findall(r"[\w.-]*\w/?", text))
+    mentioned_documents = []
     bundled = []
     for name, path in others:
         inner = PurePosixPath(name)
@@ -202,8 +239,8 @@ def _sort_by_mention(
         is_document = suffix in PROSE and suffix != ".txt"
         if inner.parts[0] in EXAMPLE_FOLDERS | _GUIDANCE_FOLDERS:
             bundled.append((name, path))
-        elif is_document and is_mentioned and not _ABOUT_THE_PROJECT.match(inner.name):
-            guidance.append((name, path))
+        elif is_document and is_mentioned and not _PROJECT_DOCUMENT.match(inner.name):
+            mentioned_documents.append((name, path))
         elif is_document or (is_mentioned and suffix in _SCRIPTS):
             bundled.append((name, path))
-    return tuple(guidance), tuple(bundled)
+    return (*guidance, *mentioned_documents), tuple(bundled)

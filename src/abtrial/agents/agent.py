@@ -18,8 +18,19 @@ from abtrial.sandbox.session import SandboxPaths
 from abtrial.transcript.format import Format
 
 OPTIONS = frozenset(
-    {"agent_version", "system_prompt", "settings", "mcp", "plugins"}
-    | {"tools", "max_turns", "command", "transcript", "http", "stream"}
+    {
+        "agent_version",
+        "system_prompt",
+        "settings",
+        "mcp",
+        "plugins",
+        "tools",
+        "max_turns",
+        "command",
+        "transcript",
+        "http",
+        "stream",
+    }
 )
 """The keys of a variant that only some agents take."""
 
@@ -39,95 +50,114 @@ class Agent:
     subscription: bool
 
     options: ClassVar[frozenset[str]] = frozenset()
-    """Those of `OPTIONS` that it honours. A variant that sets another is refused."""
+    """The keys among `OPTIONS` that the agent honours. A variant that sets another is refused."""
     formats: ClassVar[Mapping[str, Format]] = {}
-    """Its transcripts' formats by name. The first is that of its stdout."""
+    """The formats of its transcripts, by name. The first is the format of its stdout."""
     api: ClassVar[Api | None] = None
-    """The protocol that it speaks, if only one."""
+    """The protocol that it speaks, if it speaks only one."""
     route: ClassVar[str] = ""
-    """The route that it needs, if not that of a plain chat."""
+    """The API route that it needs, if that is not the route of a plain chat."""
     default_model: ClassVar[str | None] = None
     program: ClassVar[Program | None] = None
     """The wheel that holds its executable, which trials find in `place.program`."""
     takes_subscription: ClassVar[bool] = False
+    """Whether it can sign in with a subscription's token in place of an API key."""
     conversational: ClassVar[bool] = False
-    """People talk to it, so turns and their latency are among its checks."""
+    """Whether people talk to it, so that turns and their latency are among its checks."""
     may_fail_silently: ClassVar[bool] = False
-    """Exiting with an error and no output is an outcome, and no sign of a broken set-up."""
+    """Whether exiting with an error and no output is an outcome, and not a broken set-up."""
     project_folder: ClassVar[str] = ""
     """Where a project keeps its settings. Given under `plugins`, it is laid over the workspace."""
     instruction_file: ClassVar[str] = ""
-    """What it reads in the workspace at its start. A Markdown file under `plugins` becomes that."""
+    """The file that it reads at start-up. A Markdown file under `plugins` is given this name."""
     record_folder: ClassVar[str] = ""
-    """Where in its home it keeps its own record of the session."""
+    """The folder in its home where it keeps its own record of the session."""
 
     # While the experiment is read.
 
     @classmethod
     def fault(cls, setup: Setup, plugins: Sequence[Plugin]) -> Fault | None:
+        """Return a key of the variant that cannot take effect and the reason, if there is one."""
         return None
 
     @classmethod
     def declared(
         cls, setup: Setup, layers: Sequence[Files], file: str
     ) -> tuple[list[str], list[DeclaredHook] | None]:
-        """The skills and hooks that it will find in workspace, overlay and settings.
+        """Return the skills and hooks that the agent will find in workspace, overlay and settings.
 
-        The hooks are `None` for an agent that runs none, not even a plugin's.
+        The hooks are `None` for an agent that runs none, not even a plugin's. `file` names the
+        experiment in messages.
         """
         return [], None
 
     @classmethod
     def instructions(cls, overlay: Files) -> dict[str, str]:
-        """By file, a line that `start_checks` can look for in its requests."""
+        """Return a line of each instruction file, for `start_checks` to look for in requests."""
         return {}
 
     @classmethod
     def program_for(cls, variant: Variant) -> Program | None:
+        """Return the agent's wheel, at the version that the variant asks for."""
         if cls.program and variant.agent_version:
             return replace(cls.program, version=variant.agent_version)
         return cls.program
 
     @classmethod
     def rehearsal_moves(cls, variant: Variant) -> tuple[Move, ...]:
-        """What the scripted model does when there is no script."""
-        skills = [f"{plugin.name}:{skill}" for plugin in variant.plugins for skill in plugin.skills]
-        loads = [Move(tool="Skill", input={"skill": name}) for name in (*skills, *variant.skills)]
+        """Return what the scripted model does when there is no script.
+
+        It loads the variant's first skill if there is one, lists the workspace and writes a file.
+        """
+        skills = []
+        for plugin in variant.plugins:
+            for skill in plugin.skills:
+                skills.append(f"{plugin.name}:{skill}")
+        skills += variant.skills
+        moves = []
+        if skills:
+            moves.append(Move(tool="Skill", input={"skill": skills[0]}))
+        moves.append(Move(tool="Bash", input={"command": "ls"}))
         note = {"file_path": "${workspace}/REHEARSAL.md", "content": "Written in a rehearsal.\n"}
-        listing = Move(tool="Bash", input={"command": "ls"})
-        return (*loads[:1], listing, Move(tool="Write", input=note))
+        moves.append(Move(tool="Write", input=note))
+        return tuple(moves)
 
     # While a trial runs.
 
     @property
     def format(self) -> str:
-        """The format of its stdout."""
+        """Return the name of the format of the agent's stdout."""
         return next(iter(self.formats), "text")
 
     @property
     def rewinds(self) -> bool:
-        """Whether its last reply can be cut back to what the user heard."""
+        """Tell whether the agent's last reply can be cut back to what the user heard."""
         return False
 
     def files(self) -> dict[str, str]:
-        """Text files to write before the first turn, by path."""
+        """Return the text files to write before the first turn, by path."""
         return {}
 
     def argv(self, turn: int) -> list[str]:
-        """The command for a user turn, counted from 1."""
+        """Return the command for a user turn, counted from 1."""
         raise NotImplementedError
 
     def stdin(self, prompt: str, heard: str | None) -> str:
-        """`heard` is the part of its last reply that came before an interruption."""
+        """Return the program's input for a user turn.
+
+        If the user interrupted the last reply, `heard` is the part that came before that.
+        """
         return prompt
 
     def env(self) -> dict[str, str]:
+        """Return the program's variables: by default, those that send an SDK to the gateway."""
         return provider_of(self.variant).client_env(self.gateway_url, self.variant.model)
 
     def record_suffix(self, name: str) -> str | None:
-        """For a file in `record_folder` that is worth keeping, what follows `session` in its name.
+        """Name the copy of a file in `record_folder`, or return `None` if it is not worth keeping.
 
-        The agent chooses `name`, so match it against a fixed shape.
+        The copy is called `session` followed by the returned suffix. The agent chooses `name`, so
+        match it against a fixed pattern.
         """
         return None
 
@@ -135,12 +165,12 @@ class Agent:
 
     @classmethod
     def start_checks(cls, variant: Variant, transcript: Transcript) -> Iterable[Checked]:
-        """Whether the variant arrived, beyond what `Transcript.offered` lists."""
+        """Check that the variant reached the agent, beyond what `Transcript.offered` lists."""
         return ()
 
     @classmethod
     def cross_checks(cls, evidence: Evidence) -> Iterable[Finding]:
-        """The transcript against witnesses that only this agent has."""
+        """Compare the transcript with the witnesses that only this agent has."""
         return ()
 
 

@@ -14,8 +14,12 @@ from abtrial.model.transcript import Ending, Offered, Transcript
 from abtrial.providers.provider import provider_of
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.format import Format
-from abtrial.transcript.source import Event, TranscriptSource, mappings, sequence, string
+from abtrial.transcript.source import TranscriptSource
 from abtrial.transcript.tools import canonical
+from abtrial.transcript.values import Event, mappings, sequence, string
+
+MAX_TURNS = 20
+"""How many replies one user turn may get, unless `max_turns` says otherwise."""
 
 _ENDINGS: tuple[Ending, ...] = ("completed", "max_turns", "infra_error")
 
@@ -25,72 +29,120 @@ def is_chat(event: Event) -> bool:
 
 
 def read_chat(source: TranscriptSource) -> Transcript:
-    draft, ended_turn = Draft(), None
-    reply: Event = {}
-    call: Event = {}
-    so_far: Event = {}
-    pieces: list[str] = []
-    message_ids: set[str] = set()
-    for event in draft.events(source):
+    """Read the events that `containers/chat.py` prints."""
+    reader = _ChatReader()
+    for event in reader.events(source):
+        reader.take(event)
+    reader.conclude()
+    return reader.finish("chat")
+
+
+class _ChatReader(Draft):
+    def __init__(self) -> None:
+        super().__init__()
+        self._ended_turn: int | None = None
+        self._message_ids: set[str] = set()
+        self._reply_fields: Event = {}
+        """The id and model of the last reply, which its calls share."""
+        self._last_call: Event = {}
+        self._partial_reply: Event | None = None
+        """The step for streamed text. It stands in for the whole reply, which may never come."""
+        self._partial_texts: list[str] = []
+
+    def take(self, event: Event) -> None:
         kind = event.get("type")
-        if so_far and kind != "chat.text":
-            so_far["text"], pieces = "".join(pieces), []
+        if kind == "chat.text":
+            self._take_streamed_text(string(event.get("text")))
+            return
+        partial_reply = self._close_partial_reply()
         if kind == "chat.started":
-            tools = tuple(canonical(string(name)) for name in sequence(event.get("tools")))
-            draft.facts["session_id"] = string(event.get("session_id")) or None
-            draft.facts["offered"] = Offered(tools=tools)
-            ended_turn = None
-        elif kind == "chat.text":  # it stands until the whole reply has come, which it may never
-            so_far = so_far or draft.add("assistant", message_id=f"#{len(message_ids) + 1}")
-            pieces.append(string(event.get("text")))
+            self._take_start(event)
         elif kind == "chat.reply":
-            if so_far and draft.steps[-1] is so_far:
-                draft.steps.pop()
-            # Some servers give every reply and every call the same id, or none.
-            message_id = string(event.get("id"))
-            if not message_id or message_id in message_ids:
-                message_id += f"#{len(message_ids) + 1}"
-            message_ids.add(message_id)
-            reply = {"message_id": message_id, "model": string(event.get("model"))}
-            for made in mappings(event.get("bot_calls")):
-                draft.calls.clear()
-                call = draft.call(
-                    string(made.get("id")), string(made.get("name")), made.get("input"), **reply
-                )
-                ok = made.get("ok")
-                call.update(text=string(made.get("text")), ok=ok if isinstance(ok, bool) else None)
-            draft.calls.clear()
-            draft.add("assistant", string(event.get("text")), **reply)
-            if event.get("cut"):
-                draft.flag("reply_cut")
+            if partial_reply and self.steps[-1] is partial_reply:
+                self.steps.pop()
+            self._take_reply(event)
         elif kind == "chat.call":
-            empty = {"kind": "assistant", "text": "", **reply}
-            if draft.steps and empty.items() <= draft.steps[-1].items():
-                draft.steps.pop()  # an empty reply is a step only if it calls nothing either
-            draft.calls.clear()
-            name = string(event.get("name"))
-            call = draft.call(string(event.get("id")), name, event.get("input"), **reply)
+            self._drop_empty_reply()
+            self._add_call(event)
         elif kind == "chat.result":
-            call.update(text=string(event.get("text")), ok=event.get("ok") is True)
+            self._last_call.update(text=string(event.get("text")), ok=event.get("ok") is True)
         elif kind == "chat.ended":
-            ending = next((e for e in _ENDINGS if e == event.get("ending")), None)
-            draft.end(ending or "agent_error", string(event.get("reason")))
-            ended_turn = draft.turn
+            self._take_ending(event)
         else:
-            draft.unknown(event)
-        so_far = so_far if kind == "chat.text" else {}
-    if so_far:
-        so_far["text"] = "".join(pieces)
-    if ended_turn != draft.turn:
-        draft.end("interrupted", "The last turn has no end.")
-    return draft.finish("chat")
+            self.unknown(event)
 
+    def conclude(self) -> None:
+        """Record what only the end of the output shows."""
+        self._close_partial_reply()
+        if self._ended_turn != self.turn:
+            self.end("interrupted", "The last turn has no end.")
 
-MAX_TURNS = 20
-"""Replies to one user turn, unless `max_turns` says otherwise."""
+    def _take_streamed_text(self, text: str) -> None:
+        if self._partial_reply is None:
+            self._partial_reply = self.add("assistant", message_id=self._fallback_message_id())
+        self._partial_texts.append(text)
+
+    def _close_partial_reply(self) -> Event | None:
+        """Fill in the step for the text that was streamed so far, and return it.
+
+        The pieces are joined only once, which keeps a long reply linear in time.
+        """
+        step = self._partial_reply
+        if step:
+            step["text"] = "".join(self._partial_texts)
+        self._partial_reply = None
+        self._partial_texts = []
+        return step
+
+    def _fallback_message_id(self) -> str:
+        return f"#{len(self._message_ids) + 1}"
+
+    def _take_start(self, event: Event) -> None:
+        tools = tuple(canonical(string(name)) for name in sequence(event.get("tools")))
+        self.facts["session_id"] = string(event.get("session_id")) or None
+        self.facts["offered"] = Offered(tools=tools)
+        self._ended_turn = None
+
+    def _take_reply(self, event: Event) -> None:
+        message_id = string(event.get("id"))
+        if not message_id or message_id in self._message_ids:
+            # Some servers give every reply the same id, or none.
+            message_id += self._fallback_message_id()
+        self._message_ids.add(message_id)
+        self._reply_fields = {"message_id": message_id, "model": string(event.get("model"))}
+        for bot_call in mappings(event.get("bot_calls")):
+            call = self._add_call(bot_call)
+            call["text"] = string(bot_call.get("text"))
+            if isinstance(bot_call.get("ok"), bool):
+                call["ok"] = bot_call["ok"]
+        self.add("assistant", string(event.get("text")), **self._reply_fields)
+        if event.get("cut"):
+            self.flag("reply_cut")
+
+    def _drop_empty_reply(self) -> None:
+        """Drop the last reply if it has no text. It is a step only if it calls nothing either."""
+        empty_reply = {"kind": "assistant", "text": "", **self._reply_fields}
+        if self.steps and empty_reply.items() <= self.steps[-1].items():
+            self.steps.pop()
+
+    def _add_call(self, call: Event) -> Event:
+        # Some servers give every call the same id, or none.
+        self.calls.clear()
+        call_id = string(call.get("id"))
+        name = string(call.get("name"))
+        self._last_call = self.call(call_id, name, call.get("input"), **self._reply_fields)
+        return self._last_call
+
+    def _take_ending(self, event: Event) -> None:
+        ending: Ending = "agent_error"
+        if event.get("ending") in _ENDINGS:
+            ending = event["ending"]
+        self.end(ending, string(event.get("reason")))
+        self._ended_turn = self.turn
 
 
 def _request_setup(variant: Variant) -> dict[str, Any]:
+    """Return the settings from which `containers/chat.py` builds its requests."""
     return {
         **variant.model_dump(mode="json", include={"api", "system_prompt", "settings", "stream"}),
         "model": variant.model or "",
@@ -107,6 +159,25 @@ def first_request(variant: Variant, prompt: str) -> tuple[str, dict[str, Any]]:
     return model.route, model.body()
 
 
+def _bot_fault(setup: Setup) -> Fault | None:
+    """Return a key that cannot take effect for a team's own bot, if the variant is one."""
+    if not setup.http:
+        return None
+    if not setup.base_url:
+        return "http", "`http` needs your bot's address. Add `base_url`."
+    for key in ("tools", "settings", "max_turns", "model", "system_prompt"):
+        if not getattr(setup, key) or setup.http.uses(key):
+            continue
+        if key == "model" and setup.http.input_tokens:
+            # The model is not sent, but it gives the bot's tokens their price.
+            continue
+        return key, (
+            f"your own bot is sent only `http.body`, which holds no `{key}`. "
+            f"Put what it needs there, or set `{key}: null` in this variant."
+        )
+    return None
+
+
 class Chat(Agent):
     options = frozenset({"system_prompt", "settings", "tools", "max_turns", "http", "stream"})
     formats = {"chat": Format(is_chat, read_chat)}
@@ -119,26 +190,20 @@ class Chat(Agent):
             return "tools", f"agent `chat` takes `tools` as definitions, {form}. Change them."
         if not (setup.model or setup.http):
             return "agent", "agent `chat` needs a `model`, or `http` for your own bot. Add one."
-        if fault := settings_fault(setup.settings):
+        fault = settings_fault(setup.settings)
+        if fault:
             return "settings", fault
-        if not setup.http:
-            return None
-        if not setup.base_url:
-            return "http", "`http` needs your bot's address. Add `base_url`."
-        for key in ("tools", "settings", "max_turns", "model", "system_prompt"):
-            priced = key == "model" and setup.http.input_tokens
-            if getattr(setup, key) and not (priced or setup.http.uses(key)):
-                return key, (
-                    f"your own bot is sent only `http.body`, which holds no `{key}`. "
-                    f"Put what it needs there, or set `{key}: null` in this variant."
-                )
-        return None
+        return _bot_fault(setup)
 
     @classmethod
     def rehearsal_moves(cls, variant: Variant) -> tuple[Move, ...]:
-        for name, tool in variant.defined_tools.items():
-            return (Move(tool=name, input=tool.fixtures[0].when if tool.fixtures else {}),)
-        return ()
+        """Return one call of the variant's first tool, with arguments that match a fixture."""
+        if not variant.defined_tools:
+            return ()
+        name, tool = next(iter(variant.defined_tools.items()))
+        if tool.fixtures:
+            return (Move(tool=name, input=tool.fixtures[0].when),)
+        return (Move(tool=name, input={}),)
 
     @property
     def rewinds(self) -> bool:

@@ -29,8 +29,10 @@ class Command(Agent):
 
     @classmethod
     def declared(cls, setup: Setup, layers: Sequence[Files], file: str) -> tuple[list[str], None]:
-        seen = layers if setup.transcript == "gateway" else ()
-        return project_skills(seen, SKILLS_FOLDER, need_description=False), None
+        if setup.transcript != "gateway":
+            # Only the agent's requests can show that it offered a skill to the model.
+            return [], None
+        return project_skills(layers, SKILLS_FOLDER, need_description=False), None
 
     @property
     def format(self) -> str:

@@ -1,6 +1,7 @@
-"""Telling a file's format, and reading it."""
+"""Detecting a transcript's format, and reading a transcript from a file or an attempt."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -12,95 +13,110 @@ from abtrial.model.flags import flag, sentence
 from abtrial.model.run import Attempt, Turn
 from abtrial.model.transcript import Transcript
 from abtrial.transcript.format import Format
-from abtrial.transcript.source import (
-    MAX_BYTES,
+from abtrial.transcript.source import MAX_BYTES, TranscriptSource, decode
+from abtrial.transcript.values import (
     MAX_CONTAINERS,
-    TranscriptSource,
-    crowded,
-    decode,
-    documents,
+    Event,
+    has_too_many_values,
     mapping,
     parse,
+    parse_documents,
 )
 
 IMPORTED_AS = Path("nearby", "session.jsonl")
 """An imported transcript's other files are kept as if it lay here in its attempt's folder."""
 _LIVE_AS = Path("session", "stdout")
-_LIMIT = f"{MAX_BYTES // 2**20} MiB"
+"""A live agent's output is read as if it lay here, so it can refer only to the records kept."""
+_SIZE_LIMIT = f"{MAX_BYTES // 2**20} MiB"
+_EVENTS_TO_DETECT = 1000
+_OBJECT_LINE = re.compile(r"^[ \t]*\{.*", re.MULTILINE)
 
 
 @cache
 def formats() -> dict[str, Format]:
-    """Those of every installed agent."""
-    found = {name: AGENTS.find(name).formats for name in AGENTS.installed}
-    return {name: format for own in found.values() for name, format in own.items()}
+    """Return the formats of every installed agent, by name."""
+    found: dict[str, Format] = {}
+    for agent in AGENTS.installed:
+        found.update(AGENTS.find(agent).formats)
+    return found
 
 
 def format_of(name: str, agent: str) -> Format:
-    """An agent that is named by its import path brings its format along."""
+    """Return a format by name, looking first among the agent's own.
+
+    An agent that is named by its import path is not installed, so only it knows its format.
+    """
     return AGENTS.find(agent).formats.get(name) or formats()[name]
 
 
 def detect(text: str) -> str | None:
-    """The format of the first event, among the first thousand, that only one format has."""
-    lines = (mapping(parse(line[0])) for line in re.finditer(r"(?m)^[ \t]*\{.*", text))
+    """Name the format of the first event, among the first thousand, that only one format has."""
     guess = None
-    for event in islice(documents(text) or lines, 1000):
+    for event in islice(parse_documents(text) or _object_lines(text), _EVENTS_TO_DETECT):
         for name, format in formats().items():
             if format.recognises(event):
                 return name
-        if event.get("type") in ("user", "assistant") and "content" in mapping(
-            event.get("message")
-        ):
-            guess = "claude-session"  # trimmed of the fields that would tell
+        is_message = event.get("type") in ("user", "assistant")
+        if is_message and "content" in mapping(event.get("message")):
+            # This is a session record from which the identifying fields were removed.
+            guess = "claude-session"
     return guess
 
 
+def _object_lines(text: str) -> Iterator[Event]:
+    for line in _OBJECT_LINE.finditer(text):
+        yield mapping(parse(line[0]))
+
+
 def read_transcript(path: Path, format: str | None = None) -> Transcript:
-    """Read a transcript file. Plain text is never guessed: any file would pass for it."""
+    """Read a transcript file. Plain text is never guessed, because any file would pass for it."""
     return read_source(open_source(path), format)
 
 
 def open_source(path: Path) -> TranscriptSource:
+    """Load a transcript file's text, refusing a file that is too large."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is larger than {_LIMIT}, the limit for a transcript.")
+        raise InputError(f"{path} is larger than {_SIZE_LIMIT}, the limit for a transcript.")
     return TranscriptSource([(None, decode(data))], path)
 
 
 def read_source(source: TranscriptSource, format: str | None = None) -> Transcript:
-    """Read a file that no runner saw, and so has only its own account of how it ended."""
+    """Read a transcript that no runner saw, and so has only its own account of how it ended."""
     if format is not None and format not in formats():
         known = ", ".join(formats())
         raise InputError(f"Unknown transcript format {format!r}. Use one of {known}.")
     if format != "text":
-        format = _checked(source.path, source.pieces[0][1], format)
+        format = _require_format(source.path, source.pieces[0][1], requested=format)
     transcript = formats()[format].read(source)
-    broken = list(transcript.offered.errors) if transcript.offered else []
-    for stored in transcript.flags:
-        code, _, detail = stored.partition(": ")
+    load_errors: list[str] = []
+    if transcript.offered:
+        load_errors += transcript.offered.errors
+    for stored_flag in transcript.flags:
+        code, _, detail = stored_flag.partition(": ")
         if code == "look_alike":
             raise InputError(
                 f"{source.path} is output of {detail}, which only imitates Claude Code's and "
                 "would be misread. Convert it to ATIF, as Harbor does."
             )
         if code == "skill_broken":
-            broken.append(sentence(stored))
-    if broken:
-        reason = "; ".join(broken)
+            load_errors.append(sentence(stored_flag))
+    if load_errors:
+        reason = "; ".join(load_errors)
         return transcript.model_copy(update={"ending": "variant_error", "reason": reason})
     return transcript
 
 
-def _checked(path: Path | None, text: str, asked: str | None) -> str:
-    if crowded(text):
+def _require_format(path: Path | None, text: str, requested: str | None) -> str:
+    """Detect a file's format, and refuse the file if it has none or not the one requested."""
+    if has_too_many_values(text):
         raise InputError(f"{path} has over {MAX_CONTAINERS:,} lines and brackets, the limit.")
-    found = detect(text)
-    if found is None:
+    detected = detect(text)
+    if detected is None:
         if not text.strip():
             raise InputError(f"{path} is empty, so it is no transcript.")
         if "\0" in text[:200]:
@@ -111,34 +127,54 @@ def _checked(path: Path | None, text: str, asked: str | None) -> str:
             "or it is cut too short to tell. To read it as an agent's plain answer, "
             "pass --format text."
         )
-    if asked is not None and asked.partition("-")[0] != found.partition("-")[0]:
-        raise InputError(f"{path} is in the format {found}, not {asked}. Leave out --format.")
-    return found
+    # One agent's formats, such as `codex` and `codex-session`, stand in for each other.
+    if requested is not None and requested.partition("-")[0] != detected.partition("-")[0]:
+        raise InputError(
+            f"{path} is in the format {detected}, not {requested}. Leave out --format."
+        )
+    return detected
 
 
 def read_attempt(folder: AttemptFolder, attempt: Attempt, agent: str) -> Transcript:
-    """Read an attempt's stdout, with the user's turns put in. No output makes this raise."""
+    """Read an attempt's stdout, with the user's turns put in. Bad output never makes this raise."""
     data = b""
     if folder.stdout.is_file():
         with folder.stdout.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-    turns: list[Turn | None] = [*attempt.turns] or [None]
-    cuts = [0, *(turn.offset for turn in attempt.turns[1:]), MAX_BYTES]
-    pieces = [(turn, decode(data[cuts[n] : cuts[n + 1]])) for n, turn in enumerate(turns)]
-    # A live agent's output can point us only to those of its records that the runner kept.
-    source = TranscriptSource(pieces, folder.path / (IMPORTED_AS if attempt.imported else _LIVE_AS))
+    path = IMPORTED_AS if attempt.imported else _LIVE_AS
+    source = TranscriptSource(_split_by_turn(data, attempt), folder.path / path)
     transcript = format_of(attempt.format, agent).read(source)
     if len(data) > MAX_BYTES:
-        return _without_steps(transcript, flag("too_much_output", _LIMIT))
-    if _is_lost(folder, attempt, transcript, len(data)):
-        return _without_steps(transcript, flag("output_lost"))
-    if "subagent_missing" in transcript.flags:  # even one that was never heard from may have acted
+        return _with_steps_missing(transcript, flag("too_much_output", _SIZE_LIMIT))
+    if _output_was_lost(folder, attempt, transcript, size=len(data)):
+        return _with_steps_missing(transcript, flag("output_lost"))
+    if "subagent_missing" in transcript.flags:
+        # Even a subagent that never reported back may have acted.
         return transcript.model_copy(update={"steps_missing": True})
     return transcript
 
 
-def _is_lost(folder: AttemptFolder, attempt: Attempt, transcript: Transcript, size: int) -> bool:
-    """Whether another witness knows of output that is not there. An agent may also print none."""
+def _split_by_turn(data: bytes, attempt: Attempt) -> list[tuple[Turn | None, str]]:
+    """Pair each user turn with the output that followed it."""
+    if not attempt.turns:
+        return [(None, decode(data[:MAX_BYTES]))]
+    ends = [turn.offset for turn in attempt.turns[1:]]
+    ends.append(MAX_BYTES)
+    pieces: list[tuple[Turn | None, str]] = []
+    start = 0
+    for turn, end in zip(attempt.turns, ends, strict=True):
+        pieces.append((turn, decode(data[start:end])))
+        start = end
+    return pieces
+
+
+def _output_was_lost(
+    folder: AttemptFolder, attempt: Attempt, transcript: Transcript, size: int
+) -> bool:
+    """Tell whether another witness knows of output that is not there.
+
+    Empty output alone proves nothing, because an agent may print none.
+    """
     if not folder.stdout.is_file() or any(turn.offset > size for turn in attempt.turns):
         return True
     if attempt.whole and transcript.ending == "interrupted":
@@ -149,12 +185,13 @@ def _is_lost(folder: AttemptFolder, attempt: Attempt, transcript: Transcript, si
     return any(exchange.role == "agent" and exchange.call_ids for exchange in log)
 
 
-def _without_steps(transcript: Transcript, why: str) -> Transcript:
-    return transcript.model_copy(update={"flags": (*transcript.flags, why), "steps_missing": True})
+def _with_steps_missing(transcript: Transcript, new_flag: str) -> Transcript:
+    flags = (*transcript.flags, new_flag)
+    return transcript.model_copy(update={"flags": flags, "steps_missing": True})
 
 
 def read_last_turn(folder: AttemptFolder, format: Format, turn: Turn) -> Transcript:
-    """What a running attempt's agent has printed since the turn began."""
+    """Read what a running attempt's agent has printed since the turn began."""
     with folder.stdout.open("rb") as file:
         file.seek(turn.offset)
         return format.read(TranscriptSource([(turn, decode(file.read(MAX_BYTES)))]))

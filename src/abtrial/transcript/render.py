@@ -3,39 +3,62 @@
 import json
 
 from abtrial.model.transcript import Step
-from abtrial.transcript.tools import other_keys
+from abtrial.transcript.tools import duplicate_keys
 
 _OUTCOMES = {True: "ok", False: "failed", None: "no result"}
 
 
 def render_step(step: Step) -> str:
-    """One step in full. Only its heading starts at the margin, so no text can pose as a step."""
-    heading, parts = f"[{step.step}] {step.kind}", [step.text]
+    """Render one step in full.
+
+    Only its heading starts at the margin, so that no text can pose as a step.
+    """
+    lines = [_heading(step)]
+    for line in _body(step).rstrip().splitlines():
+        if line:
+            lines.append(f"    {line}")
+        else:
+            lines.append("")
+    return "\n".join(lines)
+
+
+def _heading(step: Step) -> str:
+    heading = f"[{step.step}] {step.kind}"
     if step.kind in ("call", "hook"):
         name = " ".join(step.tool.split())
         heading += f" {name} ({_OUTCOMES[step.ok]})"
-    if step.kind == "call":
-        parts = [f"{key}: {_value(value)}" for key, value in _arguments(step).items()]
-        parts += [f"=> {step.text}"] if step.text else []
     if step.kind == "user" and step.skill:
-        heading += f" (loads the skill {' '.join(step.skill.split())})"
-    if step.kind == "user" and "said" in step.input:
-        parts += [f"(That is what reached the agent. The user said: {step.input['said']})"]
+        skill = " ".join(step.skill.split())
+        heading += f" (loads the skill {skill})"
     if step.subagent:
         heading += " (subagent)"
-    lines = "\n".join(parts).rstrip().splitlines()
-    return "\n".join([heading, *(f"    {line}" if line else "" for line in lines)])
+    return heading
 
 
-def _arguments(step: Step) -> dict[str, object]:
-    """Without the agent's own spelling of an argument that was given a canonical key."""
-    if step.raw_tool == step.tool:
-        return step.input
-    repeated = {"raw_command", *other_keys(step.tool, step.input)}
-    return {key: value for key, value in step.input.items() if key not in repeated}
+def _body(step: Step) -> str:
+    if step.kind == "call":
+        return _call_body(step)
+    if step.kind == "user" and "said" in step.input:
+        note = f"(That is what reached the agent. The user said: {step.input['said']})"
+        return f"{step.text}\n{note}"
+    return step.text
 
 
-def _value(value: object) -> str:
+def _call_body(call: Step) -> str:
+    """Render a call's arguments and result, showing each argument under one name only."""
+    hidden_keys = set()
+    if call.raw_tool != call.tool:
+        hidden_keys = {"raw_command", *duplicate_keys(call.tool, call.input)}
+    parts = []
+    for key, value in call.input.items():
+        if key not in hidden_keys:
+            parts.append(f"{key}: {_render_value(value)}")
+    if call.text:
+        parts.append(f"=> {call.text}")
+    return "\n".join(parts)
+
+
+def _render_value(value: object) -> str:
     if isinstance(value, str):
-        return "\n  ".join(value.rstrip("\n").split("\n"))
+        return value.rstrip("\n").replace("\n", "\n  ")
     return json.dumps(value, ensure_ascii=False)

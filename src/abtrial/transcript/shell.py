@@ -1,9 +1,16 @@
-"""What a shell command plainly reads and writes. A program that opens files itself is unseen."""
+"""What a shell command visibly reads and writes.
+
+This reads only the command line, so it misses the files that a program opens by itself.
+"""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_LONGEST = 20_000
+_MAX_LENGTH = 20_000
+_MAX_HERE_DOCUMENTS = 50
+"""Each one that is never closed costs a scan to the end of the command."""
 _HERE_DOCUMENT = re.compile(
     r"""(?<!<)<<-?\s*['"]?(\w++)['"]?(.*+)\n(?:.*+\n)*?\t*+\1$""", re.MULTILINE
 )
@@ -23,46 +30,80 @@ class Effects(NamedTuple):
     """The arguments of programs that print a file."""
     writes: bool
     programs: list[str]
-    """Each with its subcommand, such as `git commit`."""
+    """The programs that it runs, each with its subcommand, such as `git commit`."""
+
+
+@dataclass
+class _SimpleCommand:
+    """One program with its arguments and redirections."""
+
+    words: list[str] = field(default_factory=list)
+    redirects_to_file: bool = False
+    redirects_stdout: bool = False
+
+    def add_word(self, word: str, redirect: str) -> None:
+        """Add a word. `redirect` is the operator before it, or empty if there is none."""
+        if ">" in redirect and not redirect.endswith("&"):
+            if not word.startswith("/dev/"):
+                self.redirects_to_file = True
+            if not redirect.startswith("2"):
+                self.redirects_stdout = True
+        elif redirect in ("", "<") and (self.words or not _PREFIX.fullmatch(word)):
+            self.words.append(word)
 
 
 def effects_of(command: str) -> Effects:
-    """Only the start of a very long command is read."""
-    script = command[:_LONGEST]
-    if script.count("<<") < 50:
+    """Return what a shell command prints, whether it writes a file, and which programs it runs.
+
+    Only the start of a very long command is read.
+    """
+    script = command[:_MAX_LENGTH]
+    if script.count("<<") < _MAX_HERE_DOCUMENTS:
         script = _HERE_DOCUMENT.sub(r"\2", script)
     shown: list[str] = []
     programs: list[str] = []
-    words: list[str] = []
-    writes = diverted = False
+    writes = False
+    for simple in _simple_commands(script):
+        if simple.redirects_to_file:
+            writes = True
+        if not simple.words:
+            continue
+        program = simple.words[0].rpartition("/")[2]
+        arguments = simple.words[1:]
+        programs.append(_with_subcommand(program, arguments))
+        if _changes_files(program, arguments):
+            writes = True
+        elif program in _VIEWERS and not simple.redirects_stdout:
+            shown += [word for word in arguments if not word.startswith("-")]
+    return Effects(shown, writes, programs)
+
+
+def _simple_commands(script: str) -> Iterator[_SimpleCommand]:
+    """Split a script at its pipes, semicolons and other separators."""
+    simple = _SimpleCommand()
     redirect = ""
     for token in _TOKEN.finditer(f"{script}\n"):
         if token.lastgroup == "to":
             redirect = token[0]
         elif token.lastgroup == "word":
-            word = token[0].replace("'", "").replace('"', "")
-            if ">" in redirect and not redirect.endswith("&"):
-                writes |= not word.startswith("/dev/")
-                diverted |= not redirect.startswith("2")
-            elif redirect in ("", "<") and (words or not _PREFIX.fullmatch(word)):
-                words.append(word)
+            simple.add_word(token[0].replace("'", "").replace('"', ""), redirect)
             redirect = ""
         elif token.lastgroup == "end":
-            program = words[0].rpartition("/")[2] if words else ""
-            programs += [_with_subcommand(program, words[1:])] if words else []
-            if _changes_files(program, words[1:]):
-                writes = True
-            elif program in _VIEWERS and not diverted:
-                shown += [word for word in words[1:] if not word.startswith("-")]
-            words, diverted, redirect = [], False, ""
-    return Effects(shown, writes, programs)
+            yield simple
+            simple = _SimpleCommand()
+            redirect = ""
+    # A final backslash escapes the newline, so that command never ends.
+    # Only its redirection counts.
+    if simple.redirects_to_file:
+        yield _SimpleCommand(redirects_to_file=True)
 
 
 def _with_subcommand(program: str, arguments: list[str]) -> str:
     if program.startswith("python") and arguments[:1] == ["-m"]:
         return " ".join(["python", *arguments[:2]])
-    has_one = program in _WITH_SUBCOMMANDS and arguments and arguments[0][:1].isalpha()
-    return f"{program} {arguments[0]}" if has_one else program
+    if program in _WITH_SUBCOMMANDS and arguments and arguments[0][:1].isalpha():
+        return f"{program} {arguments[0]}"
+    return program
 
 
 def _changes_files(program: str, arguments: list[str]) -> bool:
@@ -70,4 +111,6 @@ def _changes_files(program: str, arguments: list[str]) -> bool:
         return any(map(_IN_PLACE.match, arguments))
     if program == "tee":
         return any(not word.startswith(("-", "/dev/")) for word in arguments)
-    return program in _WRITERS or (program == "git" and arguments[:1] == ["apply"])
+    if program == "git":
+        return arguments[:1] == ["apply"]
+    return program in _WRITERS

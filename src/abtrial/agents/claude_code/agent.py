@@ -9,7 +9,8 @@ from abtrial.agents.agent import Agent, Fault
 from abtrial.agents.claude_code import checks
 from abtrial.agents.claude_code.session import is_session, read_session
 from abtrial.agents.claude_code.stream import is_stream, read_stream
-from abtrial.agents.plugins import Files, project_skills, replaced_servers, settings_hooks
+from abtrial.agents.hook_settings import settings_hooks
+from abtrial.agents.plugins import Files, project_skills, replaced_servers
 from abtrial.model.endpoint import DEFAULT_MODEL
 from abtrial.model.evidence import Evidence
 from abtrial.model.experiment import DeclaredHook, Plugin, Setup, Variant
@@ -18,19 +19,20 @@ from abtrial.model.transcript import Transcript
 from abtrial.providers.anthropic import SUBSCRIPTION
 from abtrial.providers.provider import DUMMY_KEY, provider_of
 from abtrial.sandbox.layout import Program
-from abtrial.transcript.format import Finish, Format
-from abtrial.transcript.source import Event, mapping
+from abtrial.transcript.format import FinishDetector, Format
+from abtrial.transcript.values import Event, mapping
 
 _SETTINGS = ".claude/settings.json"
-_NEED_THE_VENDOR = ("fastMode", "advisorModel")
+_ACCOUNT_SETTINGS = ("fastMode", "advisorModel")
+"""Settings that take effect only if Claude Code can ask its vendor about the account."""
 _BUNDLED_SKILL_PLUGINS = ("cc-plugin-plugin-authoring@builtin",)
-"""Their skills stay on under CLAUDE_CODE_DISABLE_BUNDLED_SKILLS."""
+"""Plugins whose skills stay on under CLAUDE_CODE_DISABLE_BUNDLED_SKILLS."""
 _SCHEDULING_TOOLS = ("ScheduleWakeup", "CronCreate", "CronDelete", "CronList")
-"""They promise a later turn, but headless Claude Code exits first. It does wait for `Monitor`,
-workflows, and commands and subagents in the background."""
+"""Tools that promise a later turn, which never comes because headless Claude Code exits first.
+It does wait for `Monitor`, workflows, and commands and subagents in the background."""
 
 
-class _Finish(Finish):
+class _StreamFinish(FinishDetector):
     """A result is not the end while background tasks are running."""
 
     def __init__(self) -> None:
@@ -38,7 +40,7 @@ class _Finish(Finish):
         self._answered = False
         self._tasks: set[str] = set()
 
-    def see(self, event: Event) -> None:
+    def take(self, event: Event) -> None:
         if event.get("subtype") == "task_started":
             self._tasks.add(str(event.get("task_id")))
         elif event.get("subtype") == "task_notification":
@@ -53,7 +55,7 @@ class ClaudeCode(Agent):
         {"agent_version", "system_prompt", "settings", "mcp", "plugins", "tools", "max_turns"}
     )
     formats = {
-        "claude-code": Format(is_stream, read_stream, _Finish, keeps_call_ids=True),
+        "claude-code": Format(is_stream, read_stream, _StreamFinish, keeps_call_ids=True),
         "claude-session": Format(is_session, read_session),
     }
     api = "anthropic"
@@ -74,11 +76,13 @@ class ClaudeCode(Agent):
                     f"`{tool}` cannot work in a trial, because Claude Code exits before anything "
                     "that it schedules is due. Remove it from `tools`."
                 )
-        for key in filter(setup.settings.get, _NEED_THE_VENDOR):
-            return "settings", (
-                f"Claude Code ignores `{key}` when it cannot ask its vendor about the account, as "
-                "in a trial, so this variant would send the same requests without it. Remove it."
-            )
+        for key in _ACCOUNT_SETTINGS:
+            if setup.settings.get(key):
+                return "settings", (
+                    f"Claude Code ignores `{key}` when it cannot ask its vendor about the account, "
+                    "as in a trial, so this variant would send the same requests without it. "
+                    "Remove it."
+                )
         return None
 
     @classmethod
@@ -86,8 +90,10 @@ class ClaudeCode(Agent):
         cls, setup: Setup, layers: Sequence[Files], file: str
     ) -> tuple[list[str], list[DeclaredHook]]:
         hooks = []
-        for files in reversed(layers):  # the overlay's file replaces the workspace's
-            if (settings := files.json(_SETTINGS)) is not None:
+        # The overlay's settings file replaces the workspace's.
+        for files in reversed(layers):
+            settings = files.json(_SETTINGS)
+            if settings is not None:
                 hooks = settings_hooks(settings, files.label(_SETTINGS))
                 break
         skills = project_skills(layers, ".claude/skills", need_description=False)
@@ -105,11 +111,16 @@ class ClaudeCode(Agent):
 
     def record_suffix(self, name: str) -> str | None:
         subagent = r"/subagents/agent-[\w-]{1,80}\.(jsonl|meta\.json)"
-        found = re.fullmatch(rf"[^/]+/{self.session_id}(\.jsonl|{subagent})", name, re.ASCII)
-        return found[1] if found else None
+        match = re.fullmatch(rf"[^/]+/{self.session_id}(\.jsonl|{subagent})", name, re.ASCII)
+        if not match:
+            return None
+        return match[1]
 
-    def _options(self) -> dict[str, str]:
-        """Return the options whose values go in files, where they meet no limit of length."""
+    def _option_path(self, option: str) -> str:
+        return f"{self.place.home}/.config/agent/{option}"
+
+    def _file_options(self) -> dict[str, str]:
+        """Return the options whose values go in files, because an argument's length is limited."""
         options = {"settings": json.dumps(self._settings())}
         if self.variant.mcp:
             options["mcp-config"] = json.dumps({"mcpServers": self._servers()})
@@ -127,42 +138,63 @@ class ClaudeCode(Agent):
         return settings
 
     def _servers(self) -> dict[str, Any]:
-        """Return `mcp`. A server that replaces a plugin's takes its name, and so its tools'."""
-        variant = self.variant
-        roots = dict(zip((p.name for p in variant.plugins), self.place.plugins, strict=True))
+        """Return the servers of `mcp`.
+
+        A server that replaces a plugin's takes that server's name, so its tools keep theirs.
+        """
         servers = {}
-        for name, settings in variant.mcp.items():
-            replaced = replaced_servers(variant, name)
+        for name, settings in self.variant.mcp.items():
+            replaced = replaced_servers(self.variant, name)
             if not replaced:
                 servers[name] = settings
             for full_name in replaced:
-                root = next(roots[plugin] for plugin in roots if full_name.startswith(f"{plugin}:"))
-                text = json.dumps(settings).replace("${CLAUDE_PLUGIN_ROOT}", json.dumps(root)[1:-1])
+                escaped_root = json.dumps(self._plugin_root(full_name))[1:-1]
+                text = json.dumps(settings).replace("${CLAUDE_PLUGIN_ROOT}", escaped_root)
                 servers[f"plugin:{full_name}"] = json.loads(text)
         return servers
+
+    def _plugin_root(self, server: str) -> str:
+        """Return the sandbox's path to the plugin that declares the server `PLUGIN:SERVER`."""
+        for plugin, root in zip(self.variant.plugins, self.place.plugins, strict=True):
+            if server.startswith(f"{plugin.name}:"):
+                return root
+        raise LookupError(f"No plugin declares the MCP server {server}.")
 
     def _withheld_tools(self) -> list[str]:
         """Return the tools that cannot work in this trial."""
         variant = self.variant
         withheld = list(_SCHEDULING_TOOLS)
         if variant.network != "open":
-            withheld.append("WebSearch")  # it runs on the API's side
-        # A variant that names it may be testing a hook that intercepts its calls.
+            # It runs on the API's side, so cutting the sandbox's network does not stop it.
+            withheld.append("WebSearch")
+        # A variant that names WebFetch may be testing a hook that intercepts its calls.
         if variant.network == "none" and "WebFetch" not in (variant.tools or ()):
             withheld.append("WebFetch")
         return withheld
 
     def files(self) -> dict[str, str]:
-        return {f"{self.place.home}/.config/agent/{k}": v for k, v in self._options().items()}
+        return {self._option_path(option): text for option, text in self._file_options().items()}
 
     def argv(self, turn: int) -> list[str]:
         variant = self.variant
-        argv = [f"{self.place.program}/claude", "-p", "--output-format=stream-json", "--verbose"]
-        argv += ["--include-hook-events", "--setting-sources=project"]
-        argv += ["--permission-mode=bypassPermissions", f"--model={variant.model}"]
-        argv += [f"--{'session-id' if turn == 1 else 'resume'}={self.session_id}"]
-        argv += [f"--plugin-dir={path}" for path in self.place.plugins]
-        argv += [f"--{name}={self.place.home}/.config/agent/{name}" for name in self._options()]
+        argv = [
+            f"{self.place.program}/claude",
+            "-p",
+            "--output-format=stream-json",
+            "--verbose",
+            "--include-hook-events",
+            "--setting-sources=project",
+            "--permission-mode=bypassPermissions",
+            f"--model={variant.model}",
+        ]
+        if turn == 1:
+            argv.append(f"--session-id={self.session_id}")
+        else:
+            argv.append(f"--resume={self.session_id}")
+        for path in self.place.plugins:
+            argv.append(f"--plugin-dir={path}")
+        for option in self._file_options():
+            argv.append(f"--{option}={self._option_path(option)}")
         if variant.tools is not None:
             argv += ["--tools", ",".join(variant.tools)]
         if variant.max_turns:
@@ -171,20 +203,26 @@ class ClaudeCode(Agent):
         return argv
 
     def env(self) -> dict[str, str]:
+        key_variable = SUBSCRIPTION if self.subscription else "ANTHROPIC_API_KEY"
         env = {
             "ANTHROPIC_BASE_URL": self.gateway_url,
-            SUBSCRIPTION if self.subscription else "ANTHROPIC_API_KEY": DUMMY_KEY,
+            key_variable: DUMMY_KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_DISABLE_BUNDLED_SKILLS": "1",
-            "DISABLE_DOCTOR_COMMAND": "1",  # a bundled skill that the switch above leaves on
+            # The doctor is a bundled skill that the switch above leaves on.
+            "DISABLE_DOCTOR_COMMAND": "1",
             # The gateway may hold a request through a rate limit, and keeps the time itself.
             "API_TIMEOUT_MS": "3600000",
             "API_FORCE_IDLE_TIMEOUT": "0",
             "CLAUDE_STREAM_IDLE_TIMEOUT_MS": "1800000",
-            "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",  # or a refusal would change the model
-            # Or the first request goes out after two seconds, without a slow server's tools.
+            # Otherwise a refusal would change the model.
+            "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
+            # Otherwise the first request goes out after two seconds, without a slow server's tools.
             "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "30000",
-            "IS_SANDBOX": "1",  # lets root skip permission prompts in the local sandbox
+            # This lets root skip permission prompts in the local sandbox.
+            "IS_SANDBOX": "1",
         }
         env |= provider_of(self.variant).dialect_env(self.gateway_url)
-        return env | ({"ENABLE_TOOL_SEARCH": "false"} if self.rehearsal else {})
+        if self.rehearsal:
+            env["ENABLE_TOOL_SEARCH"] = "false"
+        return env

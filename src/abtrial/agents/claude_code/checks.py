@@ -1,7 +1,7 @@
 """The witnesses that only Claude Code has: its hook log and its own record of the session."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from abtrial.agents.claude_code.hooks import could_not_start, hook_error
@@ -12,69 +12,104 @@ from abtrial.model.experiment import DeclaredHook, Variant
 from abtrial.model.results import Checked, Finding
 from abtrial.model.transcript import Step, Transcript, Usage
 
-_AT_START = ("SessionStart", "UserPromptSubmit")
+_START_EVENTS = ("SessionStart", "UserPromptSubmit")
 _SESSION = "session record"
 
 
 def undeclared_plugins(variant: Variant, transcript: Transcript) -> Iterator[Checked]:
-    if transcript.offered and (variant.plugins or variant.workspace):
-        for name in sorted(set(transcript.offered.plugins) - {p.name for p in variant.plugins}):
-            subject = f"plugin {name}"
-            yield Checked(
-                Finding.of_variant(
-                    "offered", subject, "not declared", "transcript", "offered", False
-                )
-            )
+    """Yield a disagreement for each plugin that the agent loaded and the variant does not name."""
+    if not transcript.offered or not (variant.plugins or variant.workspace):
+        return
+    declared = {plugin.name for plugin in variant.plugins}
+    for name in sorted(set(transcript.offered.plugins) - declared):
+        subject = f"plugin {name}"
+        finding = Finding.of_variant(
+            "offered", subject, "not declared", "transcript", "offered", False
+        )
+        yield Checked(finding)
 
 
 def server_checks(variant: Variant, transcript: Transcript) -> Iterator[Checked]:
-    """A plugin whose MCP server is down is not the plugin that was to be tested."""
-    statuses = transcript.offered.mcp if transcript.offered else {}
-    listed = [name.removeprefix("plugin:") for name in statuses if name.startswith("plugin:")]
-    for name in dict.fromkeys([*variant.plugin_servers, *listed]):
+    """Check that each of the plugins' MCP servers started.
+
+    A plugin whose server is down is not the plugin that was to be tested.
+    """
+    statuses = {}
+    if transcript.offered:
+        statuses = transcript.offered.mcp
+    names = list(variant.plugin_servers)
+    for listed_name in statuses:
+        if listed_name.startswith("plugin:"):
+            names.append(listed_name.removeprefix("plugin:"))
+    for name in dict.fromkeys(names):
         status = statuses.get(f"plugin:{name}", "not offered")
-        where = variant.plugin_servers.get(name, f"variant {variant.name}")
         agree = status in ("connected", "disabled")
         finding = Finding.of_variant(
             "offered", f"mcp {name}", "declared", "transcript", status, agree
         )
-        fault = (
-            f"{where}: the MCP server {name} did not start "
-            f"({status}). Give the image what its command needs, or its host a place in `network`."
-        )
-        if status == "not offered" and variant.mcp:  # Claude Code drops one that `mcp` repeats
-            fault += f" If an entry of `mcp` is meant to replace it, name that entry {name}."
-        yield Checked(finding, "" if agree else fault)
+        if agree:
+            yield Checked(finding)
+        else:
+            yield Checked(finding, _server_fault(variant, name, status))
+
+
+def _server_fault(variant: Variant, name: str, status: str) -> str:
+    where = variant.plugin_servers.get(name, f"variant {variant.name}")
+    fault = (
+        f"{where}: the MCP server {name} did not start "
+        f"({status}). Give the image what its command needs, or its host a place in `network`."
+    )
+    if status == "not offered" and variant.mcp:
+        # Claude Code drops a plugin's server if an entry of `mcp` repeats it.
+        fault += f" If an entry of `mcp` is meant to replace it, name that entry {name}."
+    return fault
 
 
 def hook_checks(hooks: Sequence[DeclaredHook], transcript: Transcript) -> Iterator[Checked]:
-    """One check for each event that should have fired, or did."""
-    log = [step for step in transcript.steps if step.kind == "hook"]
-    for event in dict.fromkeys(hook.event for hook in hooks):
-        declared = [hook for hook in hooks if hook.event == event]
-        files = ", ".join(dict.fromkeys(hook.file for hook in declared))
-        fired = [step for step in log if step.tool == event]
-        if (due := _due(event, [hook for hook in declared if hook.logged], transcript)) or fired:
-            yield _counted(event, files, due, fired)
+    """Yield one check for each declared event whose hooks should have fired, or did."""
+    hooks_by_event = defaultdict(list)
+    for hook in hooks:
+        hooks_by_event[hook.event].append(hook)
+    firings_by_event = defaultdict(list)
+    for step in transcript.steps:
+        if step.kind == "hook":
+            firings_by_event[step.tool].append(step)
+    for event, declared in hooks_by_event.items():
+        logged = [hook for hook in declared if hook.logged]
+        due = _firings_due(event, logged, transcript)
+        fired = firings_by_event[event]
+        if due or fired:
+            files = ", ".join(dict.fromkeys(hook.file for hook in declared))
+            yield _check_firings(event, files, due, fired)
 
 
-def _due(event: str, hooks: Sequence[DeclaredHook], transcript: Transcript) -> int:
-    """The fewest firings that the transcript implies. One file's equal hooks may be merged."""
+def _firings_due(event: str, hooks: Sequence[DeclaredHook], transcript: Transcript) -> int:
+    """Return the fewest firings of an event's hooks that the transcript implies.
 
-    def files(*names: str) -> int:
-        return len({h.file for h in hooks if any(_matches(h.matcher, name) for name in names)})
-
+    This counts files and not hooks, because Claude Code may merge equal hooks in one file.
+    """
     if event == "SessionStart":
-        return files("startup")
+        return _count_matching_files(hooks, "startup")
     if event == "UserPromptSubmit" or (event == "Stop" and transcript.ending == "completed"):
         return len({hook.file for hook in hooks})
-    if event in ("PreToolUse", "PostToolUse"):
-        ran = Counter(c.raw_tool or c.tool for c in transcript.calls if c.ok and not c.subagent)
-        return sum(times * files(name) for name, times in ran.items())
-    return 0
+    if event not in ("PreToolUse", "PostToolUse"):
+        return 0
+    calls_by_tool: Counter[str] = Counter()
+    for call in transcript.calls:
+        if call.ok and not call.subagent:
+            calls_by_tool[call.raw_tool or call.tool] += 1
+    due = 0
+    for tool, call_count in calls_by_tool.items():
+        due += call_count * _count_matching_files(hooks, tool)
+    return due
+
+
+def _count_matching_files(hooks: Sequence[DeclaredHook], name: str) -> int:
+    return len({hook.file for hook in hooks if _matches(hook.matcher, name)})
 
 
 def _matches(matcher: str, name: str) -> bool:
+    """Apply a hook's matcher, which is a wildcard, a list of exact names or a pattern."""
     if matcher in ("", "*"):
         return True
     if re.fullmatch(r"[\w|, -]+", matcher):
@@ -85,59 +120,75 @@ def _matches(matcher: str, name: str) -> bool:
         return False
 
 
-def _counted(event: str, files: str, due: int, fired: Sequence[Step]) -> Checked:
-    missing = [step for step in fired if could_not_start(step)]
-    broken = missing or [step for step in fired if hook_error(step)]
+def _check_firings(event: str, files: str, due: int, fired: Sequence[Step]) -> Checked:
+    """Compare an event's firings with the number due. Only a hook at the start can be a fault."""
+    not_started = list(filter(could_not_start, fired))
+    failed = not_started or list(filter(hook_error, fired))
     logged = f"fired {len(fired)}"
-    if broken:
-        logged += f"; failed at step {broken[0].step}: {broken[0].text.strip()[:200]}"
-    declared, agree = f"at least {due} due, declared in {files}", len(fired) >= due and not broken
+    if failed:
+        logged += f"; failed at step {failed[0].step}: {failed[0].text.strip()[:200]}"
+    declared = f"at least {due} due, declared in {files}"
+    agree = len(fired) >= due and not failed
     finding = Finding.of_variant("hook", event, declared, "hook log", logged, agree)
-    if event in _AT_START and missing:
-        return Checked(finding, f"{files}: the {event} hook could not run: {missing[0].text[:200]}")
-    if event in _AT_START and len(fired) < due:
+    if event not in _START_EVENTS:
+        return Checked(finding)
+    if not_started:
+        error = not_started[0].text[:200]
+        return Checked(finding, f"{files}: the {event} hook could not run: {error}")
+    if len(fired) < due:
         how = f"fired only {len(fired)} of {due} times" if fired else "never fired"
         return Checked(finding, f"{files}: the {event} hook {how}. Check that the file is valid.")
     return Checked(finding)
 
 
 def session_findings(evidence: Evidence) -> Iterator[Finding]:
-    ours, whole = evidence.transcript, evidence.attempt.whole
-    if not ours.replies:
+    """Compare the event stream with the session record: the id, the replies and the tokens."""
+    stream = evidence.transcript
+    whole = evidence.attempt.whole
+    if not stream.replies:
         return
     try:
         record = read_transcript(evidence.folder.session, "claude-session")
     except InputError:
         if whole:
-            theirs = "unreadable" if evidence.folder.session.exists() else "missing"
-            yield Finding.against(_SESSION, "calls", f"{len(ours.replies)} steps", theirs, False)
+            state = "unreadable" if evidence.folder.session.exists() else "missing"
+            yield Finding.against(_SESSION, "calls", f"{len(stream.replies)} steps", state, False)
         return
-    if ours.session_id and record.session_id:
-        same = ours.session_id == record.session_id
-        yield Finding.against(_SESSION, "session_id", ours.session_id, record.session_id, same)
-    yield _session_steps(ours.replies, record.replies, whole)
-    if whole and ours.usage and record.usage:
-        # Without its closing totals, the record leaves out compaction.
-        least = Usage() if record.cost_usd is None else ours.usage
-        agree = record.usage.within(least, ours.usage)
-        yield Finding.against(_SESSION, "tokens", str(ours.usage), str(record.usage), agree)
+    if stream.session_id and record.session_id:
+        agree = stream.session_id == record.session_id
+        yield Finding.against(_SESSION, "session_id", stream.session_id, record.session_id, agree)
+    yield _compare_replies(stream.replies, record.replies, whole)
+    if whole and stream.usage and record.usage:
+        least = stream.usage
+        if record.cost_usd is None:
+            # Without its closing totals, the record leaves out compaction.
+            least = Usage()
+        agree = record.usage.within(least, stream.usage)
+        yield Finding.against(_SESSION, "tokens", str(stream.usage), str(record.usage), agree)
 
 
-def _session_steps(ours: Sequence[Step], theirs: Sequence[Step], whole: bool) -> Finding:
-    """An agent that was stopped may not have saved its last steps."""
-    differs = next((a for a, b in zip(ours, theirs, strict=False) if not _alike(a, b)), None)
-    said = f"{len(theirs)} steps" + (f"; step {differs.step} differs" if differs else "")
-    agree = differs is None and (len(ours) == len(theirs) or not whole)
-    return Finding.against(_SESSION, "calls", f"{len(ours)} steps", said, agree)
+def _compare_replies(streamed: Sequence[Step], recorded: Sequence[Step], whole: bool) -> Finding:
+    """Compare the replies step by step. An agent that was stopped may not have saved its last."""
+    description = f"{len(recorded)} steps"
+    agree = len(streamed) == len(recorded) or not whole
+    for streamed_step, recorded_step in zip(streamed, recorded, strict=False):
+        if not _is_same_step(streamed_step, recorded_step):
+            description += f"; step {streamed_step.step} differs"
+            agree = False
+            break
+    return Finding.against(_SESSION, "calls", f"{len(streamed)} steps", description, agree)
 
 
-def _alike(ours: Step, theirs: Step) -> bool:
-    """The stream adds default arguments, and a result may have reached only one of the two."""
-    return (
-        (ours.call_id, ours.tool, ours.model) == (theirs.call_id, theirs.tool, theirs.model)
-        and all(ours.input.get(key, value) == value for key, value in theirs.input.items())
-        and (
-            (ours.kind == "call" and None in (ours.ok, theirs.ok))
-            or (ours.ok, ours.text) == (theirs.ok, theirs.text)
-        )
-    )
+def _is_same_step(streamed: Step, recorded: Step) -> bool:
+    if streamed.call_id != recorded.call_id:
+        return False
+    if streamed.tool != recorded.tool or streamed.model != recorded.model:
+        return False
+    # The stream adds default arguments, so only the keys that both have are compared.
+    for key, value in recorded.input.items():
+        if streamed.input.get(key, value) != value:
+            return False
+    if streamed.kind == "call" and None in (streamed.ok, recorded.ok):
+        # The result may have reached only one of the two.
+        return True
+    return streamed.ok == recorded.ok and streamed.text == recorded.text

@@ -30,7 +30,8 @@ _DECISIONS = ("decision", "hookSpecificOutput", "stopReason")
 def could_not_start(hook: Step) -> bool:
     """Return whether the hook's program or script is absent, or cannot be run."""
     code = hook.input.get("exit_code")
-    if code == BLOCKING_EXIT:  # which is also what `sh` and Python give for no script
+    if code == BLOCKING_EXIT:
+        # `sh` and Python also exit with this code when their script is missing.
         return bool(_NO_SCRIPT.match(hook.text))
     return code in (126, 127)
 
@@ -43,11 +44,12 @@ def hook_error(hook: Step) -> str | None:
     code = hook.input.get("exit_code", BLOCKING_EXIT)
     if hook.ok is False and code == BLOCKING_EXIT:
         return _first_match(lines, _NO_SCRIPT, _NO_PROGRAM, _BAD_SCRIPT)
-    if error := _first_match(lines, _NO_SCRIPT, _NO_PROGRAM, _BAD_SCRIPT, _ERROR_LINE):
+    error = _first_match(lines, _NO_SCRIPT, _NO_PROGRAM, _BAD_SCRIPT, _ERROR_LINE)
+    if error:
         return error
     if hook.ok is False:
         return lines[-1] if lines else "it failed or timed out, and printed nothing"
-    if any(answer.get(key) for key in _DECISIONS):
+    if any(map(answer.get, _DECISIONS)):
         return None
     message = str(answer.get("systemMessage", ""))
     return _first_match(_lines(message), _NO_PROGRAM, _ERROR_LINE, _ERROR_WORDS)
@@ -71,6 +73,7 @@ def _lines(text: str) -> list[str]:
 
 def _first_match(lines: list[str], *patterns: re.Pattern[str]) -> str | None:
     for line in lines:
-        if any(pattern.search(line) for pattern in patterns):
-            return line
+        for pattern in patterns:
+            if pattern.search(line):
+                return line
     return None

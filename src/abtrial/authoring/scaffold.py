@@ -1,4 +1,4 @@
-"""A new experiment that compares plugins or models, on prompts or evals that are on disk."""
+"""Write a new experiment that compares plugins or models, on prompts or evals on disk."""
 
 import json
 import os
@@ -8,25 +8,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from abtrial.agents.agent import AGENTS
-from abtrial.agents.plugins import Files
+from abtrial.authoring.plugin_option import NO_PLUGIN, PluginOption, as_variant_name, variant_names
 from abtrial.authoring.starter import write_new
 from abtrial.errors import InputError
-from abtrial.files.git import is_remote
 from abtrial.files.ignored import list_source
 from abtrial.files.text import missing
+from abtrial.files.yamlfile import describe
 from abtrial.loading.experiment import load
 from abtrial.loading.formats.find import find_tasks
-from abtrial.loading.marketplace import choose_plugin
 from abtrial.loading.plugins import is_project
-from abtrial.loading.schema import Source
 from abtrial.model.catalog import checks_of, lacking_skills
-from abtrial.model.endpoint import DEFAULT_MODEL
+from abtrial.model.endpoint import DEFAULT_MODEL, Endpoint
 from abtrial.model.expect import GRADERS_PASSED, RIGHT_SKILLS, STATEMENTS_MET
 from abtrial.model.experiment import DEFAULT_AGENT, Experiment
-from abtrial.model.tree import Tree
 
-JUDGED = "task_completed"
+JUDGED_CHECK = "task_completed"
 TRIGGER_TURNS = 4
 
 _EXPERIMENT = """\
@@ -93,114 +92,6 @@ _RUBRIC = """\
 """
 
 
-@dataclass(frozen=True)
-class Given:
-    """A `--plugin`: `PLACE`, `PLACE@REF`, and either with `#NAME` for a marketplace's plugin."""
-
-    place: str
-    ref: str | None = None
-    name: str | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> "Given":
-        """A folder that exists is taken as it is spelled."""
-        name = ref = None
-        if not os.path.exists(text) and "#" in text:  # noqa: PTH110 (it may be too long for a name)
-            text, _, name = text.rpartition("#")
-        if not os.path.exists(text) and (at := re.fullmatch(r"(.+)@([^@:]+)", text)):  # noqa: PTH110
-            text, ref = at.groups()
-        if is_remote(text):
-            return cls(text, ref or "HEAD", name)
-        if not Path(text).exists():
-            raise InputError(missing(Path(text)))
-        path = Path(text).resolve()
-        return cls(str(path.parent if path.name == "SKILL.md" else path), ref, name)
-
-    @property
-    def folder(self) -> Path | None:
-        """The plugin's own, or the file of instructions, as it is on disk now."""
-        if is_remote(self.place):
-            return None
-        if not self.name:
-            return Path(self.place)
-        market = Files(Tree(digest="", origin=self.place), list_source(Path(self.place)))
-        _, source = choose_plugin(market, Source(path=self.place, plugin=self.name))
-        return None if source.git else Path(source.path)
-
-    def written(self, base: Path) -> str:
-        place = self.place if is_remote(self.place) else os.path.relpath(self.place, base)
-        if self.ref and Path(self.place).is_file():
-            folder, name = os.path.split(place)
-            return _mapping({"git": folder or ".", "ref": self.ref, "path": name})
-        keys = {"git" if self.ref else "path": place, "ref": self.ref, "plugin": self.name}
-        return _mapping(keys) if self.ref or self.name else _scalar(place)
-
-
-@dataclass(frozen=True)
-class _Design:
-    plugins: Sequence[Given]
-    models: Sequence[str]
-    seeds: Sequence[Path]
-    workspace: Path | None
-    skip_unsupported: bool
-
-    def files(self, folder: Path, name: str, draft: Experiment | None) -> dict[Path, bytes]:
-        """The checks are chosen from the `draft`, which is this design before that choice."""
-        plugins, shared = [plugin.written(folder) for plugin in self.plugins], ""
-        if by_model := len(self.models) > 1:
-            variants = {_label(model): _mapping({"model": model}) for model in self.models}
-            shared = f"  plugins: [{', '.join(plugins)}]\n" if plugins else ""
-        else:
-            variants = {"no-plugin": "{}"} if len(plugins) == 1 else {}
-            for label, plugin in zip(_names(self.plugins), plugins, strict=True):
-                variants[label] = f"{{plugins: [{plugin}]}}"
-        seeds = [_scalar(os.path.relpath(path, folder)) for path in self.seeds]
-        primary, triggers = _fair_checks(draft) if draft else (JUDGED, False)
-        guarded = [RIGHT_SKILLS] if triggers and primary != RIGHT_SKILLS else []
-        if draft and primary == STATEMENTS_MET and GRADERS_PASSED in checks_of(draft):
-            guarded.append(GRADERS_PASSED)
-        guardrails = "# guardrails: [{check: cost_usd, margin: 0.25}]"
-        text = _EXPERIMENT.format(
-            name=_scalar(name),
-            aim="loads the right skills" if primary == RIGHT_SKILLS else "completes the task",
-            control=_scalar(next(iter(variants))),
-            seeds=seeds[0] if len(seeds) == 1 else f"[{', '.join(seeds)}]",
-            skip="skip_unsupported: true\n" if self.skip_unsupported else "",
-            changed="model" if by_model else "plugin",
-            model=_scalar(self.models[0]),
-            shared=shared,
-            judge=DEFAULT_MODEL,
-            workspace=self._workspace(folder),
-            variants="\n".join(f"  {_scalar(label)}: {body}" for label, body in variants.items()),
-            primary=primary,
-            guardrails=f"guardrails: [{', '.join(guarded)}]" if guarded else guardrails,
-            trigger_turns=f", trigger_turns: {TRIGGER_TURNS}" if triggers else "",
-        )
-        texts = {"experiment.yaml": text, "rules.yaml": _RULES, "rubric.yaml": _RUBRIC}
-        return {folder / file: content.encode() for file, content in texts.items()}
-
-    def _workspace(self, base: Path) -> str:
-        """A project is its own workspace. No arm finds there what another is given to test."""
-        agent = AGENTS.find(DEFAULT_AGENT)
-        settings, instructions = agent.project_folder, agent.instruction_file
-        workspace, tested, inside = self.workspace, [], set()
-        for path in filter(None, (plugin.folder for plugin in self.plugins)):
-            if path.is_file():
-                inside.add(instructions)
-            elif (path / settings).is_dir() and is_project(list_source(path), settings):
-                workspace, path = self.workspace or path, path / settings
-                inside |= {settings, instructions}
-            tested.append(path)
-        if workspace is None:
-            return "# workspace: FOLDER  # without one, each trial starts in an empty folder"
-        inside |= {str(path.relative_to(workspace)) for path in tested if workspace in path.parents}
-        inside = {name for name in inside if os.path.lexists(workspace / name)}
-        place = _scalar(os.path.relpath(workspace, base))
-        if inside:
-            place = f"{{path: {place}, without: [{', '.join(map(_scalar, sorted(inside)))}]}}"
-        return f"workspace: {place}"
-
-
 def scaffold(
     folder: Path,
     plugins: Sequence[str],
@@ -213,89 +104,230 @@ def scaffold(
 
     With several models it compares those, and each has all the plugins.
     """
+    _validate_models(models)
     if not plugins and len(models) < 2:
         raise InputError(
             "Say what to compare: --plugin with a plugin, skill or CLAUDE.md, or --model twice."
         )
-    if len(set(map(_label, models))) < len(models):
-        raise InputError("A --model is given twice. Name each once.")
-    for path in filter(None, (prompts, workspace)):
-        if not path.exists():
+    for path in (prompts, workspace):
+        if path and not path.exists():
             raise InputError(missing(path))
-    given, folder = [Given.parse(plugin) for plugin in plugins], folder.resolve()
-    seeds = [prompts.resolve()] if prompts else _evals_beside(given)
-    workspace = workspace and workspace.resolve()
-    design = _Design(given, models or [DEFAULT_MODEL], seeds, workspace, skip_unsupported)
+
+    options = [PluginOption.parse(plugin) for plugin in plugins]
+    folder = folder.resolve()
+    design = _Design(
+        name=folder.name,
+        plugins=options,
+        models=models or [DEFAULT_MODEL],
+        seeds=[prompts.resolve()] if prompts else _find_evals(options),
+        workspace=workspace and workspace.resolve(),
+        skip_unsupported=skip_unsupported,
+    )
+    # Which checks are fair depends on the seeds and the variants, so a draft is loaded first.
     with tempfile.TemporaryDirectory(prefix="abtrial-") as scratch:
-        place = Path(scratch).resolve()
-        draft = _written(place, design.files(place, folder.name, None))
-    return _written(folder, design.files(folder, folder.name, draft))
+        draft = _write_and_load(Path(scratch).resolve(), design, _Checks())
+    return _write_and_load(folder, design, _choose_checks(draft))
 
 
-def _written(folder: Path, files: dict[Path, bytes]) -> Experiment:
-    file, written = folder / "experiment.yaml", write_new(files)
+def _validate_models(models: Sequence[str]) -> None:
+    """Refuse a bad `--model` here, since loading would report it for each line that has it."""
+    for model in models:
+        try:
+            Endpoint(model=model)
+        except ValidationError as error:
+            raise InputError(f"--model: {describe(error.errors()[0], Endpoint)}") from None
+    if len(set(map(as_variant_name, models))) < len(models):
+        raise InputError("A --model is given twice. Name each once.")
+
+
+@dataclass(frozen=True)
+class _Checks:
+    """The checks that decide a new experiment."""
+
+    primary: str = JUDGED_CHECK
+    guardrails: tuple[str, ...] = ()
+    tests_triggering: bool = False
+    """Whether seeds expect certain skills to load, and every variant is offered those."""
+
+
+def _choose_checks(draft: Experiment) -> _Checks:
+    """Choose the most objective check that all seeds have and every variant can pass."""
+    available = checks_of(draft)
+    tests_triggering = RIGHT_SKILLS in available and not any(lacking_skills(draft).values())
+    verify_names = []
+    for seed in draft.seeds.values():
+        verify_names.append({check.name for check in seed.verify})
+
+    candidates = sorted(set.intersection(*verify_names))
+    candidates += [name for name in (STATEMENTS_MET, GRADERS_PASSED) if name in available]
+    if tests_triggering:
+        candidates.append(RIGHT_SKILLS)
+    primary = candidates[0] if candidates else JUDGED_CHECK
+
+    guardrails = []
+    if tests_triggering and primary != RIGHT_SKILLS:
+        guardrails.append(RIGHT_SKILLS)
+    if primary == STATEMENTS_MET and GRADERS_PASSED in available:
+        guardrails.append(GRADERS_PASSED)
+    return _Checks(primary, tuple(guardrails), tests_triggering)
+
+
+@dataclass(frozen=True)
+class _Design:
+    """What the user asked `init` for."""
+
+    name: str
+    plugins: Sequence[PluginOption]
+    models: Sequence[str]
+    seeds: Sequence[Path]
+    workspace: Path | None
+    skip_unsupported: bool
+
+    def experiment_text(self, folder: Path, checks: _Checks) -> str:
+        """Return the text of `experiment.yaml`, with paths relative to `folder`."""
+        sources = [_yaml_source(plugin.source_keys(folder)) for plugin in self.plugins]
+        compares_models = len(self.models) > 1
+        shared = ""
+        variants = {}
+        if compares_models:
+            for model in self.models:
+                variants[as_variant_name(model)] = _yaml_mapping({"model": model})
+            if sources:
+                shared = f"  plugins: {_yaml_list(sources)}\n"
+        else:
+            if len(sources) == 1:
+                variants[NO_PLUGIN] = "{}"
+            for name, source in zip(variant_names(self.plugins), sources, strict=True):
+                variants[name] = f"{{plugins: [{source}]}}"
+        variant_lines = [f"  {_yaml_scalar(name)}: {keys}" for name, keys in variants.items()]
+
+        seeds = [_yaml_scalar(os.path.relpath(path, folder)) for path in self.seeds]
+        aim = "completes the task"
+        if checks.primary == RIGHT_SKILLS:
+            aim = "loads the right skills"
+        guardrails = "# guardrails: [{check: cost_usd, margin: 0.25}]"
+        if checks.guardrails:
+            guardrails = f"guardrails: {_yaml_list(checks.guardrails)}"
+        return _EXPERIMENT.format(
+            name=_yaml_scalar(self.name),
+            changed="model" if compares_models else "plugin",
+            aim=aim,
+            control=_yaml_scalar(next(iter(variants))),
+            seeds=seeds[0] if len(seeds) == 1 else _yaml_list(seeds),
+            skip="skip_unsupported: true\n" if self.skip_unsupported else "",
+            model=_yaml_scalar(self.models[0]),
+            shared=shared,
+            workspace=self._workspace_line(folder),
+            variants="\n".join(variant_lines),
+            judge=DEFAULT_MODEL,
+            primary=checks.primary,
+            guardrails=guardrails,
+            trigger_turns=f", trigger_turns: {TRIGGER_TURNS}" if checks.tests_triggering else "",
+        )
+
+    def _workspace_line(self, folder: Path) -> str:
+        workspace, without = self._choose_workspace()
+        if workspace is None:
+            return "# workspace: FOLDER  # without one, each trial starts in an empty folder"
+        path = _yaml_scalar(os.path.relpath(workspace, folder))
+        if not without:
+            return f"workspace: {path}"
+        names = _yaml_list([_yaml_scalar(name) for name in without])
+        return f"workspace: {{path: {path}, without: {names}}}"
+
+    def _choose_workspace(self) -> tuple[Path | None, list[str]]:
+        """Return the workspace, and the entries to leave out of it because they are under test.
+
+        A project that is given as a plugin is its own workspace, unless the user named another.
+        """
+        agent = AGENTS.find(DEFAULT_AGENT)
+        settings = agent.project_folder
+        workspace = self.workspace
+        tested_paths = []
+        without = set()
+        for plugin in self.plugins:
+            path = plugin.local_path()
+            if path is None:
+                continue
+            if path.is_file():
+                without.add(agent.instruction_file)
+            elif (path / settings).is_dir() and is_project(list_source(path), settings):
+                workspace = self.workspace or path
+                path = path / settings
+                without |= {settings, agent.instruction_file}
+            tested_paths.append(path)
+        if workspace is None:
+            return None, []
+        for path in tested_paths:
+            if workspace in path.parents:
+                without.add(str(path.relative_to(workspace)))
+        return workspace, sorted(name for name in without if os.path.lexists(workspace / name))
+
+
+def _write_and_load(folder: Path, design: _Design, checks: _Checks) -> Experiment:
+    """Write the experiment's files and load them. If they do not load, remove them again."""
+    file = folder / "experiment.yaml"
+    contents = {
+        file: design.experiment_text(folder, checks).encode(),
+        folder / "rules.yaml": _RULES.encode(),
+        folder / "rubric.yaml": _RUBRIC.encode(),
+    }
+    new_files = write_new(contents)
     try:
         return load(file)
     except InputError as error:
-        for path in written:
+        for path in new_files:
             path.unlink()
-        said = re.sub(rf"^{re.escape(str(file))}(, line \d+)?: ", "", str(error))
-        raise InputError(said) from None
+        # The file is gone, so naming it would only mislead.
+        location = re.compile(rf"^{re.escape(str(file))}(, line \d+)?: ", re.MULTILINE)
+        raise InputError(location.sub("", str(error))) from None
 
 
-def _evals_beside(plugins: Sequence[Given]) -> list[Path]:
-    """Those of the last plugin that has any, since the newest version has the newest evals."""
-    folders = filter(None, (plugin.folder for plugin in reversed(plugins)))
-    for folder in filter(Path.is_dir, folders):
-        found = [
-            path
-            for path in find_tasks(folder)
-            if path.is_file() or any("eval" in part for part in path.relative_to(folder).parts)
-        ]
-        cases = [path for path in found if path.is_dir()]
-        if len(cases) > 1:
-            suite = Path(os.path.commonpath(cases))
-            found = [suite, *(path for path in found if suite not in path.parents)]
-        if found:
-            return found
+def _find_evals(plugins: Sequence[PluginOption]) -> list[Path]:
+    """Return the evals of the last plugin that has any, since it is probably the newest."""
+    for plugin in reversed(plugins):
+        folder = plugin.local_path()
+        if folder and folder.is_dir():
+            evals = _evals_in(folder)
+            if evals:
+                return evals
     raise InputError(
         "No evals were found to run. Name your prompts or tasks with --prompts, or "
         "make some with `abtrial seeds from-git` or `abtrial seeds from-sessions`."
     )
 
 
-def _fair_checks(experiment: Experiment) -> tuple[str, bool]:
-    """The primary, and whether every arm is offered the skills that seeds expect."""
-    checks = checks_of(experiment)
-    triggers = RIGHT_SKILLS in checks and not any(lacking_skills(experiment).values())
-    verified = [{check.name for check in seed.verify} for seed in experiment.seeds.values()]
-    shares = [name for name in (STATEMENTS_MET, GRADERS_PASSED) if name in checks]
-    candidates = [*sorted(set.intersection(*verified)), *shares]
-    return next(iter(candidates), RIGHT_SKILLS if triggers else JUDGED), triggers
+def _evals_in(folder: Path) -> list[Path]:
+    """Return a plugin's evals. Several folders of cases are named by the folder that holds them."""
+    evals = []
+    for path in find_tasks(folder):
+        if path.is_file() or "eval" in str(path.relative_to(folder)):
+            evals.append(path)
+    cases = [path for path in evals if path.is_dir()]
+    if len(cases) < 2:
+        return evals
+    suite = Path(os.path.commonpath(cases))
+    return [suite, *(path for path in evals if suite not in path.parents)]
 
 
-def _names(plugins: Sequence[Given]) -> list[str]:
-    """The folders' names with their refs; if two are alike, their parents'; or else numbers."""
-    paths = [Path(plugin.place.removesuffix(".git")) for plugin in plugins]
-    own = [plugin.name or path.name for plugin, path in zip(plugins, paths, strict=True)]
-    for names in (own, [path.parent.name for path in paths]):
-        names = [
-            _label(f"{name}-{plugin.ref}" if plugin.ref else name)
-            for name, plugin in zip(names, plugins, strict=True)
-        ]
-        if all(names) and len({"no-plugin", *names}) == len(paths) + 1:
-            return names
-    return [f"plugin-{number}" for number, _ in enumerate(paths, 1)]
+def _yaml_source(keys: dict[str, str]) -> str:
+    """Return a source as YAML, and as a bare path if it has no other key."""
+    if keys.keys() == {"path"}:
+        return _yaml_scalar(keys["path"])
+    return _yaml_mapping(keys)
 
 
-def _label(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", text)[:100]
+def _yaml_mapping(mapping: dict[str, str]) -> str:
+    pairs = [f"{key}: {_yaml_scalar(value)}" for key, value in mapping.items()]
+    return "{" + ", ".join(pairs) + "}"
 
 
-def _mapping(keys: dict[str, str | None]) -> str:
-    return f"{{{', '.join(f'{key}: {_scalar(value)}' for key, value in keys.items() if value)}}}"
+def _yaml_list(items: Sequence[str]) -> str:
+    """Join items that are already YAML into a list."""
+    return "[" + ", ".join(items) + "]"
 
 
-def _scalar(text: str) -> str:
-    plain = re.fullmatch(r"[\w./][\w./-]*", text) and text.lower() != "null"
-    return text if plain else json.dumps(text, ensure_ascii=False)
+def _yaml_scalar(text: str) -> str:
+    if re.fullmatch(r"[\w./][\w./-]*", text) and text.lower() != "null":
+        return text
+    return json.dumps(text, ensure_ascii=False)

@@ -44,3 +44,13 @@ def test_a_broken_plugin_leaves_no_files_behind(abtrial, tmp_path):
     assert (result.exit_code, "plugin.json is not valid JSON" in result.output) == (2, True)
     assert not list((tmp_path / "t").glob("*"))
     assert abtrial("init", tmp_path / "t", *options[:2]).exit_code == 2
+
+
+def test_a_model_alias_is_refused_once(abtrial, tmp_path):
+    prompts = write_files(tmp_path, {"p.txt": "One."}) / "p.txt"
+    models = ["--model", "sonnet", "--model", "opus"]
+    result = abtrial("init", tmp_path / "t", *models, "--prompts", prompts)
+    assert result.exit_code == 2
+    assert result.output.count("is a model alias") == 1
+    assert "--model: `sonnet`" in result.output
+    assert not (tmp_path / "t").exists()

@@ -1,1 +1,1 @@
-"""Write and check experiments and seeds."""
+"""Scaffold experiments, draft seeds, and validate seeds and models before a run."""

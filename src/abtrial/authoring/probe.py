@@ -1,4 +1,4 @@
-"""One small real request to each model of an experiment, through the gateway that trials use."""
+"""Validate an experiment's models: send each one small real request, through the gateway."""
 
 import json
 import tempfile
@@ -27,33 +27,39 @@ from abtrial.scoring.judge import JudgeClient
 from abtrial.store.folder import RunFolder
 
 BUDGET_USD = 1
-"""For each probe, with its retries."""
+"""The most that one probe may spend, with its retries."""
 PATIENCE_S = 120
-"""For a rate limit to lift."""
-_PROMPT, _ROOM = "Answer with one word.", 16
+"""How long a probe waits for a rate limit to lift."""
+
+_PROMPT = "Answer with one word."
+_MAX_TOKENS = 16
 _TRANSCRIPT = Excerpt("[1] user\n  Hello.\n[2] assistant\n  Hello.", frozenset({1, 2}), False)
 
 
 class Probe(NamedTuple):
-    who: str
+    """What came of one request, as a row of `abtrial doctor`."""
+
+    label: str
     status: Literal["ok", "note", "failed"]
     detail: str
 
 
 def probe_models(experiment: Experiment) -> Iterator[Probe]:
     """Try each endpoint. Variants that would send it the same request share one."""
-    users: dict[tuple[Role, str, str], list[str]] = {}
-    for (role, name), endpoint in endpoints(experiment).items():
-        if endpoint.model or (isinstance(endpoint, Variant) and endpoint.http):
-            shared = endpoint.model_dump_json(include={*Endpoint.model_fields, "http"})
-            request = json.dumps(_agents_request(endpoint))
-            users.setdefault((role, request, shared), []).append(name)
-    for (role, _, _), names in users.items():
-        who = role if role == "judge" else f"{role} of {', '.join(names)}"
-        yield _probe(experiment, role, names[0], who)
+    variants_by_request: dict[tuple[Role, str, str], list[str]] = {}
+    for (role, variant), endpoint in endpoints(experiment).items():
+        is_bot = isinstance(endpoint, Variant) and endpoint.http
+        if not (endpoint.model or is_bot):
+            continue
+        settings = endpoint.model_dump_json(include={*Endpoint.model_fields, "http"})
+        request = json.dumps(_agent_request(endpoint))
+        variants_by_request.setdefault((role, request, settings), []).append(variant)
+    for (role, _, _), variants in variants_by_request.items():
+        label = role if role == "judge" else f"{role} of {', '.join(variants)}"
+        yield _probe(experiment, role, variants[0], label)
 
 
-def _agents_request(endpoint: Endpoint) -> tuple[str, Json] | None:
+def _agent_request(endpoint: Endpoint) -> tuple[str, Json] | None:
     """Return a route and a body like the agent's own, where a plain question would differ."""
     if not isinstance(endpoint, Variant) or endpoint.http:
         return None
@@ -61,14 +67,17 @@ def _agents_request(endpoint: Endpoint) -> tuple[str, Json] | None:
     if issubclass(agent, Chat):
         return first_request(endpoint, f"Hello. {_PROMPT}")
     if agent.route:
-        return agent.route, {"model": endpoint.model, "input": _PROMPT, "max_output_tokens": _ROOM}
+        body = {"model": endpoint.model, "input": _PROMPT, "max_output_tokens": _MAX_TOKENS}
+        return agent.route, body
     return None
 
 
-def _probe(experiment: Experiment, role: Role, variant: str, who: str) -> Probe:
+def _probe(experiment: Experiment, role: Role, variant: str, label: str) -> Probe:
+    """Send one request as a trial would, in a run that is thrown away."""
+    budget = min(BUDGET_USD, given_budget(experiment) or BUDGET_USD)
     run = Run(
         run_id="probe",
-        experiment=with_budget(experiment, min(BUDGET_USD, given_budget(experiment) or BUDGET_USD)),
+        experiment=with_budget(experiment, budget),
         started_at=datetime.now(UTC),
         rehearsal=False,
         sandbox=experiment.sandbox,
@@ -78,47 +87,60 @@ def _probe(experiment: Experiment, role: Role, variant: str, who: str) -> Probe:
         folder = RunFolder(Path(data), run.run_id)
         attempt = folder.new_attempt(trial)
         with Gateway(folder, run, [role]) as gateway:
-            model = ModelSession(gateway, trial, attempt, role)
-            if model.provider.subscribed:
-                return Probe(who, "note", "Not tried: only Claude Code may use a subscription.")
+            session = ModelSession(gateway, trial, attempt, role)
+            if session.provider.subscribed:
+                return Probe(label, "note", "Not tried: only Claude Code may use a subscription.")
             timer = threading.Timer(PATIENCE_S, gateway.stop, ["The rate limit does not lift."])
             timer.start()
             try:
-                with model.client() as http:
-                    _ask(experiment, endpoints(experiment)[role, variant], http)
+                with session.client() as http:
+                    _send_request(experiment, endpoints(experiment)[role, variant], http)
             except (NoAnswer, RunStopped) as error:
-                return Probe(who, "failed", gateway.redact.text(str(error)))
+                return Probe(label, "failed", gateway.redact.text(str(error)))
             finally:
                 timer.cancel()
-        return _answered(who, [e for e in read_log(attempt.gateway_log) if not e.error])
+        answered = [exchange for exchange in read_log(attempt.gateway_log) if not exchange.error]
+        return _describe_answer(label, answered)
 
 
-def _ask(experiment: Experiment, endpoint: Endpoint, http: httpx2.Client) -> None:
-    provider, model = provider_of(endpoint), endpoint.model or ""
+def _send_request(experiment: Experiment, endpoint: Endpoint, http: httpx2.Client) -> None:
+    """Send the kind of request that the endpoint will get in a run. Raise `NoAnswer` on failure."""
     if isinstance(endpoint, Judge):
-        judged = next((e.judged for e in experiment.expectations.values() if e.judged), ())
-        judge = endpoint.model_copy(update={"votes": 1})
-        panel = JudgeClient(judge, experiment.hypothesis, instrument="", cache=None, endpoint="")
-        score = panel.scores(experiment.rubric or questions(judged), _TRANSCRIPT, http)[0]
-        if score.value is None:
-            raise NoAnswer(score.rationale)
-    elif request := _agents_request(endpoint):
+        _ask_judge(experiment, endpoint, http)
+        return
+    provider = provider_of(endpoint)
+    request = _agent_request(endpoint)
+    if request:
         route, body = request
         reply = http.post(GATEWAY_URL + route, json=body, headers=provider.client_headers())
         if reply.status_code != 200:
             raise refused(reply)
     else:
-        said = [{"role": "user", "content": "Hello."}]
-        provider.ask(Question(model, _PROMPT, said, _ROOM), http)
+        messages = [{"role": "user", "content": "Hello."}]
+        provider.ask(Question(endpoint.model or "", _PROMPT, messages, _MAX_TOKENS), http)
 
 
-def _answered(who: str, exchanges: list[Exchange]) -> Probe:
-    last, costs = exchanges[-1], [exchange.cost_usd for exchange in exchanges]
-    said = f"{last.served_model or last.model or 'It'} answered in {last.seconds:.1f} s"
-    if not last.model:  # a team's own bot
-        return Probe(who, "ok", said)
+def _ask_judge(experiment: Experiment, judge: Judge, http: httpx2.Client) -> None:
+    """Have the judge score a tiny transcript, on the rubric or else on one seed's statements."""
+    dimensions = experiment.rubric
+    if not dimensions:
+        judged = (expect.judged for expect in experiment.expectations.values() if expect.judged)
+        dimensions = tuple(questions(next(judged, ())))
+    one_vote = judge.model_copy(update={"votes": 1})
+    client = JudgeClient(one_vote, experiment.hypothesis, instrument="", cache=None, endpoint="")
+    score = client.scores(dimensions, _TRANSCRIPT, http)[0]
+    if score.value is None:
+        raise NoAnswer(score.rationale)
+
+
+def _describe_answer(label: str, exchanges: list[Exchange]) -> Probe:
+    last = exchanges[-1]
+    costs = [exchange.cost_usd for exchange in exchanges]
+    detail = f"{last.served_model or last.model or 'It'} answered in {last.seconds:.1f} s"
+    if not last.model:  # A team's own bot has no tokens or price.
+        return Probe(label, "ok", detail)
     if not last.usage.output_tokens:
-        return Probe(who, "note", f"{said}, and reported no tokens. Costs will be unknown.")
+        return Probe(label, "note", f"{detail}, and reported no tokens. Costs will be unknown.")
     if None in costs:
-        return Probe(who, "note", f"{said}. Its price is unknown: give it under `prices`.")
-    return Probe(who, "ok", f"{said}, for ${sum(filter(None, costs)):.4f}")
+        return Probe(label, "note", f"{detail}. Its price is unknown: give it under `prices`.")
+    return Probe(label, "ok", f"{detail}, for ${sum(filter(None, costs)):.4f}")

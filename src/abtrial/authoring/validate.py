@@ -1,9 +1,10 @@
-"""Trying a seed's `verify` with no agent: untouched it must fail, and with its solution pass."""
+"""Try a seed's `verify` with no agent. It must fail untouched, and pass with its solution."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,13 +14,15 @@ from abtrial.model.experiment import Experiment, Seed
 from abtrial.model.record import Record
 from abtrial.model.run import Trial
 from abtrial.running.create import create_run
+from abtrial.running.request import RunRequest
 from abtrial.sandbox.relay import SandboxLost
 from abtrial.sandbox.session import ExecServerDied
 from abtrial.scoring.verify import reading
 from abtrial.trial.provision import RunContext, provision
 from abtrial.trial.verify import Verifier
 
-TIMES = 2
+RUNS_PER_STATE = 2
+"""How often a seed is tried untouched, and how often solved. A second run exposes flakiness."""
 
 Finding = Literal["valid", "always_passes", "cannot_pass", "flaky", "broken", "no_solution"]
 MEANINGS: dict[Finding, str] = {
@@ -32,7 +35,7 @@ MEANINGS: dict[Finding, str] = {
 }
 
 
-class Tried(Record):
+class VerifyOutcome(Record):
     """One execution of a seed's commands."""
 
     values: dict[str, float | None]
@@ -45,109 +48,154 @@ class Validation(Record):
 
     seed: str
     finding: Finding
-    untouched: tuple[Tried, ...]
-    solved: tuple[Tried, ...]
+    untouched: tuple[VerifyOutcome, ...]
+    solved: tuple[VerifyOutcome, ...]
 
     @property
     def output(self) -> str:
-        """That of the execution that tells most about the finding."""
-        telling = self.untouched if self.finding == "always_passes" else self.solved
-        return (telling or self.untouched)[-1].output
+        """Return the output of the execution that best explains the finding."""
+        if self.solved and self.finding != "always_passes":
+            return self.solved[-1].output
+        return self.untouched[-1].output
 
 
 def validate(experiment: Experiment, notify: Callable[[str], object]) -> Iterator[Validation]:
-    """Each seed that has a `verify`, in the control's set-up."""
-    seeds = {name: seed for name, seed in experiment.seeds.items() if seed.verify}
+    """Validate each seed that has a `verify`, in the control's set-up."""
+    seeds = {seed_id: seed for seed_id, seed in experiment.seeds.items() if seed.verify}
     if not seeds:
         raise InputError("No seed has a `verify` command, so there is nothing to validate.")
-    if without := len(experiment.seeds) - len(seeds):
-        notify(f"{without} of the seeds have no `verify`, and are not tried.")
-    with idle_worker(experiment.model_copy(update={"seeds": seeds}), notify) as worker:
+    skipped = len(experiment.seeds) - len(seeds)
+    if skipped:
+        notify(f"{skipped} of the seeds have no `verify`, and are not tried.")
+    with temporary_run(experiment.model_copy(update={"seeds": seeds}), notify) as context:
         pool = ThreadPoolExecutor(experiment.limits.concurrency)
         try:
-            yield from pool.map(lambda seed: validate_seed(worker, seed), seeds.values())
+            yield from pool.map(partial(_validate_seed, context), seeds.values())
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
 @contextmanager
-def idle_worker(experiment: Experiment, notify: Callable[[str], object]) -> Iterator[RunContext]:
-    """One that makes the sandboxes of real trials, for a run that is thrown away."""
+def temporary_run(experiment: Experiment, notify: Callable[[str], object]) -> Iterator[RunContext]:
+    """Open a run of the control alone, which makes real sandboxes and is then thrown away."""
     control = experiment.variants[experiment.control]
-    alone = {
-        "variants": {control.name: control},
-        "analysis": Analysis(),
-        "limits": experiment.limits.model_copy(update={"max_trials": None}),
-        "rubric": (),
-        "expectations": {},
-    }
+    control_only = experiment.model_copy(
+        update={
+            "variants": {control.name: control},
+            "analysis": Analysis(),
+            "limits": experiment.limits.model_copy(update={"max_trials": None}),
+            "rubric": (),
+            "expectations": {},
+        }
+    )
     with (
         tempfile.TemporaryDirectory(prefix="abtrial-", ignore_cleanup_errors=True) as data,
-        create_run(experiment.model_copy(update=alone), Path(data), True, notify) as folder,
-        RunContext(folder) as worker,
+        create_run(control_only, Path(data), RunRequest(rehearse=True), notify) as folder,
+        RunContext(folder) as context,
     ):
-        yield worker
+        yield context
 
 
-def validate_seed(worker: RunContext, seed: Seed) -> Validation:
-    solvable = any(check.solution for check in seed.verify)
-    untouched = tuple(try_seed(worker, seed, solve=False) for _ in range(TIMES))
-    solved = tuple(try_seed(worker, seed, solve=True) for _ in range(TIMES if solvable else 0))
-    finding = finding_of(seed.verify, untouched, solved)
-    return Validation(seed=seed.id, finding=finding, untouched=untouched, solved=solved)
+def _validate_seed(context: RunContext, seed: Seed) -> Validation:
+    untouched = [run_verify(context, seed, solve=False) for _ in range(RUNS_PER_STATE)]
+    solved = []
+    if any(check.solution for check in seed.verify):
+        solved = [run_verify(context, seed, solve=True) for _ in range(RUNS_PER_STATE)]
+    return Validation(
+        seed=seed.id,
+        finding=diagnose(seed.verify, untouched, solved),
+        untouched=tuple(untouched),
+        solved=tuple(solved),
+    )
 
 
-def try_seed(worker: RunContext, seed: Seed, solve: bool) -> Tried:
+def run_verify(context: RunContext, seed: Seed, *, solve: bool) -> VerifyOutcome:
     """Run the seed's commands in a fresh sandbox, after its solutions if told to `solve`."""
-    run, said = worker.run, []
-    control, repeat = run.experiment.control, 2 if solve else 1  # the two may run at once
-    trial = Trial(run_id=run.run_id, variant=control, seed=seed.id, repeat=repeat)
-    solutions = {check.solution: check for check in seed.verify if solve and check.solution}
+    run = context.run
+    # A solved and an untouched sandbox may exist at once, so they must be different trials.
+    repeat = 2 if solve else 1
+    trial = Trial(run_id=run.run_id, variant=run.experiment.control, seed=seed.id, repeat=repeat)
+    outputs = []
     try:
-        ready = provision(worker, trial)
+        ready = provision(context, trial)
         with ready.resources:
-            box, env = ready.session.box, ready.session.env()
-            verifier = Verifier(box, env, worker.folder.inputs, ready.since, worker.gateway.redact)
-            for ran in map(verifier.solve, solutions.values()):
-                if ran.exit_code != 0:
-                    said.append(f"The solution failed:\n{ran.output.strip()}")
-            verified = verifier.verify(seed.verify)
+            verifier = Verifier(
+                ready.session.box,
+                env=ready.session.env(),
+                inputs=context.folder.inputs,
+                since=ready.since,
+                redact=context.gateway.redact,
+            )
+            if solve:
+                outputs = _apply_solutions(verifier, seed)
+            results = verifier.verify(seed.verify)
     except (SandboxLost, ExecServerDied) as error:
-        worker.sandbox.check()
-        return Tried(values={check.name: None for check in seed.verify}, output=str(error))
+        context.sandbox.check()
+        return VerifyOutcome(values={check.name: None for check in seed.verify}, output=str(error))
+
     values = {}
-    for ran in verified:
-        values[ran.name], why = reading(seed, ran.name, ran)
-        said.insert(0, ran.output.strip() + (f"\n{why}" if values[ran.name] is None else ""))
-    return Tried(values=values, output="\n".join(dict.fromkeys(said)).strip())
+    for result in results:
+        value, why = reading(seed, result.name, result)
+        values[result.name] = value
+        output = result.output.strip()
+        if value is None:
+            output += f"\n{why}"
+        # A failed solution stays last, because only the end of the output is shown.
+        outputs.insert(0, output)
+    return VerifyOutcome(values=values, output="\n".join(dict.fromkeys(outputs)).strip())
 
 
-def finding_of(
-    checks: Sequence[Verify], untouched: Sequence[Tried], solved: Sequence[Tried]
+def _apply_solutions(verifier: Verifier, seed: Seed) -> list[str]:
+    """Run each distinct solution of the seed once, and return a message for each that failed."""
+    checks_by_solution = {check.solution: check for check in seed.verify if check.solution}
+    failures = []
+    for check in checks_by_solution.values():
+        result = verifier.solve(check)
+        if result.exit_code != 0:
+            failures.append(f"The solution failed:\n{result.output.strip()}")
+    return failures
+
+
+def diagnose(
+    checks: Sequence[Verify], untouched: Sequence[VerifyOutcome], solved: Sequence[VerifyOutcome]
 ) -> Finding:
-    """A check may pass untouched, as a guard does, so long as another of the seed's fails."""
-    if any(each.values != tries[0].values for tries in (untouched, solved) for each in tries):
+    """Return what the outcomes show about a seed's checks.
+
+    A check may pass untouched, as a guard does, so long as another of the seed's fails.
+    """
+    if _values_differ(untouched) or _values_differ(solved):
         return "flaky"
-    before, after = untouched[0].values, (solved or untouched)[0].values
+    before = untouched[0].values
+    after = solved[0].values if solved else before
     if None in after.values():
         return "broken"
-    if solved and not all(_passes(check, after[check.name]) for check in checks):
+    if not solved:
+        if all(levels_of(check) and _passes(check, before[check.name]) for check in checks):
+            return "always_passes"
+        return "no_solution"
+    if not all(_passes(check, after[check.name]) for check in checks):
         return "cannot_pass"
-    if solved and any(_improved(check, before[check.name], after[check.name]) for check in checks):
+    if any(_improved(check, before[check.name], after[check.name]) for check in checks):
         return "valid"
-    if solved or all(levels_of(check) and _passes(check, before[check.name]) for check in checks):
-        return "always_passes"
-    return "no_solution"
+    return "always_passes"
+
+
+def _values_differ(outcomes: Sequence[VerifyOutcome]) -> bool:
+    return any(outcome.values != outcomes[0].values for outcome in outcomes)
 
 
 def _passes(check: Verify, value: float | None) -> bool:
-    """A check with levels must be at its best. Of one without, only a reward of 0 is a failure."""
-    if levels := levels_of(check):
-        return value == (levels[-1] if check.better == "higher" else levels[0])
-    return check.better == "lower" or value != 0
+    """Return whether a check is at its best level. Without levels, only a reward of 0 fails."""
+    levels = levels_of(check)
+    if not levels:
+        return check.better == "lower" or value != 0
+    best = levels[-1] if check.better == "higher" else levels[0]
+    return value == best
 
 
 def _improved(check: Verify, before: float | None, after: float | None) -> bool:
     if before is None or after is None:
         return after is not None
-    return after > before if check.better == "higher" else after < before
+    if check.better == "higher":
+        return after > before
+    return after < before

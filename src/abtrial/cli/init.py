@@ -11,11 +11,11 @@ from abtrial.text import printable
 MANY_SEEDS = 10
 """Above this, repeats would only make the first rehearsal a long wait."""
 
-_path = click.Path(path_type=Path)
+_PATH = click.Path(path_type=Path)
 
 
 @click.command("init")
-@click.argument("folder", metavar="DIR", type=_path)
+@click.argument("folder", metavar="DIR", type=_PATH)
 @click.option(
     "--plugin",
     "plugins",
@@ -34,10 +34,10 @@ _path = click.Path(path_type=Path)
 )
 @click.option(
     "--prompts",
-    type=_path,
+    type=_PATH,
     help="Seeds in any format that `seeds:` takes. Defaults to the evals beside the plugin.",
 )
-@click.option("--workspace", type=_path, help="The folder that each trial starts in.")
+@click.option("--workspace", type=_PATH, help="The folder that each trial starts in.")
 @click.option(
     "--skip-unsupported", is_flag=True, help="Leave out the tasks that cannot be honoured."
 )
@@ -69,7 +69,14 @@ def init_command(
 
     repeats = None
     if plugins or models or prompts or workspace:
-        experiment = scaffold(folder, plugins, prompts, workspace, skip_unsupported, models)
+        experiment = scaffold(
+            folder,
+            plugins,
+            prompts,
+            workspace=workspace,
+            skip_unsupported=skip_unsupported,
+            models=models,
+        )
         file = folder / Path(experiment.file).name
         notes = (*experiment.unreachable, *experiment.notes, *statement_warnings(experiment))
         if len(experiment.seeds) > MANY_SEEDS:
@@ -82,8 +89,7 @@ def init_command(
         file = copy_starter(folder)
         summary = "the starter, with its seeds and rubric"
         notes = ()
-    shown = str(file)
-    click.echo(printable(f"Wrote {shown} ({summary})."))
+    click.echo(printable(f"Wrote {file} ({summary})."))
     if rehearse:
         context.invoke(
             run_command, experiment=file, rehearse=True, repeats=repeats, sandbox=sandbox
@@ -91,4 +97,5 @@ def init_command(
     else:
         for note in notes:
             click.echo(printable(note))
-        click.echo(printable(f"Next, with no key: abtrial run {shlex.quote(shown)} --rehearse"))
+        command = f"abtrial run {shlex.quote(str(file))} --rehearse"
+        click.echo(printable(f"Next, with no key: {command}"))

@@ -11,9 +11,10 @@ from abtrial.cli.seeds_draft import from_git_command, from_sessions_command
 from abtrial.text import printable
 
 if TYPE_CHECKING:
-    from abtrial.authoring.validate import Tried, Validation
+    from abtrial.authoring.validate import Validation, VerifyOutcome
 
 OUTPUT_LINES = 6
+"""How many of its last lines are shown for a command that went wrong."""
 
 
 @click.command("validate")
@@ -33,40 +34,44 @@ def validate_command(
     from abtrial.loading.experiment import load
     from abtrial.loading.seed_filters import select_seeds
 
-    chosen = select_seeds(load(experiment), seeds)
+    selected = select_seeds(load(experiment), seeds)
     if sandbox:
-        chosen = chosen.model_copy(update={"sandbox": sandbox})
-    found = []
-    for each in validate(chosen, notify):
-        found.append(each)
-        click.echo(printable(_describe(each)), err=as_json)
-    valid = sum(each.finding == "valid" for each in found)
-    click.echo(f"Valid: {valid} of {len(found)}.", err=as_json)
+        selected = selected.model_copy(update={"sandbox": sandbox})
+    validations = []
+    for validation in validate(selected, notify):
+        validations.append(validation)
+        click.echo(printable(_describe(validation)), err=as_json)
+    valid_count = sum(validation.finding == "valid" for validation in validations)
+    click.echo(f"Valid: {valid_count} of {len(validations)}.", err=as_json)
     if as_json:
-        print_json({"seeds": [each.model_dump(mode="json") for each in found]})
-    if valid < len(found):
+        print_json({"seeds": [validation.model_dump(mode="json") for validation in validations]})
+    if valid_count < len(validations):
         raise click.exceptions.Exit(1)
 
 
-def _describe(each: "Validation") -> str:
+def _describe(validation: "Validation") -> str:
+    """Return a seed's finding and values and, unless it is valid, what went wrong."""
     from abtrial.authoring.validate import MEANINGS
 
-    values = f"untouched {_values(each.untouched)}"
-    if each.solved:
-        values += f"; solved {_values(each.solved)}"
-    lines = [f"{each.finding.replace('_', ' '):<14}{each.seed}  ({values})"]
-    if each.finding != "valid":
-        lines.append(f"  {MEANINGS[each.finding]}")
-    if each.finding in ("cannot_pass", "broken", "flaky"):
-        lines += [f"  | {line[:200]}" for line in each.output.splitlines()[-OUTPUT_LINES:]]
+    finding = validation.finding
+    values = "untouched " + ", ".join(map(_format_values, validation.untouched))
+    if validation.solved:
+        values += "; solved " + ", ".join(map(_format_values, validation.solved))
+    lines = [f"{finding.replace('_', ' '):<14}{validation.seed}  ({values})"]
+    if finding != "valid":
+        lines.append(f"  {MEANINGS[finding]}")
+    if finding in ("cannot_pass", "broken", "flaky"):
+        for line in validation.output.splitlines()[-OUTPUT_LINES:]:
+            lines.append(f"  | {line[:200]}")
     return "\n".join(lines)
 
 
-def _values(tries: "tuple[Tried, ...]") -> str:
-    def spelled(tried: "Tried") -> str:
-        return "/".join("none" if v is None else f"{v:g}" for v in tried.values.values())
-
-    return ", ".join(map(spelled, tries))
+def _format_values(outcome: "VerifyOutcome") -> str:
+    """Return the value of each check in one execution, as in `1/0/none`."""
+    texts = []
+    for value in outcome.values.values():
+        texts.append("none" if value is None else f"{value:g}")
+    return "/".join(texts)
 
 
 seeds_command = click.Group(

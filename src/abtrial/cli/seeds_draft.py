@@ -15,8 +15,8 @@ from abtrial.cli.run import sandbox_option
 from abtrial.errors import AbtrialError, RunStopped
 from abtrial.text import pluralize, printable
 
-EXAMPLES = 3
-"""Shown for each reason. `--json` lists all."""
+EXAMPLES_PER_REASON = 3
+"""How many skipped sources are shown for each reason. `--json` lists all."""
 
 _PATH = click.Path(path_type=Path)
 _COUNT = click.IntRange(min=1)
@@ -77,9 +77,10 @@ def from_git_command(repo: str, out: Path, as_json: bool, **options: Any) -> Non
     from abtrial.authoring.drafting.from_git import GitOptions, from_git
 
     def progress(title: str) -> None:
-        click.echo(f"Validating {_line(title)}", err=True)
+        click.echo(f"Validating {_one_line(title)}", err=True)
 
-    _report(from_git(repo, out, GitOptions(**options), progress), "commit", out, as_json)
+    outcomes = from_git(repo, out, GitOptions(**options), progress)
+    _report(outcomes, out, unit="commit", as_json=as_json)
 
 
 @click.command("from-sessions")
@@ -94,11 +95,11 @@ def from_sessions_command(paths: tuple[Path, ...], out: Path, as_json: bool) -> 
     """
     from abtrial.authoring.drafting.from_sessions import from_sessions
 
-    _report(from_sessions(paths, out), "file", out, as_json)
+    _report(from_sessions(paths, out), out, unit="file", as_json=as_json)
 
 
-def _report(outcomes: Iterable[Outcome], unit: str, out: Path, as_json: bool) -> None:
-    """Say what was done even when the work stops early. No seed at all is exit code 1."""
+def _report(outcomes: Iterable[Outcome], out: Path, *, unit: str, as_json: bool) -> None:
+    """Print what was done, even when the work stops early. Exit with 1 if there is no seed."""
     seeds: list[Drafted] = []
     skipped: list[Skipped] = []
     stopped: AbtrialError | None = None
@@ -115,16 +116,21 @@ def _report(outcomes: Iterable[Outcome], unit: str, out: Path, as_json: bool) ->
             raise
         stopped = error
     if as_json:
-        listed = {"seeds": [*map(asdict, seeds)], "skipped": [*map(asdict, skipped)]}
-        print_json({**listed, "stopped": stopped and str(stopped)})
+        print_json(
+            {
+                "seeds": [asdict(seed) for seed in seeds],
+                "skipped": [asdict(skip) for skip in skipped],
+                "stopped": stopped and str(stopped),
+            }
+        )
     else:
         _print_skipped(skipped)
-        _print_seeds(seeds, pluralize(len(seeds) + len(skipped), unit), out)
+        _print_seeds(seeds, out, examined=pluralize(len(seeds) + len(skipped), unit))
     if stopped:
         raise stopped
     if not seeds:
         raise click.exceptions.Exit(1)
-    prompts = _line(shlex.quote(str(out)))
+    prompts = _one_line(shlex.quote(str(out)))
     click.echo(
         f"Read the prompts. Then: abtrial init DIR --prompts {prompts} --plugin WHAT_TO_TEST",
         err=True,
@@ -135,22 +141,25 @@ def _print_skipped(skipped: list[Skipped]) -> None:
     by_reason = defaultdict(list)
     for skip in skipped:
         by_reason[skip.reason].append(skip)
-    for reason, alike in sorted(by_reason.items(), key=lambda item: -len(item[1])):
-        click.echo(f"Skipped {len(alike)}: {reason}")
-        for skip in [skip for skip in alike if skip.detail][:EXAMPLES]:
-            click.echo(f"  {_line(skip.source)}: {_line(skip.detail)}")
+    for group in sorted(by_reason.values(), key=len, reverse=True):
+        click.echo(f"Skipped {len(group)}: {group[0].reason}")
+        with_detail = [skip for skip in group if skip.detail]
+        for skip in with_detail[:EXAMPLES_PER_REASON]:
+            click.echo(f"  {_one_line(skip.source)}: {_one_line(skip.detail)}")
 
 
-def _print_seeds(seeds: list[Drafted], looked_at: str, out: Path) -> None:
+def _print_seeds(seeds: list[Drafted], out: Path, examined: str) -> None:
     flagged = [seed for seed in seeds if seed.review]
     if flagged:
         click.echo(f"Review {pluralize(len(flagged), 'prompt')}:")
     for seed in flagged:
-        click.echo(f"  {_line(seed.file.name)}: {_line(' '.join(seed.review))}")
-    earlier = sum(not seed.new for seed in seeds)
-    before = f", {earlier} of them written earlier" if earlier else ""
-    click.echo(f"{pluralize(len(seeds), 'seed')} in {_line(str(out))} from {looked_at}{before}.")
+        click.echo(f"  {_one_line(seed.file.name)}: {_one_line(' '.join(seed.review))}")
+    summary = f"{pluralize(len(seeds), 'seed')} in {_one_line(str(out))} from {examined}"
+    earlier_count = sum(not seed.new for seed in seeds)
+    if earlier_count:
+        summary += f", {earlier_count} of them written earlier"
+    click.echo(f"{summary}.")
 
 
-def _line(text: str) -> str:
+def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))

@@ -1,4 +1,4 @@
-"""What came of each commit or session, and writing a seed without replacing a file."""
+"""Record what came of each commit or session, and write seeds without replacing a file."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -43,21 +43,31 @@ class Skipped:
 Outcome = Drafted | Skipped
 
 
-class Skip(Exception):
-    """Raised with the reason, and perhaps a detail, by whatever finds a source unfit."""
+class UnfitSource(Exception):
+    """A commit or session cannot become a seed."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def outcome(self, source: str) -> Skipped:
+        return Skipped(source, self.reason, self.detail)
 
 
-def words(text: str) -> list[str]:
+def split_words(text: str) -> list[str]:
+    """Return the words of a text in lower case, also in scripts that put no spaces between."""
     return _WORD.findall(text.casefold())
 
 
 def slug(text: str) -> str:
-    """The first words, safe as part of a file name."""
-    return "-".join(re.findall(r"\w+", text[:500].casefold())[:6])[:40].strip("-") or "seed"
+    """Return the first words of a text, in a form that is safe as part of a file name."""
+    first_words = re.findall(r"\w+", text[:500].casefold())[:6]
+    return "-".join(first_words)[:40].strip("-") or "seed"
 
 
 def seed_text(front_matter: Mapping[str, object], prompt: str) -> str:
-    """A seed's file. Empty values are left out."""
+    """Return the text of a seed's file. Empty values are left out of its front matter."""
     given = {key: value for key, value in front_matter.items() if value}
     block = yaml.safe_dump(given, sort_keys=False, width=1000)
     return f"---\n{block}---\n{printable(prompt)}\n"
@@ -66,7 +76,7 @@ def seed_text(front_matter: Mapping[str, object], prompt: str) -> str:
 def publish(draft: Path, target: Path) -> None:
     """Give a finished file its name. Call it within `writing_to`."""
     if target.exists() or target.is_symlink():
-        raise Skip("name taken", f"{target} exists")
+        raise UnfitSource("name taken", f"{target} exists")
     draft.rename(target)
 
 
@@ -75,7 +85,8 @@ def writing_to(out: Path) -> Iterator[None]:
     """Make the folder, and keep other calls out of it."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache_folder("drafting") / fingerprint(str(out.resolve())), timeout=0):
+        lock_file = cache_folder("drafting") / fingerprint(str(out.resolve()))
+        with FileLock(lock_file, timeout=0):
             yield
     except Timeout:
         raise InputError(f"Another call is writing to {out}. Wait for it to end.") from None

@@ -1,4 +1,4 @@
-"""Validated seeds from the commits that changed both code and tests."""
+"""Make validated seeds from the commits that changed both code and tests."""
 
 import json
 import os
@@ -12,29 +12,37 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abtrial.authoring.drafting import later_code, messages
-from abtrial.authoring.drafting.commits import Fix, Repository, find_fixes
+from abtrial.authoring.drafting.commits import FixCommit, Repository, find_fixes
 from abtrial.authoring.drafting.drafts import (
     Drafted,
     Outcome,
-    Skip,
     Skipped,
+    UnfitSource,
     publish,
     seed_text,
     slug,
     writing_to,
 )
-from abtrial.authoring.validate import TIMES, Finding, Tried, finding_of, idle_worker, try_seed
+from abtrial.authoring.validate import (
+    RUNS_PER_STATE,
+    Finding,
+    VerifyOutcome,
+    diagnose,
+    run_verify,
+    temporary_run,
+)
 from abtrial.errors import InputError
 from abtrial.files.git import git, is_remote
 from abtrial.files.text import missing
 from abtrial.loading.experiment import load
 from abtrial.model.checks import Verify
-from abtrial.model.experiment import DEFAULT_SANDBOX
+from abtrial.model.experiment import DEFAULT_SANDBOX, Seed
 from abtrial.sandbox.session import SANDBOXES
 from abtrial.scoring.verify import missing_programs
+from abtrial.trial.provision import RunContext
 
 GIVE_UP_AFTER = 8
-"""Commits whose tests fail with their own change, before any has passed."""
+"""Stop if this many commits fail their own tests before any passes."""
 
 _REASONS: dict[Finding, str] = {
     "always_passes": "the tests pass without the change",
@@ -42,7 +50,8 @@ _REASONS: dict[Finding, str] = {
     "broken": "the tests or the set-up could not run",
     "flaky": "the tests flake",
 }
-_HOPELESS = (_REASONS["cannot_pass"], _REASONS["broken"])
+_SETUP_FAILURES = (_REASONS["cannot_pass"], _REASONS["broken"])
+"""The reasons that may point to a wrong --test, --image or --setup."""
 
 
 @dataclass(frozen=True)
@@ -65,39 +74,33 @@ def from_git(
     address: str, out: Path, options: GitOptions, progress: Callable[[str], object]
 ) -> Iterator[Outcome]:
     """Write a seed for each commit that validates, newest first, and yield what came of all."""
-    with _opened(address) as repository, writing_to(out):
-        origin = (
-            address if is_remote(address) else os.path.relpath(repository.folder, out.resolve())
-        )
-        commits, made, failed = repository.log(options.ref), 0, 0
+    with _open_repository(address) as repository, writing_to(out):
+        origin = address
+        if not is_remote(address):
+            origin = os.path.relpath(repository.folder, out.resolve())
+        drafter = _Drafter(repository, origin, out, options, progress)
+        commits = repository.log(options.ref)
+        seed_count = 0
+        failure_count = 0
         for fix in find_fixes(repository, commits, options.test_files, options.max_lines):
-            outcome: Outcome
-            if isinstance(fix, Skipped):
-                outcome = fix
-            elif earlier := next(out.glob(f"[!.]*-{fix.commit.short}.md"), None):
-                outcome = Drafted(fix.commit.title, earlier, new=False)
-            else:
-                progress(fix.commit.title)
-                try:
-                    outcome = _draft(repository, origin, fix, out, options)
-                except Skip as skip:
-                    outcome = Skipped(fix.commit.title, *skip.args)
+            outcome = fix if isinstance(fix, Skipped) else drafter.draft(fix)
             yield outcome
             if isinstance(outcome, Drafted):
-                made += 1
-            elif outcome.reason in _HOPELESS:
-                failed += 1
-            if made == options.limit:
+                seed_count += 1
+            elif outcome.reason in _SETUP_FAILURES:
+                failure_count += 1
+            if seed_count == options.limit:
                 return
-            if failed == GIVE_UP_AFTER and not made:
+            if failure_count == GIVE_UP_AFTER and not seed_count:
                 raise InputError(
-                    f"The tests of {failed} commits fail with their own change, and none passes. "
-                    "Check --test, and give the tests what they need with --image or --setup."
+                    f"The tests of {failure_count} commits fail with their own change, and none "
+                    "passes. Check --test, and give the tests what they need with --image or "
+                    "--setup."
                 )
 
 
 @contextmanager
-def _opened(address: str) -> Iterator[Repository]:
+def _open_repository(address: str) -> Iterator[Repository]:
     if is_remote(address):
         with tempfile.TemporaryDirectory(prefix="abtrial-git-") as clone:
             git(Path(clone), "clone", "--quiet", "--bare", "--", address, ".")
@@ -108,81 +111,131 @@ def _opened(address: str) -> Iterator[Repository]:
         raise InputError(missing(Path(address)))
 
 
-def _draft(
-    repository: Repository, origin: str, fix: Fix, out: Path, options: GitOptions
-) -> Drafted:
-    """The seed's folder comes first. Its file, which makes it a seed, is named only once valid."""
-    if "{tests}" in options.test and not fix.runnable:
-        raise Skip("no test change", "it changed only the tests' helpers or data")
-    name = f"{slug(messages.description(fix.commit.message))}-{fix.commit.short}"
-    folder, draft = out / name, out / f".{name}.md"
-    review = messages.review(repository, fix)
-    workspace = {"git": origin, "ref": fix.commit.parents[0], "history": options.history}
-    environment = {"workspace": workspace, "image": options.image, "setup": list(options.setup)}
-    verify = {
-        "run": options.test.replace("{tests}", shlex.join(fix.runnable)),
-        "timeout_s": options.timeout_s,
-        "files": {".": f"{name}/hidden"},
-        "solution": "git apply --whitespace=nowarn .fix.patch && rm .fix.patch",
-        "solution_files": {".fix.patch": f"{name}/fix.patch"},
-    }
-    front = {
-        "commit": fix.commit.short,
-        "review": review,
-        "environment": {key: value for key, value in environment.items() if value},
-        "verify": verify,
-    }
-    if folder.exists() and not draft.exists():
-        raise Skip("name taken", f"{folder} exists")
-    try:
-        draft.write_text(seed_text(front, messages.prompt_of(fix)), encoding="utf-8")
-        shutil.rmtree(folder, ignore_errors=True)  # what an interrupted call left
-        _write_files(repository, fix, folder)
-        _require_valid(repository, fix, draft, options.sandbox or DEFAULT_SANDBOX)
-        publish(draft, out / f"{name}.md")
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.unlink(missing_ok=True)
-        raise
-    return Drafted(fix.commit.title, out / f"{name}.md", tuple(review))
+@dataclass(frozen=True)
+class _Drafter:
+    """Writes and validates the seeds of one repository."""
+
+    repository: Repository
+    origin: str
+    """The repository as a seed names it: its address, or its path from `out`."""
+    out: Path
+    options: GitOptions
+    progress: Callable[[str], object]
+
+    def draft(self, fix: FixCommit) -> Outcome:
+        """Write a seed for the fix, unless an earlier call did or it does not validate."""
+        title = fix.commit.title
+        existing = next(self.out.glob(f"[!.]*-{fix.commit.short_id}.md"), None)
+        if existing:
+            return Drafted(title, existing, new=False)
+        self.progress(title)
+        try:
+            return self._write_seed(fix)
+        except UnfitSource as unfit:
+            return unfit.outcome(title)
+
+    def _write_seed(self, fix: FixCommit) -> Drafted:
+        """Write a seed as a hidden file, and give that its real name only once it is valid."""
+        if "{tests}" in self.options.test and not fix.runnable:
+            raise UnfitSource("no test change", "it changed only the tests' helpers or data")
+        name = f"{slug(messages.description(fix.commit.message))}-{fix.commit.short_id}"
+        folder = self.out / name
+        draft = self.out / f".{name}.md"
+        target = self.out / f"{name}.md"
+        review = messages.review_notes(self.repository, fix)
+        if folder.exists() and not draft.exists():
+            raise UnfitSource("name taken", f"{folder} exists")
+        try:
+            text = seed_text(self._front_matter(fix, name, review), messages.draft_prompt(fix))
+            draft.write_text(text, encoding="utf-8")
+            shutil.rmtree(folder, ignore_errors=True)  # An interrupted call may have left it.
+            self._write_tests_and_patch(fix, folder)
+            self._require_valid(fix, draft)
+            publish(draft, target)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            draft.unlink(missing_ok=True)
+            raise
+        return Drafted(fix.commit.title, target, review=tuple(review))
+
+    def _front_matter(self, fix: FixCommit, folder: str, review: list[str]) -> dict[str, object]:
+        options = self.options
+        workspace = {"git": self.origin, "ref": fix.commit.parents[0], "history": options.history}
+        environment: dict[str, object] = {"workspace": workspace}
+        if options.image:
+            environment["image"] = options.image
+        if options.setup:
+            environment["setup"] = list(options.setup)
+        return {
+            "commit": fix.commit.short_id,
+            "review": review,
+            "environment": environment,
+            "verify": {
+                "run": options.test.replace("{tests}", shlex.join(fix.runnable)),
+                "timeout_s": options.timeout_s,
+                "files": {".": f"{folder}/hidden"},
+                "solution": "git apply --whitespace=nowarn .fix.patch && rm .fix.patch",
+                "solution_files": {".fix.patch": f"{folder}/fix.patch"},
+            },
+        }
+
+    def _write_tests_and_patch(self, fix: FixCommit, folder: Path) -> None:
+        for change in fix.tests:
+            if not change.deleted:
+                file = folder / "hidden" / change.path
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(self.repository.content(change))
+                file.chmod(int(change.mode[-3:], 8))
+        (folder / "fix.patch").write_bytes(fix.patch)
+
+    def _require_valid(self, fix: FixCommit, draft: Path) -> None:
+        """Refuse a draft whose tests do not show the fix, or whose sandbox already holds it."""
+        sandbox = self.options.sandbox or DEFAULT_SANDBOX
+        definition = {
+            "seeds": str(draft.resolve()),
+            "variants": {"idle": {"agent": "command", "command": ["true"]}},
+            "sandbox": sandbox,
+        }
+        with tempfile.TemporaryDirectory(prefix="abtrial-") as scratch:
+            file = Path(scratch, "experiment.yaml")
+            file.write_text(json.dumps(definition))
+            experiment = load(file)
+            [seed] = experiment.seeds.values()
+            with temporary_run(experiment, notify=lambda _: None) as context:
+                _require_tests_show_fix(context, seed)
+                whole_disk = SANDBOXES.find(sandbox).takes_images
+                command = later_code.search_command(self.repository, fix, whole_disk=whole_disk)
+                search_seed = seed.model_copy(update={"verify": (Verify(run=command),)})
+                search = run_verify(context, search_seed, solve=False)
+        existing_copy = later_code.first_match(search.output)
+        if existing_copy:
+            raise UnfitSource("the sandbox already holds the change", existing_copy)
 
 
-def _write_files(repository: Repository, fix: Fix, folder: Path) -> None:
-    for change in fix.tests:
-        if not change.deleted:
-            file = folder / "hidden" / change.path
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(repository.content(change))
-            file.chmod(int(change.mode[-3:], 8))
-    (folder / "fix.patch").write_bytes(fix.patch)
+def _require_tests_show_fix(context: RunContext, seed: Seed) -> None:
+    """Refuse a seed unless its tests fail untouched and pass with the fix, every time.
+
+    Most unfit commits show it in the first pair of runs, so each pair is judged before the next.
+    """
+    untouched: list[VerifyOutcome] = []
+    solved: list[VerifyOutcome] = []
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(RUNS_PER_STATE):
+            without_fix = pool.submit(run_verify, context, seed, solve=False)
+            with_fix = pool.submit(run_verify, context, seed, solve=True)
+            untouched.append(without_fix.result())
+            solved.append(with_fix.result())
+            reason = _REASONS.get(diagnose(seed.verify, untouched, solved))
+            if reason and reason in _SETUP_FAILURES:
+                raise UnfitSource(reason, _failure_detail(solved[-1].output))
+            if reason:
+                raise UnfitSource(reason)
 
 
-def _require_valid(repository: Repository, fix: Fix, draft: Path, sandbox: str) -> None:
-    """Most commits that are no good show it at the first try, so the second waits for that."""
-    with tempfile.TemporaryDirectory(prefix="abtrial-") as scratch:
-        file = Path(scratch, "experiment.yaml")
-        idle = {"idle": {"agent": "command", "command": ["true"]}}
-        keys = {"seeds": str(draft.resolve()), "variants": idle, "sandbox": sandbox}
-        file.write_text(json.dumps(keys))
-        experiment = load(file)
-        [seed] = experiment.seeds.values()
-        untouched: list[Tried] = []
-        solved: list[Tried] = []
-        with idle_worker(experiment, lambda _: None) as worker, ThreadPoolExecutor(2) as pool:
-            for _ in range(TIMES):
-                before, after = pool.map(lambda solve: try_seed(worker, seed, solve), (False, True))
-                untouched.append(before)
-                solved.append(after)
-                if reason := _REASONS.get(finding_of(seed.verify, untouched, solved)):
-                    last = after.output.strip().rpartition("\n")[2][:200]
-                    if lacking := missing_programs(after.output):
-                        last = f"`{lacking[-1]}` is not installed"
-                    raise Skip(reason, last if reason in _HOPELESS else "")
-            search = later_code.search_command(
-                repository, fix, SANDBOXES.find(sandbox).takes_images
-            )
-            searched = try_seed(
-                worker, seed.model_copy(update={"verify": (Verify(run=search),)}), False
-            )
-    if found := later_code.found_in(searched.output):
-        raise Skip("the sandbox already holds the change", found)
+def _failure_detail(output: str) -> str:
+    """Return the program that the tests lacked, or else the last line of their output."""
+    programs = missing_programs(output)
+    if programs:
+        return f"`{programs[-1]}` is not installed"
+    _, _, last_line = output.strip().rpartition("\n")
+    return last_line[:200]

@@ -3,19 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 
 from abtrial.agents.transcripts import detect, read_source
 from abtrial.authoring.drafting.drafts import (
     Drafted,
     Outcome,
-    Skip,
-    Skipped,
+    UnfitSource,
     publish,
     seed_text,
     slug,
-    words,
+    split_words,
     writing_to,
 )
 from abtrial.authoring.drafting.secrets import find_secret
@@ -27,10 +25,12 @@ from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import Step
 from abtrial.transcript.source import Event, TranscriptSource, decode, mapping, parse, string
 
-HEAD_LINES, HEAD_BYTES = 200, 32 << 20
+HEAD_LINES = 200
+HEAD_BYTES = 32 << 20
 """How much of a session is searched for its opening request."""
-MIN_WORDS, MAX_CHARS = 3, 20_000
-ALIKE = 0.8
+MIN_WORDS = 3
+MAX_CHARS = 20_000
+DUPLICATE_SHARE = 0.8
 """Two requests are one when they share this much of the words that either has."""
 
 _HARNESS_BLOCK = re.compile(
@@ -54,22 +54,24 @@ _OUTSIDE = re.compile(
 
 def from_sessions(paths: Sequence[Path], out: Path) -> Iterator[Outcome]:
     """Write a seed for each distinct opening request, and yield what came of every file."""
-    files = list(dict.fromkeys(file for path in paths for file in _session_files(path)))
+    files: list[Path] = []
+    for path in paths:
+        files += _session_files(path)
     with writing_to(out):
-        known = _prompts_in(out)
-        earlier = set(known)
-        for file in files:
+        drafter = _Drafter(out)
+        for file in dict.fromkeys(files):
             try:
-                yield _draft(file, out, known, earlier)
-            except Skip as skip:
-                yield Skipped(str(file), *skip.args)
+                yield drafter.draft(file)
+            except UnfitSource as unfit:
+                yield unfit.outcome(str(file))
 
 
 def _session_files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(missing(path))
-    found = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
-    if not (files := [file for file in found if file.is_file()]):
+    candidates = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
+    files = [file for file in candidates if file.is_file()]
+    if not files:
         raise InputError(
             f"There are no .jsonl sessions in {path}. Claude Code keeps them in "
             "~/.claude/projects, and Codex in ~/.codex/sessions."
@@ -77,127 +79,175 @@ def _session_files(path: Path) -> list[Path]:
     return files
 
 
-def _prompts_in(out: Path) -> dict[Path, set[str]]:
-    known = {}
-    for file in sorted(out.rglob("[!.]*.md")):
-        with suppress(InputError):  # loading the seeds will say what is wrong with it
-            known[file] = set(words(split_front_matter(file, read_text(file, MAX_SEED_MB))[2]))
-    return known
+class _Drafter:
+    """Writes seeds into one folder, and recognises the requests that it already has."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out
+        self._words_by_seed: dict[Path, set[str]] = {}
+        for file in sorted(out.rglob("[!.]*.md")):
+            with suppress(InputError):  # Loading the seeds will say what is wrong with it.
+                _, _, prompt = split_front_matter(file, read_text(file, MAX_SEED_MB))
+                self._words_by_seed[file] = set(split_words(prompt))
+        # A seed from an earlier call belongs to the first session that matches it.
+        self._unclaimed = set(self._words_by_seed)
+
+    def draft(self, file: Path) -> Drafted:
+        """Write a seed for a session's opening request, or raise `UnfitSource`."""
+        request, command = _read_request(file)
+        words = split_words(request)
+        target = self._out / f"{slug(request)}-{fingerprint(words)[:6]}.md"
+        duplicate = self._find_duplicate(target, set(words))
+        if duplicate:
+            if duplicate not in self._unclaimed:
+                raise UnfitSource("duplicate", f"of {duplicate.name}")
+            self._unclaimed.remove(duplicate)
+            return Drafted(str(file), duplicate, new=False)
+
+        review = _review_notes(request, command)
+        draft = self._out / f".{target.name}.draft"
+        write_whole(draft, seed_text({"session": file.stem, "review": review}, request))
+        try:
+            publish(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+        self._words_by_seed[target] = set(words)
+        return Drafted(str(file), target, review=tuple(review))
+
+    def _find_duplicate(self, target: Path, words: set[str]) -> Path | None:
+        """Return the seed that is already at `target`, or one with nearly the same words."""
+        if target in self._words_by_seed:
+            return target
+        for file, other in self._words_by_seed.items():
+            # Comparing sizes first is quick, and rules out most seeds.
+            if DUPLICATE_SHARE * len(words) <= len(other) <= len(words) / DUPLICATE_SHARE:
+                shared = len(words & other)
+                if shared >= DUPLICATE_SHARE * (len(words) + len(other) - shared):
+                    return file
+        return None
 
 
-def _draft(file: Path, out: Path, known: dict[Path, set[str]], earlier: set[Path]) -> Drafted:
-    """`known` has the words of every seed; `earlier`, those that no session has matched yet."""
-    head = _head(file)
+def _review_notes(request: str, command: str) -> list[str]:
+    notes = []
+    if command:
+        notes.append(f"It was given to the command {command}, which is left out.")
+    outside = _OUTSIDE.search(request)
+    if outside:
+        notes.append(f"It points to something that a trial may not have: {outside[0]}")
+    return notes
+
+
+def _read_request(file: Path) -> tuple[str, str]:
+    """Return a session's opening request with relative paths, and its slash command if any."""
+    head = _read_head(file)
     if not detect(head):
-        raise Skip("not a session")
-    rows = [mapping(parse(line)) for line in head.split("\n")]
-    if _is_subagent(rows):
-        raise Skip("a subagent's session")
+        raise UnfitSource("not a session")
+    events = [mapping(parse(line)) for line in head.split("\n")]
+    if _is_subagent(events):
+        raise UnfitSource("a subagent's session")
     try:
         transcript = read_source(TranscriptSource([(None, head)]))
     except InputError:
-        raise Skip("not a session") from None
-    request, command = _opening(transcript.steps)
-    _require_fit(request)
-    if folder := _working_folder(rows):
+        raise UnfitSource("not a session") from None
+    request, command = _opening_request(transcript.steps)
+    _require_usable(request)
+    folder = _working_folder(events)
+    if folder:
         request = re.sub(rf"(?<![\w/.-]){re.escape(folder)}[/\\](?=\S)", "", request)
-    target = out / f"{slug(request)}-{fingerprint(words(request))[:6]}.md"
-    own = set(words(request))
-    twin = target if target in known else _twin(own, known)
-    if twin and twin in earlier:
-        earlier.remove(twin)
-        return Drafted(str(file), twin, new=False)
-    if twin:
-        raise Skip("duplicate", f"of {twin.name}")
-    review = []
-    if command:
-        review.append(f"It was given to the command {command}, which is left out.")
-    if outside := _OUTSIDE.search(request):
-        review.append(f"It points to something that a trial may not have: {outside[0]}")
-    draft = out / f".{target.name}.draft"
-    write_whole(draft, seed_text({"session": file.stem, "review": review}, request))
-    try:
-        publish(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
-    known[target] = own
-    return Drafted(str(file), target, tuple(review))
+    return request, command
 
 
-def _head(file: Path) -> str:
+def _read_head(file: Path) -> str:
     head = bytearray()
     try:
         with file.open("rb") as lines:
             for _ in range(HEAD_LINES):
                 head += lines.readline(HEAD_BYTES - len(head))
     except OSError as error:
-        raise Skip("unreadable", error.strerror) from None
+        raise UnfitSource("unreadable", error.strerror or "") from None
     return decode(bytes(head))
 
 
-def _is_subagent(rows: list[Event]) -> bool:
-    """Its first request was written by another agent, though it is recorded as the user's."""
-    spoken = [row for row in rows if row.get("type") in ("user", "assistant")]
-    if spoken and all(row.get("isSidechain") for row in spoken):
+def _is_subagent(events: list[Event]) -> bool:
+    """Return whether another agent wrote the first request, though it is recorded as the user's."""
+    messages = [event for event in events if event.get("type") in ("user", "assistant")]
+    if messages and all(event.get("isSidechain") for event in messages):
         return True
-    return any("subagent" in mapping(mapping(row.get("payload")).get("source")) for row in rows)
+    for event in events:
+        payload = mapping(event.get("payload"))
+        if "subagent" in mapping(payload.get("source")):
+            return True
+    return False
 
 
-def _working_folder(rows: list[Event]) -> str:
-    folders = (string(row.get("cwd") or mapping(row.get("payload")).get("cwd")) for row in rows)
-    return next(filter(None, folders), "").rstrip("/\\")
+def _working_folder(events: list[Event]) -> str:
+    for event in events:
+        folder = string(event.get("cwd") or mapping(event.get("payload")).get("cwd"))
+        if folder:
+            return folder.rstrip("/\\")
+    return ""
 
 
-def _opening(steps: Sequence[Step]) -> tuple[str, str]:
-    """The first request typed before the agent did any work, and the command it was given to."""
+def _opening_request(steps: Sequence[Step]) -> tuple[str, str]:
+    """Return the first request typed before the agent did any work, and its slash command."""
     reason = "no request"
     for position, step in enumerate(steps):
         if step.text.lstrip().startswith(_CONTINUED):
-            raise Skip("continues an earlier session")
+            raise UnfitSource("continues an earlier session")
         if step.kind == "call":
             break
-        if step.kind != "user" or not (text := _as_typed(step.text)):
+        text = _typed_text(step.text) if step.kind == "user" else ""
+        if not text:
             continue
-        if command := _SLASH_COMMAND.match(text):
+        command = _SLASH_COMMAND.match(text)
+        if command:
             text = text[command.end() :]
             # The harness's own commands, such as /model, never reach the model.
-            reply = takewhile(lambda later: later.kind != "user", steps[position + 1 :])
-            if any(later.kind in ("assistant", "call") for later in reply) and _says_enough(text):
+            if _agent_replies(steps[position + 1 :]) and _says_enough(text):
                 return text, command[1]
             reason = "only a slash command"
         elif _says_enough(text):
             return text, ""
         else:
             reason = "too short"
-    raise Skip(reason)
+    raise UnfitSource(reason)
 
 
-def _as_typed(text: str) -> str:
+def _agent_replies(later_steps: Sequence[Step]) -> bool:
+    """Return whether the agent speaks or acts before the user speaks again."""
+    for step in later_steps:
+        if step.kind == "user":
+            return False
+        if step.kind in ("assistant", "call"):
+            return True
+    return False
+
+
+def _typed_text(text: str) -> str:
+    """Return what the user typed, without what the editor or the harness added."""
+
+    def remove_if_closed(block: re.Match[str]) -> str:
+        # A tag that is never closed is one that the user mentions.
+        closing_tag = block[2]
+        return "" if closing_tag else block[0]
+
     text = _AFTER_EDITOR_CONTEXT.split(text, maxsplit=1)[-1]
-    # A tag that is never closed is one that the user mentions.
-    text = _HARNESS_BLOCK.sub(lambda block: "" if block[2] else block[0], text)
+    text = _HARNESS_BLOCK.sub(remove_if_closed, text)
     return _HARNESS_LINE.sub("", text.strip()).strip()
 
 
 def _says_enough(text: str) -> bool:
-    return len(words(re.sub(r"https?://\S+", "", text[:MAX_CHARS]))) >= MIN_WORDS
+    without_urls = re.sub(r"https?://\S+", "", text[:MAX_CHARS])
+    return len(split_words(without_urls)) >= MIN_WORDS
 
 
-def _require_fit(request: str) -> None:
+def _require_usable(request: str) -> None:
     if request.startswith("Implement the following plan:"):
-        raise Skip("a plan that the agent wrote")
+        raise UnfitSource("a plan that the agent wrote")
     if len(request) > MAX_CHARS:
-        raise Skip("too long", f"over {MAX_CHARS:,} characters")
-    if kind := find_secret(request):
-        raise Skip("may hold a secret", kind)
+        raise UnfitSource("too long", f"over {MAX_CHARS:,} characters")
+    secret_kind = find_secret(request)
+    if secret_kind:
+        raise UnfitSource("may hold a secret", secret_kind)
     if _MEDIA.search(request):
-        raise Skip("needs an attachment")
-
-
-def _twin(own: set[str], known: dict[Path, set[str]]) -> Path | None:
-    for file, other in known.items():
-        if ALIKE * len(own) <= len(other) <= len(own) / ALIKE:
-            shared = len(own & other)
-            if shared >= ALIKE * (len(own) + len(other) - shared):
-                return file
-    return None
+        raise UnfitSource("needs an attachment")

@@ -1,15 +1,15 @@
-"""A commit's message as a prompt, and signs that it says too much or too little."""
+"""Make a prompt of a commit's message, and look for signs that it says too much or too little."""
 
 import re
 
-from abtrial.authoring.drafting.commits import Fix, Repository
-from abtrial.authoring.drafting.drafts import words
+from abtrial.authoring.drafting.commits import FixCommit, Repository
+from abtrial.authoring.drafting.drafts import split_words
 from abtrial.authoring.drafting.secrets import find_secret
 
 MIN_WORDS = 6
 MAX_CHARS = 20_000
 MAX_SEARCHES = 20
-"""Of the parent commit, for each sign."""
+"""How often the parent commit is searched for each kind of sign."""
 
 _TRAILER = re.compile(
     r"^(?:[\w-]{1,30}-(?:by|id|on|to)|cc|pr-url|reviewers?|differential revision): .*\n?"
@@ -32,50 +32,103 @@ _METHOD = re.compile(
 
 
 def description(message: str) -> str:
-    """Without trailers and issue numbers, which name people and lead to the answer."""
-    text = _REFERENCE.sub("", _TRAILER.sub("", message[:MAX_CHARS].replace("\r\n", "\n")))
+    """Return a message without trailers and issue numbers, which name people and give hints."""
+    text = message[:MAX_CHARS].replace("\r\n", "\n")
+    text = _TRAILER.sub("", text)
+    text = _REFERENCE.sub("", text)
     return re.sub(r"\n{3,}", "\n\n", text).strip()
 
 
-def prompt_of(fix: Fix) -> str:
+def draft_prompt(fix: FixCommit) -> str:
     return f"Make this change in the repository:\n\n{description(fix.commit.message)}".strip()
 
 
-def review(repository: Repository, fix: Fix) -> list[str]:
-    """What a person should look at. These are signs: no note does not prove a prompt fair."""
-    said = description(fix.commit.message)
-    code = [_COMMENT.sub("", line[:500]) for lines in fix.added.values() for line in lines]
-    tests = "\n".join(_COMMENT.sub("", line[:500]) for line in fix.added_to_tests)
-    defined = (name for line in code for names in _DEFINITION.findall(line) for name in names)
-    names = list(dict.fromkeys(filter(None, defined)))
-
-    def new(candidates: list[str], whole_word: bool) -> list[str]:
-        searched = candidates[:MAX_SEARCHES]
-        return [text for text in searched if not repository.had(fix.commit, text, whole_word)]
-
-    notes = []
-    unsaid = [name for name in names if _uses(tests, name) and not _mentions(said, name)]
-    if needed := new(unsaid, whole_word=True):
-        notes.append(f"Says too little: the tests need the new name {', '.join(needed[:5])}.")
-    elif len(words(said)) < MIN_WORDS:
-        notes.append(f"Says too little: it has fewer than {MIN_WORDS} words.")
-    private = [n for n in names if _is_code(n) and _mentions(said, n) and not _mentions(tests, n)]
-    quoted = new(_quotations(said, code, tests), whole_word=False) or new(private, whole_word=True)
-    if quoted:
-        notes.append(f"May give the answer away: it quotes `{quoted[0][:60]}` from the fix.")
-    elif method := _METHOD.search(said.partition("\n")[2].strip()):
-        start = " ".join(method[1].split()[:5])
-        notes.append(f"May give the answer away: it says how, from `{start}` on.")
-    if kind := find_secret(said):
-        notes.append(f"May hold a secret: {kind}.")
-    return notes
+def review_notes(repository: Repository, fix: FixCommit) -> list[str]:
+    """Return what a person should look at in a fix's prompt. No note does not prove it fair."""
+    review = _PromptReview(repository, fix)
+    notes = [review.too_little_note(), review.giveaway_note(), review.secret_note()]
+    return [note for note in notes if note]
 
 
-def _quotations(said: str, code: list[str], tests: str) -> list[str]:
-    """Code that is in both the message and the fix, and that the tests do not ask for."""
-    lines = [line for line in code if len(line) >= 16 and line in said]
-    spans = [s for s in re.findall(r"`([^`\n]{5,200})`", said) if any(s in line for line in code)]
-    return [text for text in lines + spans if re.search(r"[=(\[]", text) and text not in tests]
+class _PromptReview:
+    """Compares a commit's message with the code and the tests that the commit added."""
+
+    def __init__(self, repository: Repository, fix: FixCommit) -> None:
+        self._repository = repository
+        self._commit = fix.commit
+        self._message = description(fix.commit.message)
+        self._tests = "\n".join(map(_without_comment, fix.added_to_tests))
+        self._code: list[str] = []
+        for lines in fix.added.values():
+            self._code += map(_without_comment, lines)
+        self._names = _defined_names(self._code)
+
+    def too_little_note(self) -> str | None:
+        unmentioned = []
+        for name in self._names:
+            if _uses(self._tests, name) and not _mentions(self._message, name):
+                unmentioned.append(name)
+        needed = self._only_new(unmentioned, whole_word=True)
+        if needed:
+            return f"Says too little: the tests need the new name {', '.join(needed[:5])}."
+        if len(split_words(self._message)) < MIN_WORDS:
+            return f"Says too little: it has fewer than {MIN_WORDS} words."
+        return None
+
+    def giveaway_note(self) -> str | None:
+        quoted = self._only_new(self._quoted_code(), whole_word=False)
+        if not quoted:
+            quoted = self._only_new(self._quoted_names(), whole_word=True)
+        if quoted:
+            return f"May give the answer away: it quotes `{quoted[0][:60]}` from the fix."
+        _, _, body = self._message.partition("\n")
+        method = _METHOD.search(body.strip())
+        if method:
+            start = " ".join(method[1].split()[:5])
+            return f"May give the answer away: it says how, from `{start}` on."
+        return None
+
+    def secret_note(self) -> str | None:
+        kind = find_secret(self._message)
+        return f"May hold a secret: {kind}." if kind else None
+
+    def _quoted_code(self) -> list[str]:
+        """Return code that is in both the message and the fix, and not in the tests."""
+        quoted = [line for line in self._code if len(line) >= 16 and line in self._message]
+        for span in re.findall(r"`([^`\n]{5,200})`", self._message):
+            if any(span in line for line in self._code):
+                quoted.append(span)
+        return [text for text in quoted if re.search(r"[=(\[]", text) and text not in self._tests]
+
+    def _quoted_names(self) -> list[str]:
+        """Return the names that the fix defines and the message gives, but no test needs."""
+        names = []
+        for name in self._names:
+            is_quoted = _looks_like_code(name) and _mentions(self._message, name)
+            if is_quoted and not _mentions(self._tests, name):
+                names.append(name)
+        return names
+
+    def _only_new(self, texts: list[str], *, whole_word: bool) -> list[str]:
+        """Return those of the texts that no file held before the commit."""
+        new = []
+        for text in texts[:MAX_SEARCHES]:
+            if not self._repository.existed_before(self._commit, text, whole_word=whole_word):
+                new.append(text)
+        return new
+
+
+def _without_comment(line: str) -> str:
+    return _COMMENT.sub("", line[:500])
+
+
+def _defined_names(lines: list[str]) -> list[str]:
+    """Return the functions, types, variables and options that the lines define, each once."""
+    names: list[str] = []
+    for line in lines:
+        for groups in _DEFINITION.findall(line):
+            names += filter(None, groups)
+    return list(dict.fromkeys(names))
 
 
 def _mentions(text: str, name: str) -> bool:
@@ -83,11 +136,11 @@ def _mentions(text: str, name: str) -> bool:
 
 
 def _uses(tests: str, name: str) -> bool:
-    """As an attribute, option, import, call or keyword, and not as a variable of their own."""
+    """Return whether the tests use a name as an attribute, option, import, call or keyword."""
     name = re.escape(name)
     return bool(re.search(rf"(\.|--|\bimport .{{0,200}}\b){name}\b|\b{name}[(=]", tests))
 
 
-def _is_code(name: str) -> bool:
-    """Whether it could not be a word of a sentence."""
+def _looks_like_code(name: str) -> bool:
+    """Return whether a name could not be an ordinary word of a sentence."""
     return bool(re.search(r"_|[a-z][A-Z]", name))

@@ -1,4 +1,9 @@
-"""Recognising a credential that someone pasted, by its shape or by the words before it."""
+"""Recognise a credential that someone pasted into a prompt, by its shape or the words before it.
+
+These patterns are not those of `model.redaction`. That module hides values in settings and
+commands, where a false match costs little. Here the text is prose, a match discards a draft, and
+the user is told what kind of secret it was.
+"""
 
 import re
 
@@ -30,23 +35,24 @@ _SHAPES = {
     "a random key": r"(?<![\w/-])([a-f\d]{32}|[a-f\d]{48}|[a-f\d]{64})(?![\w/-])",
 }
 _PATTERNS = {kind: re.compile(shape) for kind, shape in _SHAPES.items()}
+_MIN_MEAN_WORD_LENGTH = 2.8
 
 
 def find_secret(text: str) -> str | None:
-    """The kind of the first secret found, and never its value."""
+    """Return the kind of the first secret in the text, and never its value."""
     for kind, pattern in _PATTERNS.items():
         if pattern.search(text):
             return kind
-    if any(map(_is_random, re.findall(r"[A-Za-z\d+/_-]{24,}", text))):
+    if any(map(_looks_random, re.findall(r"[A-Za-z\d+/_-]{24,}", text))):
         return "a random key"
     return None
 
 
-def _is_random(run: str) -> bool:
-    """Names and paths are made of words. A key changes between cases and digits all the time."""
-    if not all(re.search(kind, run) for kind in ("[a-z]", "[A-Z]", r"\d")):
+def _looks_random(token: str) -> bool:
+    """Return whether a token switches between cases and digits too often to be made of words."""
+    if not all(re.search(kind, token) for kind in ("[a-z]", "[A-Z]", r"\d")):
         return False
-    if re.search(r"[a-f\d]{8}-[a-f\d]{4}-|[a-f\d]{20}", run):  # a path with an id or a commit
-        return False
-    pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", run)
-    return sum(map(len, pieces)) / len(pieces) < 2.8
+    if re.search(r"[a-f\d]{8}-[a-f\d]{4}-|[a-f\d]{20}", token):
+        return False  # This is a path with an id or a commit in it.
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", token)
+    return sum(map(len, words)) / len(words) < _MIN_MEAN_WORD_LENGTH

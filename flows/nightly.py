@@ -13,7 +13,8 @@ from abtrial.flows.execute import execute_deployed
 from abtrial.flows.runtime import artifacts, deployed
 from abtrial.flows.runtime.deployed import Count, Dollars
 from abtrial.model.schedule import WEBHOOK_ENV
-from abtrial.nightly.alert import NightResult, alert
+from abtrial.nightly.alert import alert
+from abtrial.nightly.result import NightResult
 from abtrial.running.night import NightSuite, tell_resumed
 from abtrial.running.result import RunResult
 from abtrial.store.folder import RunFolder

@@ -16,7 +16,7 @@ from prefect.logging import get_run_logger
 
 from abtrial.model.comparison import Comparison
 from abtrial.model.redaction import redact_text
-from abtrial.nightly.delivery import report_url
+from abtrial.report.links import report_url
 from abtrial.report.markdown import escape, markdown
 from abtrial.running.dispatch import Progress
 from abtrial.store.folder import RunFolder

@@ -18,120 +18,158 @@ from abtrial.flows.experiment import resume_run, run_experiment
 from abtrial.flows.nightly import nightly
 from abtrial.flows.rescore import rescore_run
 from abtrial.flows.runtime import deployed
-from abtrial.model.schedule import WEBHOOK_ENV
-from abtrial.nightly.alert import NightResult, alert
+from abtrial.nightly.alert import alert_failure
 from abtrial.running.served import Offer, Served
 
 
+class CronTime(NamedTuple):
+    expression: str
+    timezone: str
+
+
 class Wanted(NamedTuple):
+    """A deployment that should exist."""
+
     flow: Flow[..., Any]
     name: str
     parameters: dict[str, Any]
-    cron: tuple[str, str] | None = None
-    """With its time zone."""
+    cron: CronTime | None = None
+
+
+class _Applied(NamedTuple):
+    wanted: Wanted
+    deployment_id: UUID
 
 
 class Deployments:
-    def __init__(self, served: Served, runner: Runner, say: Callable[[str], object]) -> None:
-        """Raises `InputError` if there is nothing to serve."""
-        self._served, self._runner, self._say = served, runner, say
-        self._told: list[Offer] = []
-        self._applied: dict[tuple[str, str], tuple[Wanted, UUID]] = {}
-        offers = self._offers()
+    def __init__(self, served: Served, runner: Runner, notify: Callable[[str], object]) -> None:
+        """Read the experiments, and raise `InputError` if there is nothing to serve."""
+        self._served = served
+        self._runner = runner
+        self._notify = notify
+        self._announced: list[Offer] = []
+        self._applied: dict[tuple[str, str], _Applied] = {}
+        offers = self._checked_offers()
         if all(offer.fault and not offer.schedule for offer in offers):
             raise InputError("\n".join(offer.fault for offer in offers))
 
     def update(self) -> None:
         """Deploy what is new or changed, pause what has gone, and post each new fault."""
-        offers = self._offers()
-        wanted = {(each.flow.name, each.name): each for each in self._wanted(offers)}
-        for key, each in wanted.items():
-            if key not in self._applied or self._applied[key][0] != each:
-                self._applied[key] = each, self._apply(each)
-        for key in self._applied.keys() - wanted.keys():
+        offers = self._checked_offers()
+        all_wanted = {(wanted.flow.name, wanted.name): wanted for wanted in self._wanted(offers)}
+        for key, wanted in all_wanted.items():
+            if key not in self._applied or self._applied[key].wanted != wanted:
+                self._applied[key] = _Applied(wanted, self._apply(wanted))
+        for key in self._applied.keys() - all_wanted.keys():
             with get_client(sync_client=True) as client:
-                client.pause_deployment(self._applied[key][1])
+                client.pause_deployment(self._applied[key].deployment_id)
             del self._applied[key]
-        for offer in (offer for offer in offers if offer not in self._told):
-            self._tell(offer)
-        self._told = offers
+        for offer in offers:
+            if offer not in self._announced:
+                self._announce(offer)
+        self._announced = offers
 
     def try_update(self) -> None:
-        """The server may be busy or away. What was not done is tried again."""
+        """Update, or say why not. The server may be busy, and the next call does what is left."""
         try:
             self.update()
         except Exception as error:
-            self._say(f"The deployments could not be updated yet: {type(error).__name__}")
+            self._notify(f"The deployments could not be updated yet: {type(error).__name__}")
 
-    def _offers(self) -> list[Offer]:
-        """With the faults that only deploying finds."""
-        offers: dict[str, Offer] = {}
-        others = []
+    def _checked_offers(self) -> list[Offer]:
+        """Return the offers, with the faults that only deploying finds: names and schedules."""
+        by_name: dict[str, Offer] = {}
+        duplicates = []
         for offer in self._served.offers():
-            if first := offers.get(_label(offer.name)):
+            name = _deployment_name(offer.name)
+            if name in by_name:
+                first = by_name[name]
                 fault = f"{first.file} and {offer.file} are both named {offer.name}. Rename one."
-                others.append(replace(offer, name="", schedule=None, fault=fault))
+                duplicates.append(replace(offer, name="", schedule=None, fault=fault))
                 continue
             try:
-                _cron((offer.schedule.cron, offer.schedule.timezone) if offer.schedule else None)
+                if offer.schedule:
+                    _prefect_schedule(CronTime(offer.schedule.cron, offer.schedule.timezone))
             except InputError as error:
                 offer = replace(offer, schedule=None, fault=f"{offer.file}: {error}")
-            offers[_label(offer.name)] = offer
-        return [*offers.values(), *others]
+            by_name[name] = offer
+        return [*by_name.values(), *duplicates]
 
     def _wanted(self, offers: list[Offer]) -> Iterator[Wanted]:
         served = self._served
-        yield from (Wanted(resume_run, "resume", {}), Wanted(rescore_run, "rescore", {}))
+        yield Wanted(resume_run, "resume", {})
+        yield Wanted(rescore_run, "rescore", {})
         caps = {"budget": served.budget or 0, "concurrency": served.concurrency or 0}
-        suites: dict[tuple[str, str], list[Offer]] = {}
-        for offer in (offer for offer in offers if offer.name):
-            given = {"experiment": str(offer.file), "rehearse": served.rehearse}
-            yield Wanted(run_experiment, _label(offer.name), given)
-            if when := offer.schedule:
-                given = given | caps | {"webhook_env": when.webhook_env}
-                cron = None if served.suite else (when.cron, when.timezone)
-                yield Wanted(nightly, f"{_label(offer.name)} nightly", given, cron)
-                suites.setdefault((when.cron, when.timezone), []).append(offer)
-        for cron, members in suites.items() if served.suite else ():
-            first, *more = (str(offer.file) for offer in members)
-            given = {"experiment": first, "more": more, "rehearse": served.rehearse}
-            yield Wanted(
-                nightly, _label(f"suite {' '.join(cron)}".replace("*", "x")), given | caps, cron
-            )
+        suites: dict[CronTime, list[str]] = {}
+        for offer in offers:
+            if not offer.name:
+                continue
+            name = _deployment_name(offer.name)
+            parameters = {"experiment": str(offer.file), "rehearse": served.rehearse}
+            yield Wanted(run_experiment, name, parameters)
+            if not offer.schedule:
+                continue
+            parameters = parameters | caps | {"webhook_env": offer.schedule.webhook_env}
+            cron = CronTime(offer.schedule.cron, offer.schedule.timezone)
+            if served.suite:
+                # Its suite has the schedule. This one is for starting it alone, by hand.
+                yield Wanted(nightly, f"{name} nightly", parameters)
+                suites.setdefault(cron, []).append(str(offer.file))
+            else:
+                yield Wanted(nightly, f"{name} nightly", parameters, cron)
+        for cron, files in suites.items():
+            name = _deployment_name(f"suite {cron.expression} {cron.timezone}".replace("*", "x"))
+            parameters = {"experiment": files[0], "more": files[1:], "rehearse": served.rehearse}
+            yield Wanted(nightly, name, parameters | caps, cron)
 
     def _apply(self, wanted: Wanted) -> UUID:
-        """Entry points are module paths and all other paths absolute, so any folder will do."""
+        """Create or update a deployment, and return its id.
+
+        Its entry point is a module path and all its other paths are absolute, so that it runs
+        from any folder.
+        """
+        summary, _, _ = (wanted.flow.description or "").partition("\n")
         deployment = RunnerDeployment.from_flow(
             wanted.flow,
             wanted.name,
-            schedule=_cron(wanted.cron),
-            description=(wanted.flow.description or "").partition("\n")[0],
+            schedule=_prefect_schedule(wanted.cron) if wanted.cron else None,
+            description=summary,
             parameters={"data": str(self._served.data), **wanted.parameters},
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
         return self._runner.add_deployment(deployment)  # type: ignore[return-value]
 
-    def _tell(self, offer: Offer) -> None:
-        when, rehearse = offer.schedule, self._served.rehearse
-        if not offer.fault:
-            how = f', and at "{when.cron}" {when.timezone}' if when else ""
-            self._say(f"{offer.name}: on demand{how}{' (rehearsing)' * rehearse}")
+    def _announce(self, offer: Offer) -> None:
+        """Say when an experiment will run. If it cannot, say why, and post that too."""
+        if offer.fault:
+            name = offer.name or str(offer.file)
+            alert_messages = alert_failure(
+                name,
+                offer.fault,
+                outcome="failed",
+                rehearsal=self._served.rehearse,
+                schedule=offer.schedule,
+                secrets=deployed.secret,
+            )
+            self._notify(f"{name} cannot run: {offer.fault} {' '.join(alert_messages)}")
             return
-        name = offer.name or str(offer.file)
-        blank = NightResult(name, rehearse, when.webhook_env if when else WEBHOOK_ENV)
-        told = alert([blank.ended("failed", offer.fault, InputError.exit_code)], deployed.secret)
-        self._say(f"{name} cannot run: {offer.fault} {' '.join(told)}")
+        line = f"{offer.name}: on demand"
+        if offer.schedule:
+            line += f', and at "{offer.schedule.cron}" {offer.schedule.timezone}'
+        if self._served.rehearse:
+            line += " (rehearsing)"
+        self._notify(line)
 
 
-def _label(name: str) -> str:
+def _deployment_name(name: str) -> str:
     return re.sub(r"[^\w -]+", "-", name)
 
 
-def _cron(cron: tuple[str, str] | None) -> Schedule | None:
+def _prefect_schedule(cron: CronTime) -> Schedule:
     try:
-        return cron and Cron(cron[0], timezone=cron[1])
+        return Cron(cron.expression, timezone=cron.timezone)
     except ValueError:
         raise InputError(
-            f"`{cron and cron[0]}` is no cron schedule. Its fields are minute (0-59), hour (0-23), "
+            f"`{cron.expression}` is no cron schedule. Its fields are minute (0-59), hour (0-23), "
             'day, month and weekday, as in "0 2 * * *".'
         ) from None

@@ -22,7 +22,7 @@ from abtrial.flows.runtime.server import (
     prefect_server,
     set_defaults,
 )
-from abtrial.nightly.delivery import REPORTS_URL
+from abtrial.report.links import REPORTS_URL
 from abtrial.running.served import Served
 from abtrial.web.hosting import credentials_for, hosting_reports
 

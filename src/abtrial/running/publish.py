@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from abtrial.analysis.choices import CompareOptions, roles
 from abtrial.comparing.runs import compare_stored
 from abtrial.comparing.stored import read_run
-from abtrial.explain.actions import Actions
-from abtrial.explain.features import read_conduct
+from abtrial.explain.actions import Actions, read_actions
 from abtrial.model.catalog import checks_of
 from abtrial.model.comparison import Bayes, Comparison
 from abtrial.model.results import ComparisonRow, FindingRow, ScoreRow, TrialRow
@@ -41,7 +40,7 @@ def analyze(
     options = CompareOptions(bayes=bayes or _default_bayes(run))
     with lake.revise(run, reason, trials=trials, scores=scores, findings=findings) as revision:
         stored = read_run(revision.snapshot, run)
-        actions = read_conduct(revision.snapshot, Actions(run))
+        actions = read_actions(revision.snapshot, Actions(run))
         comparison = compare_stored(stored, actions, options, lake.data)
         if run.night:
             gates = gate_night(lake, stored, actions, comparison)

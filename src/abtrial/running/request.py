@@ -7,7 +7,7 @@ from numbers import Integral
 from abtrial.analysis.choices import find_variant
 from abtrial.errors import InputError
 from abtrial.loading.consistency import MAX_TRIALS, size_faults
-from abtrial.loading.experiment import select as select_seeds  # TEMPORARY
+from abtrial.loading.seed_filters import select_seeds
 from abtrial.model.budget import Budget, parse_budget, with_budget
 from abtrial.model.experiment import Experiment
 from abtrial.model.run import Run
@@ -95,9 +95,9 @@ class RunRequest:
                     "Running until decided sets its own repeats. Use --max-trials to bound it."
                 )
             experiment = experiment.model_copy(update={"repeats": self.repeats})
-        faults = [message for _, message in size_faults(experiment)]
+        faults = list(size_faults(experiment))
         if faults:
-            raise InputError(faults[0])
+            raise InputError(faults[0].message)
         return experiment
 
 

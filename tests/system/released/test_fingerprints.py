@@ -37,11 +37,13 @@ def test_review_sheets_keep_their_item_ids(runs, tmp_path):
 def test_the_next_night_and_import_find_every_judgement_cached(project, runs, prefect, monkeypatch):
     """Both are in one test, since the judge's port can have only one owner."""
     from abtrial.flows.nightly import nightly
+    from abtrial.flows.runtime.server import prefect_server
 
     with observe.JudgeServer() as judge:
         for name, value in judge.environment.items():
             monkeypatch.setenv(name, value)
-        night = nightly(str(project), return_state=True)
+        with prefect_server():
+            night = nightly(str(project), return_state=True)
         [tonight] = observe.query("SELECT max(run_id) AS id FROM runs")
         imported = observe.import_recorded(project)["run_id"]
 

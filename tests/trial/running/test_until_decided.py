@@ -9,6 +9,7 @@ from abtrial.analysis.gate import gate
 from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
 from abtrial.files.places import data_folder
+from abtrial.flows.runtime.server import prefect_server
 from abtrial.loading.experiment import load
 from abtrial.model.results import TrialRow
 from abtrial.review.rescore import rescore
@@ -201,5 +202,6 @@ def test_a_nightly_runs_until_decided(tmp_path, prefect, data):
 
     variants = {"a": shell("echo ok"), "b": shell("true")}
     path = experiment(tmp_path, variants=variants, schedule={"cron": "0 2 * * *"})
-    assert nightly(str(path), return_state=True).name == "Regression"
+    with prefect_server():
+        assert nightly(str(path), return_state=True).name == "Regression"
     assert Lake(data).run(Lake(data).resolve("latest")).planned_trials == 30

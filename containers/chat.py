@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
@@ -43,7 +44,8 @@ class Model:
     route = ""
 
     def __init__(self, setup: dict[str, Any], history: list[dict[str, Any]]) -> None:
-        self.setup, self.history = setup, history
+        self.setup = setup
+        self.history = history
 
     def fields(self) -> dict[str, Any]:
         """Return the next request, less the variant's settings."""
@@ -65,22 +67,22 @@ class Model:
         gateway.request("POST", self.route, json.dumps(self.body()), headers)
         response = gateway.getresponse()
         if response.status == 200 and "event-stream" in response.getheader("content-type", ""):
-            return self.join(events_of(response))
+            return self.join(read_events(response))
         content = response.read()
         if response.status != 200:
             raise Refused(f"HTTP {response.status} {content[:400].decode(errors='replace')}")
         return json.loads(content)
 
     def join(self, events: Iterator[Any]) -> Any:
-        """A stream as the reply that would have come whole. Its text is told as it comes."""
+        """Return a stream as the reply that would have come whole, and emit its text on the way."""
         raise NotImplementedError
 
     def ask(self) -> dict[str, Any]:
-        """The next reply: `id`, `model`, `text`, `calls`, and whether it was `cut` short."""
+        """Get the next reply: `id`, `model`, `text`, `calls`, and whether it was `cut` short."""
         raise NotImplementedError
 
-    def tell(self, results: list[tuple[str, str, bool]]) -> None:
-        """Add each call's id, result and success."""
+    def add_results(self, results: list[tuple[str, str, bool]]) -> None:
+        """Add each call's id, result and success to the history."""
         raise NotImplementedError
 
     def cut_last_reply(self, heard: str) -> None:
@@ -95,7 +97,8 @@ class Anthropic(Model):
         reply: dict[str, Any] = {}
         blocks: dict[int, dict[str, Any]] = {}
         for event in events:
-            kind, delta = event["type"], event.get("delta") or {}
+            kind = event["type"]
+            delta = event.get("delta") or {}
             if kind == "message_start":
                 reply = event["message"]
             elif kind == "content_block_start":
@@ -110,7 +113,7 @@ class Anthropic(Model):
                 reply.update(delta)
             elif kind == "message_stop":
                 for block in blocks.values():
-                    with suppress(KeyError, ValueError):  # none, or cut short
+                    with suppress(KeyError, ValueError):  # There is no input, or it was cut short.
                         block["input"] = json.loads(block.pop("partial_json"))
                 return {**reply, "content": list(blocks.values())}
         raise BrokeOff
@@ -125,17 +128,21 @@ class Anthropic(Model):
 
     def ask(self) -> dict[str, Any]:
         reply = self.post()
-        blocks = reply["content"]
-        text = "".join(block["text"] for block in blocks if block["type"] == "text")
-        calls = [(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
-        if text.strip() or calls:  # the API takes no empty message back
-            self.history.append({"role": "assistant", "content": blocks})
+        text = ""
+        calls = []
+        for block in reply["content"]:
+            if block["type"] == "text":
+                text += block["text"]
+            elif block["type"] == "tool_use":
+                calls.append((block["id"], block["name"], block["input"]))
+        if text.strip() or calls:  # The API takes no empty message back.
+            self.history.append({"role": "assistant", "content": reply["content"]})
         return {**reply, "text": text, "calls": calls, "cut": reply["stop_reason"] == "max_tokens"}
 
-    def tell(self, results: list[tuple[str, str, bool]]) -> None:
+    def add_results(self, results: list[tuple[str, str, bool]]) -> None:
         blocks = [
-            {"type": "tool_result", "tool_use_id": call, "content": text, "is_error": not ok}
-            for call, text, ok in results
+            {"type": "tool_result", "tool_use_id": call_id, "content": text, "is_error": not ok}
+            for call_id, text, ok in results
         ]
         self.history.append({"role": "user", "content": blocks})
 
@@ -147,35 +154,41 @@ class OpenAI(Model):
         reply: dict[str, Any] = {}
         texts: list[str] = []
         calls: list[dict[str, Any]] = []
-        finish = None
+        finish_reason = None
         for event in events:
             if event.get("error"):
                 raise BrokeOff
             reply.update({key: event[key] for key in ("id", "model", "bot_calls") if key in event})
-            for choice in (event.get("choices") or [])[:1]:
-                delta, finish = choice.get("delta") or {}, choice.get("finish_reason") or finish
-                text = delta.get("content") or delta.get("refusal")
-                if text:
-                    texts.append(text)
-                    emit("text", text=text)
-                for piece in delta.get("tool_calls") or []:
-                    extend(calls, piece)
-        if not finish:
+            if not event.get("choices"):
+                continue
+            choice = event["choices"][0]
+            finish_reason = choice.get("finish_reason") or finish_reason
+            delta = choice.get("delta") or {}
+            text = delta.get("content") or delta.get("refusal")
+            if text:
+                texts.append(text)
+                emit("text", text=text)
+            for piece in delta.get("tool_calls") or []:
+                add_call_piece(calls, piece)
+        if not finish_reason:
             raise BrokeOff
-        asked = [{key: call[key] for key in ("id", "type", "function")} for call in calls]
-        message = {"content": "".join(texts), "tool_calls": asked}
-        return {**reply, "choices": [{"message": message, "finish_reason": finish}]}
+        for call in calls:
+            del call["index"]
+        message = {"content": "".join(texts), "tool_calls": calls}
+        return {**reply, "choices": [{"message": message, "finish_reason": finish_reason}]}
 
     def fields(self) -> dict[str, Any]:
-        tools = [
-            {"name": name, "description": tool["description"], "parameters": tool["parameters"]}
-            for name, tool in self.setup["tools"].items()
-        ]
-        system = self.setup["system_prompt"]
-        opening = [{"role": "system", "content": system}] if system else []
-        offered = [{"type": "function", "function": tool} for tool in tools]
-        counted = {"include_usage": True} if self.setup["stream"] else None
-        return {"messages": opening + self.history, "tools": offered, "stream_options": counted}
+        messages = list(self.history)
+        if self.setup["system_prompt"]:
+            messages.insert(0, {"role": "system", "content": self.setup["system_prompt"]})
+        tools = []
+        for name, tool in self.setup["tools"].items():
+            described = {"description": tool["description"], "parameters": tool["parameters"]}
+            tools.append({"type": "function", "function": {"name": name, **described}})
+        fields: dict[str, Any] = {"messages": messages, "tools": tools}
+        if self.setup["stream"]:
+            fields["stream_options"] = {"include_usage": True}
+        return fields
 
     def ask(self) -> dict[str, Any]:
         reply = self.post()
@@ -184,18 +197,22 @@ class OpenAI(Model):
         text = message.get("content") or message.get("refusal") or ""
         if not isinstance(text, str):
             text = "".join(part["text"] for part in text if part["type"] == "text")
-        asked = message.get("tool_calls") or []
-        for number, call in enumerate(asked):  # some servers give none
-            call["id"] = call.get("id") or f"call_{len(self.history)}_{number}"
-        calls = [(c["id"], c["function"]["name"], c["function"].get("arguments")) for c in asked]
-        kept = {"tool_calls": asked} if asked else {}
-        self.history.append({"role": "assistant", "content": text, **kept})
+        tool_calls = message.get("tool_calls") or []
+        calls = []
+        for number, call in enumerate(tool_calls):
+            if not call.get("id"):  # Some servers give none.
+                call["id"] = f"call_{len(self.history)}_{number}"
+            calls.append((call["id"], call["function"]["name"], call["function"].get("arguments")))
+        entry: dict[str, Any] = {"role": "assistant", "content": text}
+        if tool_calls:
+            entry["tool_calls"] = tool_calls
+        self.history.append(entry)
         cut = choice.get("finish_reason") == "length"
         return {**reply, "text": text, "calls": calls, "cut": cut}
 
-    def tell(self, results: list[tuple[str, str, bool]]) -> None:
-        for call, text, _ in results:
-            self.history.append({"role": "tool", "tool_call_id": call, "content": text})
+    def add_results(self, results: list[tuple[str, str, bool]]) -> None:
+        for call_id, text, _ in results:
+            self.history.append({"role": "tool", "tool_call_id": call_id, "content": text})
 
 
 class Responses(Model):
@@ -246,13 +263,14 @@ class Responses(Model):
             if item["type"] == "function_call":
                 calls.append((item["call_id"], item["name"], item.get("arguments")))
             elif item["type"] == "message":
-                text += "".join(p.get("text") or p.get("refusal") or "" for p in item["content"])
-        if text or calls:  # the API takes no reasoning back without what followed it
+                for part in item["content"]:
+                    text += part.get("text") or part.get("refusal") or ""
+        if text or calls:  # The API takes no reasoning back without what followed it.
             self.history += reply["output"]
         cut = (reply.get("incomplete_details") or {}).get("reason") == "max_output_tokens"
         return {**reply, "text": text, "calls": calls, "cut": cut}
 
-    def tell(self, results: list[tuple[str, str, bool]]) -> None:
+    def add_results(self, results: list[tuple[str, str, bool]]) -> None:
         for call, text, _ in results:
             self.history.append({"type": "function_call_output", "call_id": call, "output": text})
 
@@ -270,46 +288,79 @@ def model_for(setup: dict[str, Any], history: list[dict[str, Any]]) -> Model:
     """Return the conversation in the protocol that the set-up's model takes its tools in."""
     if setup["api"] == "anthropic":
         return Anthropic(setup, history)
-    found = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", setup["model"])
-    if not (found and setup["tools"]) or "-chat" in setup["model"]:
+    match = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", setup["model"])
+    if not (match and setup["tools"]) or "-chat" in setup["model"]:
         return OpenAI(setup, history)
-    version = (int(found[1]), int(found[2] or 0))
+    version = (int(match[1]), int(match[2] or 0))
     usual_effort = "medium" if version > (5, 4) else "none"
     reasons = setup["settings"].get("reasoning_effort", usual_effort) != "none"
-    return (Responses if version >= (5, 4) and reasons else OpenAI)(setup, history)
+    if version >= (5, 4) and reasons:
+        return Responses(setup, history)
+    return OpenAI(setup, history)
 
 
-def events_of(lines: Iterable[bytes]) -> Iterator[Any]:
-    for line in lines:
-        data = line[5:].strip() if line.startswith(b"data:") and line.endswith(b"\n") else b""
-        if data and data != b"[DONE]":
-            yield json.loads(data)
+def read_events(stream: Iterable[bytes]) -> Iterator[Any]:
+    """Yield the JSON of each server-sent event, given the stream in pieces that end with LF.
+
+    Like the gateway's `JsonEventDecoder`, it ends an event whose one line is a whole object.
+    """
+    data_lines: list[bytes] = []
+    for line in whole_lines(stream):
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data_lines.append(value)
+        if not line or (len(data_lines) == 1 and is_whole(data_lines[0])):
+            data = b"\n".join(data_lines).strip()
+            data_lines = []
+            if data and data != b"[DONE]":
+                yield json.loads(data)
 
 
-def extend(calls: list[dict[str, Any]], piece: dict[str, Any]) -> None:
-    """Some servers give every call the index 0, so a new id also begins a new call."""
-    call = next((c for c in reversed(calls) if c["index"] == piece.get("index")), None)
+def whole_lines(stream: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the lines without their ends. A last line that was cut off is dropped."""
+    for number, piece in enumerate(stream):
+        if number == 0 and piece.startswith(BOM_UTF8):
+            piece = piece[len(BOM_UTF8) :]
+        for line in piece.splitlines(keepends=True):
+            if line.endswith((b"\n", b"\r")):
+                yield line.rstrip(b"\r\n")
+
+
+def is_whole(data: bytes) -> bool:
+    try:
+        return data.strip() == b"[DONE]" or isinstance(json.loads(data), dict)
+    except ValueError:
+        return False
+
+
+def add_call_piece(calls: list[dict[str, Any]], piece: dict[str, Any]) -> None:
+    """Add a streamed piece of a tool call to the call that it continues, or begin a new one."""
+    call = next((call for call in reversed(calls) if call["index"] == piece.get("index")), None)
+    # Some servers give every call the index 0, so a new id also begins a new call.
     if call is None or piece.get("id") not in (None, "", call["id"]):
         call = {"index": piece.get("index"), "id": piece.get("id"), "type": "function"}
         call["function"] = {"name": "", "arguments": ""}
         calls.append(call)
-    given, function = piece.get("function") or {}, call["function"]
-    function["name"] = function["name"] or given.get("name") or ""
-    function["arguments"] += as_text(given.get("arguments") or "")
+    function = call["function"]
+    addition = piece.get("function") or {}
+    function["name"] = function["name"] or addition.get("name") or ""
+    function["arguments"] += as_text(addition.get("arguments") or "")
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def use(tool: dict[str, Any] | None, given: Any) -> tuple[str, bool]:
-    """A call's result, and whether it succeeded. The model's mistakes are results too."""
+def call_tool(tool: dict[str, Any] | None, tool_input: Any) -> tuple[str, bool]:
+    """Return a call's result, and whether it succeeded. The model's mistakes are results too."""
     if tool is None:
         return "There is no such tool.", False
-    try:
-        arguments = json.loads(given or "{}") if isinstance(given, str) else given or {}
-    except ValueError:
-        arguments = None
+    arguments = tool_input or {}
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except ValueError:
+            arguments = None
     if not isinstance(arguments, dict):
         return "The arguments are not a JSON object.", False
     for fixture in tool["fixtures"]:
@@ -317,24 +368,32 @@ def use(tool: dict[str, Any] | None, given: Any) -> tuple[str, bool]:
             return as_text(fixture["result"]), fixture["ok"]
     if not tool["command"]:
         return "There is no result for these arguments.", False
-    # Files, since a process that the command leaves running would hold a pipe open.
+    return run_tool_command(tool["command"], arguments)
+
+
+def run_tool_command(command: list[str], arguments: dict[str, Any]) -> tuple[str, bool]:
+    # The output goes to files, since a process that is left running would hold a pipe open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         stdin = json.dumps(arguments).encode()
         try:
-            code = subprocess.run(tool["command"], input=stdin, stdout=out, stderr=err).returncode
+            code = subprocess.run(command, input=stdin, stdout=out, stderr=err).returncode
         except OSError as error:
             return f"The tool could not be started: {error}", False
         out.seek(0)
-        err.seek(0)
-        output = out.read(MAX_RESULT_BYTES + 1) + (err.read(MAX_RESULT_BYTES) if code else b"")
+        output = out.read(MAX_RESULT_BYTES + 1)
+        if code:
+            err.seek(0)
+            output += err.read(MAX_RESULT_BYTES)
     text = output[:MAX_RESULT_BYTES].decode(errors="replace").rstrip()
     if len(output) > MAX_RESULT_BYTES:
         text += "\n[The rest is left out.]"
-    return text or (f"Exit status {code}." if code else ""), code == 0
+    if code and not text:
+        text = f"Exit status {code}."
+    return text, code == 0
 
 
-def answer(model: Model) -> tuple[str, str]:
-    """Reply until the model calls no tool. Gives the turn's ending, and the reason for it."""
+def run_turn(model: Model) -> tuple[str, str]:
+    """Ask the model until it calls no tool. Return the turn's ending, and the reason for it."""
     setup = model.setup
     for _ in range(setup["max_turns"]):
         try:
@@ -345,32 +404,35 @@ def answer(model: Model) -> tuple[str, str]:
             return "infra_error", "the reply broke off"
         except (LookupError, TypeError, ValueError, AttributeError):
             return "infra_error", f"the endpoint's reply is not of the {setup['api']} protocol"
-        emit(
-            "reply", **{key: reply.get(key) for key in ("id", "model", "text", "cut", "bot_calls")}
-        )
+        reported = {key: reply.get(key) for key in ("id", "model", "text", "cut", "bot_calls")}
+        emit("reply", **reported)
         if not reply["calls"]:
             return "completed", ""
         results = []
-        for call, name, given in reply["calls"]:
-            emit("call", id=call, name=name, input=given)
-            text, ok = use(setup["tools"].get(str(name)), given)
+        for call_id, name, tool_input in reply["calls"]:
+            emit("call", id=call_id, name=name, input=tool_input)
+            text, ok = call_tool(setup["tools"].get(str(name)), tool_input)
             emit("result", text=text, ok=ok)
-            results.append((call, text, ok))
-        model.tell(results)
+            results.append((call_id, text, ok))
+        model.add_results(results)
     return "max_turns", f"it was still calling tools after {setup['max_turns']} replies"
 
 
 def main() -> None:
-    folder, turn = Path(sys.argv[1]), json.loads(sys.stdin.buffer.read())
-    setup, saved = json.loads((folder / "setup.json").read_bytes()), folder / "history.json"
-    history = json.loads(saved.read_bytes()) if saved.exists() else []
+    folder = Path(sys.argv[1])
+    turn = json.loads(sys.stdin.buffer.read())
+    setup = json.loads((folder / "setup.json").read_bytes())
+    history_file = folder / "history.json"
+    history = []
+    if history_file.exists():
+        history = json.loads(history_file.read_bytes())
     emit("started", session_id=setup["session_id"], tools=list(setup["tools"]))
     model = model_for(setup, history)
     if turn["heard"] is not None and history[-1].get("role") == "assistant":
-        model.cut_last_reply(turn["heard"] or "...")  # the APIs take no empty message
+        model.cut_last_reply(turn["heard"] or "...")  # The APIs take no empty message.
     history.append({"role": "user", "content": turn["say"]})
-    ending, reason = answer(model)
-    saved.write_text(json.dumps(history))
+    ending, reason = run_turn(model)
+    history_file.write_text(json.dumps(history))
     emit("ended", ending=ending, reason=reason)
 
 

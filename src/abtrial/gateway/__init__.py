@@ -1,1 +1,1 @@
-"""The one door to model APIs: it holds the key, counts spend and logs each request."""
+"""All requests to model APIs pass here. It holds the keys, counts spend and logs each request."""

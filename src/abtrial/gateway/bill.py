@@ -1,4 +1,4 @@
-"""What one request comes to. Every request that left counts toward the caps, answered or not."""
+"""What one request costs. Every request that was sent counts toward the caps, answered or not."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -33,69 +33,94 @@ class Bill(NamedTuple):
 FREE = Bill(0, 0, 0)
 
 
-def estimate(
-    asked: Admitted, prices: Mapping[str, Price], output_bytes: int | None = None
+def estimate_cost(
+    admitted: Admitted, prices: Mapping[str, Price], output_bytes: int | None = None
 ) -> float:
-    """For a request whose tokens nobody reports. A reply that never came may be of any size."""
-    if asked.counting or not asked.model:
+    """Estimate the cost of a request whose tokens nobody reports.
+
+    Without `output_bytes`, the reply is taken to be as long as the request allows.
+    """
+    if admitted.counting or not admitted.model:
         return 0
     if output_bytes is not None:
-        output = output_bytes // BYTES_PER_TOKEN
-    elif asked.streamed:  # the model stops when its listener is gone
-        output = min(asked.max_tokens, USUAL_OUTPUT_TOKENS)
+        output_tokens = output_bytes // BYTES_PER_TOKEN
+    elif admitted.streamed:  # The model stops when its listener is gone.
+        output_tokens = min(admitted.max_tokens, USUAL_OUTPUT_TOKENS)
     else:
-        output = asked.max_tokens
-    usage = Usage(input_tokens=len(asked.request.content) // BYTES_PER_TOKEN, output_tokens=output)
-    return cost(rates_for(price_of(asked.model, prices) or DEAREST, usage), usage)
+        output_tokens = admitted.max_tokens
+    input_tokens = len(admitted.request.content) // BYTES_PER_TOKEN
+    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
+    return cost(rates_for(price_of(admitted.model, prices) or DEAREST, usage), usage)
 
 
-def most_for(call: Call, prices: Mapping[str, Price]) -> float:
+def worst_case_cost(call: Call, prices: Mapping[str, Price]) -> float:
     """Return the most that a whole reply without token counts could have cost.
 
     Its visible text is no guide, since thinking is billed and need not be shown.
     """
-    asked, meter = call.asked, call.meter
-    if not asked.model:
+    admitted = call.admitted
+    meter = call.meter
+    if not admitted.model:
         return 0
     usage = meter.usage
-    if not prompt_tokens(usage):  # a token is at least a byte
-        usage = usage.model_copy(update={"input_tokens": len(asked.request.content)})
+    if not prompt_tokens(usage):  # A token is at least a byte.
+        usage = usage.model_copy(update={"input_tokens": len(admitted.request.content)})
     if not meter.counts_output:
-        usage = usage.model_copy(update={"output_tokens": asked.most_tokens})
-    rates = rates_for(price_of(asked.model, prices) or DEAREST, usage)
+        usage = usage.model_copy(update={"output_tokens": admitted.most_tokens})
+    rates = rates_for(price_of(admitted.model, prices) or DEAREST, usage)
     return cost(rates, usage) * meter.surcharge + meter.searches * WEB_SEARCH_USD
 
 
-def bill(call: Call, prices: Mapping[str, Price], given: Collection[str]) -> Bill:
-    """The model that answered sets the price, unless the user has `given` one for that asked."""
-    asked, meter = call.asked, call.meter
-    if asked.counting or not call.left or call.status not in _MAY_BE_BILLED:
+def bill_for(call: Call, prices: Mapping[str, Price], user_priced: Collection[str]) -> Bill:
+    """Return the bill of a finished call. `user_priced` has the models that the user priced."""
+    meter = call.meter
+    if call.admitted.counting or not call.reached_endpoint or call.status not in _MAY_BE_BILLED:
         return FREE
     if meter.complete and not meter.error and meter.lacks_counts:
-        return Bill(most_for(call, prices), worst_case=True)
+        return Bill(worst_case_cost(call, prices), worst_case=True)
     if meter.usage == Usage() and meter.lacks_counts:
-        if meter.error and not meter.output_bytes:  # an error, in place of any reply
+        if meter.error and not meter.output_bytes:  # An error came in place of any reply.
             return FREE
-        return Bill(estimate(asked, prices, meter.output_bytes or None))
-    served = meter.model if price_of(meter.model, prices) else asked.model
-    if asked.model in given and meter.model not in given:
-        served = asked.model
-    usd = uncached = meter.searches * WEB_SEARCH_USD
-    used: dict[str, Price] = {}
+        return Bill(estimate_cost(call.admitted, prices, meter.output_bytes or None))
+    return _metered_bill(call, prices, user_priced)
+
+
+def _billed_model(call: Call, prices: Mapping[str, Price], user_priced: Collection[str]) -> str:
+    """Return the model that answered, unless it has no price or the user priced only the other."""
+    requested = call.admitted.model
+    served = call.meter.model
+    if not price_of(served, prices) or (requested in user_priced and served not in user_priced):
+        return requested
+    return served
+
+
+def _metered_bill(call: Call, prices: Mapping[str, Price], user_priced: Collection[str]) -> Bill:
+    meter = call.meter
+    billed_model = _billed_model(call, prices, user_priced)
+    usd = meter.searches * WEB_SEARCH_USD
+    uncached_usd = usd
+    used_prices: dict[str, Price] = {}
     surcharge = meter.surcharge
-    known = meter.surcharge_known
-    if not known and served in given:  # the user's price stands for the one that we lack
+    is_known = meter.surcharge_known
+    if not is_known and billed_model in user_priced:  # The user's price stands for the unknown one.
         surcharge = 1
-        known = True
-    for model, usage, hour_writes in meter.parts():
-        price = price_of(model := model or served, prices)
-        known &= price is not None
-        used |= {model: price} if price else {}
+        is_known = True
+    for part in meter.parts():
+        model = part.model or billed_model
+        price = price_of(model, prices)
+        if price:
+            used_prices[model] = price
+        else:
+            is_known = False
+        usage = part.usage
         rates = rates_for(price or DEAREST, usage)
-        plain = Usage(input_tokens=prompt_tokens(usage), output_tokens=usage.output_tokens)
-        usd += cost(rates, usage, hour_writes) * surcharge
-        uncached += cost(rates, plain) * surcharge
-    if not meter.complete:  # its output is reported only at the end
+        uncached = Usage(input_tokens=prompt_tokens(usage), output_tokens=usage.output_tokens)
+        usd += cost(rates, usage, part.hour_writes) * surcharge
+        uncached_usd += cost(rates, uncached) * surcharge
+    if not meter.complete:  # Its output is reported only at the end.
         unreported = Usage(output_tokens=meter.output_bytes // BYTES_PER_TOKEN)
-        return Bill(usd + cost(used.get(served, DEAREST), unreported), prices=used)
-    return Bill(usd, usd, uncached, used) if known else Bill(usd, prices=used)
+        usd += cost(used_prices.get(billed_model, DEAREST), unreported)
+        is_known = False
+    if not is_known:
+        return Bill(usd, prices=used_prices)
+    return Bill(usd, cost_usd=usd, uncached_cost_usd=uncached_usd, prices=used_prices)

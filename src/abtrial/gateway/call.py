@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 import httpx2
 
 from abtrial.gateway.secrets import Redactor
+from abtrial.providers import sse
+from abtrial.providers.meter import Meter
 from abtrial.providers.openai import omits_usage
-from abtrial.providers.provider import GATEWAY_URL, Meter, Provider
+from abtrial.providers.provider import GATEWAY_URL, Provider
 
 MAX_REPLY_MB = 256
 MAX_REPLY_S = 3600
@@ -34,6 +36,7 @@ _FORWARDED = re.compile(
 )
 _REACHES_OUT = re.compile(r"web_search|web_fetch|mcp")
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, OSError)
 
 
 @dataclass(frozen=True)
@@ -53,25 +56,27 @@ class Admitted:
 
     @property
     def counting(self) -> bool:
-        """Whether it asks only for a count of tokens, which is free and no part of an ending."""
+        """Return whether it asks only for a count of tokens, which is free and ends no trial."""
         return self.request.url.path.endswith("count_tokens")
 
 
 def admit(request: httpx2.Request, provider: Provider, web: bool) -> Admitted:
-    """Raises `ValueError` with the reason for refusing the request."""
+    """Read a request that may be forwarded, or raise `ValueError` with the reason to refuse it."""
     if request.method != "POST" or request.url.path not in provider.routes:
         raise ValueError(f"the gateway forwards only {', '.join(provider.routes)}")
     try:
         body = json.loads(request.read())
-        kinds = [str(tool.get("type", "")) for tool in body.get("tools") or []]
-        hook = any(tool.get("name") == HOOK_TOOL for tool in body.get("tools") or [])
+        reaches_out = bool(body.get("mcp_servers")) or body.get("web_search_options") is not None
+        is_hook = False
+        for tool in body.get("tools") or []:
+            reaches_out |= bool(_REACHES_OUT.match(str(tool.get("type", ""))))
+            is_hook |= tool.get("name") == HOOK_TOOL
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise ValueError("the request is not a JSON object of the model API") from None
-    reaches_out = body.get("mcp_servers") or body.get("web_search_options") is not None
-    if not web and (reaches_out or any(map(_REACHES_OUT.match, kinds))):
+    if reaches_out and not web:
         raise ValueError("tools that reach the web from the API's side need `network: open`")
-    limits = [n for key in _OUTPUT_LIMITS if isinstance(n := body.get(key), int) and 0 < n < 2**20]
-    answers = body["n"] if isinstance(body.get("n"), int) and 0 < body["n"] < 2**20 else 1
+    limits = [body[key] for key in _OUTPUT_LIMITS if _is_plausible_count(body.get(key))]
+    answers = body["n"] if _is_plausible_count(body.get("n")) else 1
     return Admitted(
         request=request,
         model=str(body.get("model") or "")[:200],
@@ -79,38 +84,47 @@ def admit(request: httpx2.Request, provider: Provider, web: bool) -> Admitted:
         max_tokens=min(limits, default=USUAL_OUTPUT_TOKENS),
         most_tokens=answers * max(limits, default=MOST_OUTPUT_TOKENS),
         omits_usage=omits_usage(request.url.path, body),
-        subagent=hook or any(header in request.headers for header in _SUBAGENT_HEADERS),
+        subagent=is_hook or any(header in request.headers for header in _SUBAGENT_HEADERS),
     )
+
+
+def _is_plausible_count(value: object) -> bool:
+    return isinstance(value, int) and 0 < value < 2**20
 
 
 @dataclass(eq=False)
 class Call:
     """One sending of a request. Keep-alive bytes do not count as hearing from the endpoint."""
 
-    asked: Admitted
+    admitted: Admitted
     meter: Meter
     silence_s: float
-    unwanted: Callable[[], bool] = lambda: False
+    is_cancelled: Callable[[], bool] = lambda: False
     """Whether the reply should be waited for no longer."""
     status: int = 0
-    left: bool = True
-    """False if the endpoint was never reached."""
+    reached_endpoint: bool = True
     retry_after: float = 0
     request_id: str = ""
     in_flight: int | None = None
     began: float = field(default_factory=time.monotonic)
-    heard: float = field(default_factory=time.monotonic)
+    last_event_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def stalled(self) -> bool:
+        """Return whether the endpoint has been silent for so long that it may have hung."""
+        return time.monotonic() - self.last_event_at > min(120, self.silence_s / 2)
 
     def outgoing(self) -> httpx2.Request:
-        """With nothing that the client could use to choose another address or account."""
-        url, headers = self.asked.request.url, self.asked.request.headers
+        """Return the request, less all that could choose another address or account."""
+        url = self.admitted.request.url
+        headers = self.admitted.request.headers
         timeout = httpx2.Timeout(self.silence_s, connect=min(CONNECT_S, self.silence_s / 2))
         return httpx2.Request(
             "POST",
             GATEWAY_URL + url.path,
             params={"beta": "true"} if "beta" in url.params else None,
             headers={name: value for name, value in headers.items() if _FORWARDED.match(name)},
-            content=self.asked.request.content,
+            content=self.admitted.request.content,
             extensions={"timeout": timeout.as_dict()},
         )
 
@@ -118,38 +132,39 @@ class Call:
         """Wait for the reply to begin, in a thread: a socket's timeout restarts with every byte."""
         outcome: queue.SimpleQueue[httpx2.Response | Exception] = queue.SimpleQueue()
 
-        def work() -> None:
+        def forward_in_thread() -> None:
             try:
                 outcome.put(forward(self.outgoing()))
             except Exception as error:
                 outcome.put(error)
 
-        threading.Thread(target=work, daemon=True).start()
+        threading.Thread(target=forward_in_thread, daemon=True).start()
         reply = None
         while reply is None:
             try:
                 reply = outcome.get(timeout=min(0.1, self.silence_s))
             except queue.Empty:
-                self._check_patience()
+                self._check_timeouts()
         if isinstance(reply, Exception):
-            never = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | OSError
-            self.left = not isinstance(reply, never)
+            self.reached_endpoint = not isinstance(reply, _NEVER_SENT)
             raise reply
-        wait = reply.headers.get("retry-after", "")
-        self.retry_after = float(wait) if re.fullmatch(r"\d+(\.\d+)?", wait) else 0
-        self.request_id = next(filter(None, map(reply.headers.get, _REQUEST_IDS)), "")
+        retry_after = reply.headers.get("retry-after", "")
+        if re.fullmatch(r"\d+(\.\d+)?", retry_after):
+            self.retry_after = float(retry_after)
+        for header in _REQUEST_IDS:
+            self.request_id = self.request_id or reply.headers.get(header, "")
         self.status = reply.status_code
         return reply
 
     def receive(self, reply: httpx2.Response, redact: Redactor) -> Iterator[bytes]:
-        """The reply's bytes, without our keys. A stream is metered as it passes."""
+        """Yield the reply's bytes, without our keys. A stream is metered as it passes."""
         streamed = is_stream(reply)
         for chunk in redact.chunks(self._within_limits(reply)):
             if streamed and self.meter.feed(chunk):
-                self.heard = time.monotonic()
+                self.last_event_at = time.monotonic()
             yield chunk
         if streamed:
-            self.meter.feed(b"\n")
+            self.meter.finish()
 
     def _within_limits(self, reply: httpx2.Response) -> Iterator[bytes]:
         size = 0
@@ -159,14 +174,14 @@ class Call:
                 if size > MAX_REPLY_MB << 20 or time.monotonic() - self.began > MAX_REPLY_S:
                     raise httpx2.ReadError("the reply does not end")
                 yield chunk
-                self._check_patience()
+                self._check_timeouts()
 
-    def _check_patience(self) -> None:
-        if time.monotonic() - self.heard > self.silence_s:
+    def _check_timeouts(self) -> None:
+        if time.monotonic() - self.last_event_at > self.silence_s:
             raise httpx2.ReadTimeout(f"no answer for {self.silence_s:g} s")
-        if self.unwanted():
+        if self.is_cancelled():
             raise httpx2.ReadTimeout("the run was interrupted")
 
 
 def is_stream(reply: httpx2.Response) -> bool:
-    return reply.status_code == 200 and "event-stream" in reply.headers.get("content-type", "")
+    return reply.status_code == 200 and sse.is_event_stream(reply)

@@ -7,24 +7,37 @@ from contextlib import contextmanager
 from abtrial.sandbox.pauses import awake_time
 
 
-class Wait:
+class FirstTokenTimer:
     """A turn's wait for its first text, as the user feels it: failed requests and retries count."""
 
     def __init__(self) -> None:
-        self._asked: float | None = None
-        self._heard: float | None = None
+        self._started_at: float | None = None
+        self._stopped_at: float | None = None
 
-    def ask(self) -> None:
-        self._asked = self._asked or awake_time()
+    def start(self) -> None:
+        """Start timing, unless an earlier request of the turn has."""
+        self._started_at = self._started_at or awake_time()
 
-    def hear(self, text: bool) -> None:
-        if text:
-            self._heard = self._heard or awake_time()
+    def stop_if(self, has_text: bool) -> None:
+        if has_text:
+            self._stopped_at = self._stopped_at or awake_time()
 
     def seconds(self, silence_s: float) -> float | None:
-        """With no text, only a wait of `silence_s` counts: failing fast is not being fast."""
-        waited = self._asked and (self._heard or awake_time()) - self._asked
-        return waited if self._heard or (waited and waited >= silence_s) else None
+        """Return the wait, or `None` if it is unknown.
+
+        With no text, only a wait of at least `silence_s` counts: failing fast is not being fast.
+        """
+        if not self._started_at:
+            return None
+        if self._stopped_at:
+            return self._stopped_at - self._started_at
+        waited_s = awake_time() - self._started_at
+        if waited_s < silence_s:
+            return None
+        return waited_s
+
+
+Wait = FirstTokenTimer  # MOVED
 
 
 class Clock:
@@ -32,12 +45,16 @@ class Clock:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._origin = self._held_since = self._counted_to = awake_time()
+        self._origin = awake_time()
+        self._held_since = self._origin
+        self._counted_to = self._origin
         self._holders = 0
 
     def now(self) -> float:
         with self._lock:
-            return (self._held_since if self._holders else awake_time()) - self._origin
+            if self._holders:
+                return self._held_since - self._origin
+            return awake_time() - self._origin
 
     @contextmanager
     def held(self, since: float | None = None) -> Iterator[None]:

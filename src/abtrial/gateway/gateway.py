@@ -4,7 +4,6 @@ import math
 import os
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ import httpx2
 
 from abtrial.agents.agent import AGENTS
 from abtrial.errors import InputError
+from abtrial.gateway.endpoint_status import EndpointStatus
 from abtrial.gateway.money import SpendLedger, price_of
 from abtrial.gateway.secrets import MIN_KEY_LENGTH, Redactor, is_ordinary
 from abtrial.model.budget import cap_of, given_budget
@@ -35,85 +35,112 @@ ROLES: tuple[Role, ...] = ("agent", "judge", "driver")
 
 
 def endpoints(experiment: Experiment) -> dict[tuple[Role, str], Endpoint]:
-    """Who answers each role, by variant."""
-    found: dict[tuple[Role, str], Endpoint] = {}
+    """Return the endpoint that answers each role in each variant."""
+    by_role: dict[tuple[Role, str], Endpoint] = {}
     for name, variant in experiment.variants.items():
-        found["agent", name] = variant
+        by_role["agent", name] = variant
         if variant.driver and variant.driver.model:
-            found["driver", name] = variant.driver
+            by_role["driver", name] = variant.driver
         if experiment.judge and experiment.needs_judge:
-            found["judge", name] = experiment.judge
-    return found
+            by_role["judge", name] = experiment.judge
+    return by_role
 
 
 def connect(
     experiment: Experiment, rehearsal: bool, roles: Collection[Role] = ROLES
 ) -> dict[tuple[Role, str], Provider]:
-    """Raises `InputError` if a key or secret that these roles need is not set."""
-    found: dict[tuple[Role, str], Provider] = {}
-    shared: dict[object, Renewable] = {}
+    """Return the provider of each role in each variant.
+
+    Raises `InputError` if a key or secret that these roles need is not set.
+    """
+    providers: dict[tuple[Role, str], Provider] = {}
+    renewables: dict[object, Renewable] = {}
     for (role, name), endpoint in endpoints(experiment).items():
-        variant, kind = experiment.variants[name], provider_of(endpoint)
         if rehearsal:
-            found[role, name] = kind("http://scripted")
+            providers[role, name] = provider_of(endpoint)("http://scripted")
         elif role in roles:
-            if role == "judge" and has_hidden_values(endpoint):
-                raise InputError(
-                    "The judge's `headers` or `base_url` are hidden in the lake, and this run's "
-                    "folder does not have them. Run `abtrial rescore RUN` with no --rules or "
-                    "--rubric, which reads them from the experiment's file."
-                )
-            subscription = role == "agent" and AGENTS.find(variant.agent).takes_subscription
-            provider = kind.connect(endpoint, subscription, Path(experiment.file).parent)
-            if own := provider.renewable:  # endpoints that have one source fetch from it once
-                own = shared.setdefault((own.source, endpoint.key_command), own)
-            found[role, name] = replace(provider, renewable=own)
-            called = endpoint.model or (role == "agent" and variant.http)
-            if called and provider.key_env and not provider.key:
-                who = "the judge" if role == "judge" else f"the {role} of variant {name}"
-                raise InputError(
-                    f"{experiment.file}: {who} needs a key, and {provider.key_env} is not set. "
-                    "Export it, or add --rehearse to try the experiment for free."
-                )
-        for secret in variant.secrets if role == "agent" and role in roles else ():
-            value = os.environ.get(secret, "")
-            if not (value or rehearsal):
-                raise InputError(
-                    f"{experiment.file}: `secrets` names {secret}, which is not set. "
-                    "Export it, or move it to `env`."
-                )
-            if value and is_ordinary(value):
-                raise InputError(
-                    f"{experiment.file}: `secrets` names {secret}, whose value is a word, a number "
-                    "or very short. Redacting it would blank out ordinary text, and change "
-                    "scores. Give it a longer, random value, or move it to `env`."
-                )
-    for renewable in shared.values():
+            provider = _connect_endpoint(experiment, role, name, endpoint)
+            if provider.renewable:  # Endpoints that have one source fetch from it once.
+                source = (provider.renewable.source, endpoint.key_command)
+                shared = renewables.setdefault(source, provider.renewable)
+                provider = replace(provider, renewable=shared)
+            providers[role, name] = provider
+        if role == "agent" and role in roles:
+            _check_secrets(experiment, name, rehearsal)
+    for renewable in renewables.values():
         renewable.current()
-    return found
+    return providers
+
+
+def _connect_endpoint(
+    experiment: Experiment, role: Role, variant_name: str, endpoint: Endpoint
+) -> Provider:
+    variant = experiment.variants[variant_name]
+    if role == "judge" and has_hidden_values(endpoint):
+        raise InputError(
+            "The judge's `headers` or `base_url` are hidden in the lake, and this run's "
+            "folder does not have them. Run `abtrial rescore RUN` with no --rules or "
+            "--rubric, which reads them from the experiment's file."
+        )
+    subscription = role == "agent" and AGENTS.find(variant.agent).takes_subscription
+    provider = provider_of(endpoint).connect(endpoint, subscription, Path(experiment.file).parent)
+    is_called = endpoint.model or (role == "agent" and variant.http)
+    if is_called and provider.key_env and not provider.key:
+        who = "the judge" if role == "judge" else f"the {role} of variant {variant_name}"
+        raise InputError(
+            f"{experiment.file}: {who} needs a key, and {provider.key_env} is not set. "
+            "Export it, or add --rehearse to try the experiment for free."
+        )
+    return provider
+
+
+def _check_secrets(experiment: Experiment, variant_name: str, rehearsal: bool) -> None:
+    for secret in experiment.variants[variant_name].secrets:
+        value = os.environ.get(secret, "")
+        if not (value or rehearsal):
+            raise InputError(
+                f"{experiment.file}: `secrets` names {secret}, which is not set. "
+                "Export it, or move it to `env`."
+            )
+        if value and is_ordinary(value):
+            raise InputError(
+                f"{experiment.file}: `secrets` names {secret}, whose value is a word, a number "
+                "or very short. Redacting it would blank out ordinary text, and change "
+                "scores. Give it a longer, random value, or move it to `env`."
+            )
+
+
+def _named_models(experiment: Experiment) -> list[str]:
+    return sorted({endpoint.model for endpoint in endpoints(experiment).values() if endpoint.model})
 
 
 def prices_of(experiment: Experiment) -> dict[str, Price]:
-    """Those of the models that the experiment names, as far as they are known."""
-    models = sorted({e.model for e in endpoints(experiment).values() if e.model})
-    return {model: price for model in models if (price := price_of(model, experiment.prices))}
+    """Return the known prices of the models that the experiment names."""
+    prices = {}
+    for model in _named_models(experiment):
+        price = price_of(model, experiment.prices)
+        if price:
+            prices[model] = price
+    return prices
 
 
 def unpriced_models(experiment: Experiment) -> list[str]:
-    models = {endpoint.model for endpoint in endpoints(experiment).values() if endpoint.model}
-    return sorted(models - prices_of(experiment).keys())
+    prices = prices_of(experiment)
+    return [model for model in _named_models(experiment) if model not in prices]
 
 
 class Gateway:
     def __init__(self, folder: RunFolder, run: Run, roles: Collection[Role] = ROLES) -> None:
-        self.run, self.ledger = run, SpendLedger(folder)
+        self.run = run
+        self.ledger = SpendLedger(folder)
         self.budget = cap_of(run.experiment)
         self.unmetered = False
         """Whether some reply was counted at the most that it could have cost."""
         self.providers = connect(run.experiment, run.rehearsal, roles)
-        names = [name for variant in run.experiment.variants.values() for name in variant.secrets]
-        self.redact = Redactor(os.environ.get(name, "") for name in names)
+        self.redact = Redactor([])
         """For all that is stored."""
+        for variant in run.experiment.variants.values():
+            self.redact.add(os.environ.get(name, "") for name in variant.secrets)
         self.redact_keys = Redactor([])
         """For replies, which reach the agent. It has its own secrets, and may need them back."""
         self.prices = prices_of(run.experiment) | run.prices | run.experiment.prices
@@ -121,15 +148,14 @@ class Gateway:
         """Why no more requests are made."""
         self._grace_ends = math.inf
         self.resume_at = 0.0
-        self.answering: dict[str, set[str]] = defaultdict(set)
-        """The models that have given a whole reply, by the endpoint's address."""
-        self.denied: dict[str, object] = {}
-        """By the endpoint's address, the session that was last refused, until one is answered."""
+        self.endpoint_statuses: dict[str, EndpointStatus] = {}
+        """By the endpoint's address."""
         self.in_flight: set[object] = set()
         """The agents' requests."""
         self._lock = threading.Lock()
         self._http: httpx2.Client | None = None
         for provider in self.providers.values():
+            self.endpoint_statuses[provider.url] = EndpointStatus()
             self.keep_secret(provider)
 
     def __enter__(self) -> Self:
@@ -149,7 +175,7 @@ class Gateway:
         return self.client().send(request, stream=True)
 
     def keep_secret(self, provider: Provider) -> None:
-        """Redact its keys, also any that it has fetched since."""
+        """Redact the provider's keys from now on, with any that it has just fetched."""
         keys = [value for value in provider.secrets if len(value) >= MIN_KEY_LENGTH]
         with self._lock:
             self.redact.add(keys)
@@ -167,8 +193,14 @@ class Gateway:
         self.stopped = self.stopped or reason
 
     def must_stop(self) -> str | None:
-        """Checked before each request, so a cap is passed by the requests in flight at most."""
-        if self.budget is not None and (spent := self.ledger.total()) >= self.budget:
+        """Return why no more requests may be made, and stop if the budget is used up.
+
+        It is called before each request, so only the requests in flight can overrun the budget.
+        """
+        if self.budget is None:
+            return self.stopped
+        spent = self.ledger.total()
+        if spent >= self.budget:
             default = "" if given_budget(self.run.experiment) else "default "
             caveat = _UNMETERED if self.unmetered else ""
             self.stop(
@@ -178,13 +210,16 @@ class Gateway:
         return self.stopped
 
     def reserve(self, request: object, usd: float) -> bool:
-        """False if it may not go. Under a set load, those in flight count against the cap."""
-        others, experiment = self.ledger.reserve(request, usd), self.run.experiment
+        """Reserve a request's estimated cost, and return whether it may be sent.
+
+        When the experiment sets a load, the requests in flight count against the budget.
+        """
+        others = self.ledger.reserve(request, usd)
         budget = self.budget
-        if (
-            not (budget and experiment.sets_load)
-            or (spent := self.ledger.total()) + others < budget
-        ):
+        if not (budget and self.run.experiment.sets_load):
+            return True
+        spent = self.ledger.total()
+        if spent + others < budget:
             return True
         self.ledger.add(0, request)
         self.stop(

@@ -4,7 +4,8 @@ import json
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
-from abtrial.providers.provider import Meter
+from abtrial.providers import sse
+from abtrial.providers.meter import Meter
 
 
 def without_usage(chunks: Generator[bytes], meter: Meter) -> Iterator[bytes]:
@@ -13,32 +14,33 @@ def without_usage(chunks: Generator[bytes], meter: Meter) -> Iterator[bytes]:
     That event has no choices, which crashes clients that do not expect it. It also comes after the
     reply's end, so that end is held back until the counts are in: the agent may hang up on it.
     """
-    unfinished = b""
+    decoder = sse.JsonEventDecoder()
     ready = b""
-    dropped = False
+    dropped_previous = False
     with closing(chunks):
         for chunk in chunks:
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            for line in lines:
-                ends_dropped_event = dropped and not line.strip()
-                dropped = _holds_only_usage(line)
-                if not (dropped or ends_dropped_event):
-                    ready += line + b"\n"
-            counts_are_due = meter.complete and not meter.counts and b"[DONE]" not in ready
+            for event in decoder.feed(chunk):
+                # The blank line after an event comes separately, and goes with that event.
+                ends_dropped_event = dropped_previous and not event.raw.strip()
+                dropped_previous = _holds_only_usage(event.payload)
+                if not (dropped_previous or ends_dropped_event):
+                    ready += event.raw
+            counts_are_due = meter.complete and not meter.counts and sse.DONE not in ready
             if ready and not counts_are_due:
                 yield ready
                 ready = b""
-    if not _holds_only_usage(unfinished):
-        ready += unfinished
+    rest = decoder.finish()
+    if not _holds_only_usage(rest.payload):
+        ready += rest.raw
     if ready:
         yield ready
 
 
-def _holds_only_usage(line: bytes) -> bool:
-    if not line.startswith(b"data:") or b'"usage"' not in line:
+def _holds_only_usage(payload: bytes) -> bool:
+    if b'"usage"' not in payload:
         return False
     try:
-        event = json.loads(line[5:])
+        event = json.loads(payload)
     except (ValueError, RecursionError):
         return False
     if not isinstance(event, dict) or event.get("choices") or event.get("error"):

@@ -15,7 +15,7 @@ _QUOTED = ("target", "error", "model", "served_model", "session_id", "message_id
 
 
 def quote(text: str, redact: Redactor) -> str:
-    """Redacted before it is cut, since half a key is no longer recognised."""
+    """Redact the text and then shorten it. Half a key would not be recognised."""
     return storable(redact.text(text)[:500])
 
 
@@ -26,20 +26,25 @@ def append(path: Path, redact: Redactor, fields: dict[str, Any]) -> None:
 
 
 def fields_of(call: Call, bill: Bill) -> dict[str, Any]:
-    asked, meter, headers = call.asked, call.meter, call.asked.request.headers
+    """Return the fields of a finished call's line in the log."""
+    admitted = call.admitted
+    meter = call.meter
+    headers = admitted.request.headers
+    # Half a count would pass for all of it.
+    usage = Usage() if bill.worst_case else meter.usage
     return {
-        "kind": "count" if asked.counting else "model",
-        "target": asked.request.url.path,
+        "kind": "count" if admitted.counting else "model",
+        "target": admitted.request.url.path,
         "status": call.status,
         "stop": meter.stop,
-        "model": asked.model,
+        "model": admitted.model,
         "served_model": meter.model,
         "session_id": headers.get("x-claude-code-session-id") or headers.get("session-id", ""),
-        "subagent": asked.subagent,
+        "subagent": admitted.subagent,
         "request_id": call.request_id,
         "message_id": meter.message_id,
         "call_ids": [storable(call_id) for call_id in meter.call_ids],
-        "usage": Usage() if bill.worst_case else meter.usage,  # half a count would pass for all
+        "usage": usage,
         "cost_usd": bill.cost_usd,
         "uncached_cost_usd": bill.uncached_cost_usd,
         "prices": {storable(model): price for model, price in bill.prices.items()},

@@ -28,35 +28,55 @@ WEB_SEARCH_USD = 0.01
 
 
 def price_of(model: str, overrides: Mapping[str, Price]) -> Price | None:
+    """Return the model's price from `overrides` or else from the lists, or `None` if unknown."""
     undated = re.sub(r"-\d{8}$|-\d{4}-\d\d-\d\d$|\[1m\]$", "", model)
-    given = overrides.get(model) or overrides.get(undated) or UNLISTED.get(undated)
-    if found := given or (_listed(model) or _listed(undated) if model else None):
-        return found
+    price = overrides.get(model) or overrides.get(undated) or UNLISTED.get(undated)
+    if model and not price:
+        price = _listed_price(model) or _listed_price(undated)
+    if price:
+        return price
     first_party = first_party_id(model)
-    return price_of(first_party, overrides) if first_party != model else None
+    if first_party == model:
+        return None
+    return price_of(first_party, overrides)
 
 
 @lru_cache(maxsize=256)
-def _listed(model: str) -> Price | None:
-    """From the data inside `genai-prices`. A reseller is known by how it spells the model's id."""
+def _listed_price(model: str) -> Price | None:
+    """Return the price in the data that comes with `genai-prices`."""
     import genai_prices
 
-    seller = "openrouter" if "/" in model else "aws" if "anthropic." in model else None
     try:
-        listed = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=seller)
+        listed = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=_reseller(model))
     except LookupError:
         return None
-    found = {kind: getattr(listed.model_price, f"{kind}_mtok", None) for kind in Rates.model_fields}
-    if found["input"] is None or found["output"] is None:
+    rates = {kind: getattr(listed.model_price, f"{kind}_mtok", None) for kind in Rates.model_fields}
+    if rates["input"] is None or rates["output"] is None:
         return None
-    rates: dict[str, Any] = {kind: found["input"] if r is None else r for kind, r in found.items()}
-    tiers = {kind: rate.tiers[-1] for kind, rate in rates.items() if getattr(rate, "tiers", None)}
-    base: dict[str, Any] = {kind: float(getattr(r, "base", r)) for kind, r in rates.items()}
-    if not tiers:
-        return Price(**base)
-    dearer = base | {kind: float(tier.price) for kind, tier in tiers.items()}
-    above = min(tier.start for tier in tiers.values())
-    return Price(**base, long_prompt=LongPromptPrice(above=above, **dearer))
+    base_rates: dict[str, Any] = {}
+    long_prompt_rates: dict[str, Any] = {}
+    thresholds = []
+    for kind in rates:
+        rate: Any = rates[kind]
+        if rate is None:
+            rate = rates["input"]
+        base_rates[kind] = float(getattr(rate, "base", rate))
+        if getattr(rate, "tiers", None):
+            long_prompt_rates[kind] = float(rate.tiers[-1].price)
+            thresholds.append(rate.tiers[-1].start)
+    if not thresholds:
+        return Price(**base_rates)
+    long_prompt = LongPromptPrice(above=min(thresholds), **(base_rates | long_prompt_rates))
+    return Price(**base_rates, long_prompt=long_prompt)
+
+
+def _reseller(model: str) -> str | None:
+    """Return the reseller that spells a model's id in this way, if any does."""
+    if "/" in model:
+        return "openrouter"
+    if "anthropic." in model:
+        return "aws"
+    return None
 
 
 def prompt_tokens(usage: Usage) -> int:
@@ -64,13 +84,17 @@ def prompt_tokens(usage: Usage) -> int:
 
 
 def rates_for(price: Price, usage: Usage) -> Rates:
-    """Those of one request, which depend on the length of its prompt."""
-    long = price.long_prompt
-    return long if long and prompt_tokens(usage) > long.above else price
+    """Return the rates of one request, which depend on the length of its prompt."""
+    if price.long_prompt and prompt_tokens(usage) > price.long_prompt.above:
+        return price.long_prompt
+    return price
 
 
 def cost(rates: Rates, usage: Usage, hour_writes: int = 0) -> float:
-    """`hour_writes` is the part of the cache writes that lasts an hour, at 1.6 times the price."""
+    """Return the cost in dollars.
+
+    `hour_writes` is the part of the cache writes that lasts an hour, at 1.6 times the price.
+    """
     read = rates.input / 10 if rates.cache_read is None else rates.cache_read
     write = rates.input * 1.25 if rates.cache_write is None else rates.cache_write
     millionths = (
@@ -94,13 +118,14 @@ class SpendLedger:
         self._alive = FileLock(self._file.with_suffix(".lock"), thread_local=False)
         self._ours = 0.0
         self._in_flight: dict[object, float] = {}
-        self._lock, self._spending = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
+        self._spending = threading.Lock()
         for held in self._file.parent.glob("*.held"):
             with suppress(OSError), FileLock(held.with_suffix(".lock"), blocking=False):
                 held.rename(held.with_suffix(".unanswered.usd"))
 
     def reserve(self, request: object, usd: float) -> float:
-        """Gives what this process's other requests in flight may come to."""
+        """Reserve an amount, and return what this process has reserved for other requests."""
         with self._lock:
             if not self._alive.is_locked:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
@@ -121,7 +146,7 @@ class SpendLedger:
                 self._write_held()
 
     def _write_held(self) -> None:
-        """In place, by one write of a fixed size: requests wait for it, and a rename is slow."""
+        """Save the reserved total by one write in place: requests wait, and a rename is slow."""
         held = self._file.with_suffix(".held")
         if self._in_flight:
             with os.fdopen(os.open(held, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
@@ -130,5 +155,5 @@ class SpendLedger:
             held.unlink(missing_ok=True)
 
     def total(self) -> float:
-        others = (path for path in self._file.parent.glob("*.usd") if path != self._file)
+        others = [path for path in self._file.parent.glob("*.usd") if path != self._file]
         return self._ours + sum(float(path.read_text() or 0) for path in others)

@@ -9,7 +9,7 @@ from abtrial.transcript.source import mapping, sequence
 from abtrial.transcript.tools import EDITORS, canonical, spellings
 
 _EDITOR_COMMANDS = {"Read": "view", "Write": "create"}
-_PLAIN = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
+_PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 
 
 def parameters_of(tool: Json) -> Json:
@@ -17,25 +17,43 @@ def parameters_of(tool: Json) -> Json:
 
 
 def in_own_tools(move: Move, tools: Mapping[str, Json]) -> Move | None:
-    """`None` unless some tool does the move's job, and takes its first argument."""
+    """Return the move as a call of one of the tools.
+
+    Return `None` unless some tool does the move's job, and takes its first argument.
+    """
     wanted = move.tool or ""
     for name, tool in tools.items():
-        edits = name in EDITORS and wanted in _EDITOR_COMMANDS
-        if not (edits or canonical(name) == wanted) or name == "view_image":
+        is_editor = name in EDITORS and wanted in _EDITOR_COMMANDS
+        if not (is_editor or canonical(name) == wanted) or name == "view_image":
             continue
         schema = parameters_of(tool)
-        known = mapping(schema.get("properties"))
-        keys = [next((k for k in spellings(wanted, key) if k in known), "") for key in move.input]
-        if all(keys[:1]):
-            given = {
-                key: _filler(mapping(known.get(key))) for key in sequence(schema.get("required"))
-            }
-            given |= {"command": _EDITOR_COMMANDS[wanted]} if edits else {}
-            given |= {k: v for k, v in zip(keys, move.input.values(), strict=True) if k}
-            return Move(say=move.say, tool=name, input=given)
+        properties = mapping(schema.get("properties"))
+        own_keys = [_own_key(wanted, key, properties) for key in move.input]
+        if own_keys and not own_keys[0]:
+            continue
+        tool_input = {}
+        for key in sequence(schema.get("required")):
+            tool_input[key] = _placeholder(mapping(properties.get(key)))
+        if is_editor:
+            tool_input["command"] = _EDITOR_COMMANDS[wanted]
+        for key, value in zip(own_keys, move.input.values(), strict=True):
+            if key:
+                tool_input[key] = value
+        return Move(say=move.say, tool=name, input=tool_input)
     return None
 
 
-def _filler(schema: Json) -> Any:
+def _own_key(tool: str, key: str, properties: Json) -> str:
+    """Return the property that stands for an argument of one of our tools, or "" if none does."""
+    for spelling in spellings(tool, key):
+        if spelling in properties:
+            return spelling
+    return ""
+
+
+def _placeholder(schema: Json) -> Any:
+    """Return a value for a required argument that the move does not give."""
     choices = sequence(schema.get("enum"))
-    return choices[0] if choices else _PLAIN.get(str(schema.get("type")), "A rehearsal.")
+    if choices:
+        return choices[0]
+    return _PLACEHOLDERS.get(str(schema.get("type")), "A rehearsal.")

@@ -1,10 +1,10 @@
-"""The model of a rehearsal. What it does proves the wiring and is never evidence."""
+"""The model of a rehearsal. It shows that the set-up works, and its results are simulated."""
 
 import json
 import random
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from abtrial.model.experiment import Experiment
 from abtrial.model.run import Role, Trial
 from abtrial.model.script import Behaviour, Move
 from abtrial.model.transcript import Usage
+from abtrial.providers import sse
 from abtrial.providers.messages import tools_of
 from abtrial.providers.provider import ANSWER_TOOL, Json, Provider
 
@@ -29,13 +30,13 @@ _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 
 def draw(experiment: Experiment, trial: Trial) -> tuple[str, Behaviour]:
-    """The trial's behaviour, by variant, seed and repeat; never by order of arrival."""
-    script, tags = experiment.rehearsal, experiment.seeds[trial.seed].tags
-    fitting = {
-        name: behaviour
-        for name, behaviour in script.variants.get(trial.variant, {}).items()
-        if behaviour.when.items() <= tags.items() and behaviour.weight > 0
-    }
+    """Draw the trial's behaviour by its variant, seed and repeat, never by order of arrival."""
+    script = experiment.rehearsal
+    tags = experiment.seeds[trial.seed].tags
+    fitting = {}
+    for name, behaviour in script.variants.get(trial.variant, {}).items():
+        if behaviour.when.items() <= tags.items() and behaviour.weight > 0:
+            fitting[name] = behaviour
     if not fitting:
         variant = experiment.variants[trial.variant]
         return "default", Behaviour(moves=AGENTS.find(variant.agent).rehearsal_moves(variant))
@@ -45,31 +46,33 @@ def draw(experiment: Experiment, trial: Trial) -> tuple[str, Behaviour]:
 
 
 def write_reply(provider: type[Provider], request: httpx2.Request, move: Move) -> httpx2.Response:
-    """Token counts are a quarter of the bytes, so that they move with the prompt."""
+    """Return the reply in which the model makes this move, streamed if the request says so."""
     body = json.loads(request.content)
     head = {"id": f"msg_{uuid.uuid4().hex}", "model": body.get("model", "")}
+    # Token counts are a quarter of the bytes, so that they move with the prompt.
     usage = Usage(
         input_tokens=len(request.content) // 4, output_tokens=len(move.model_dump_json()) // 4
     )
     whole, events = provider.scripted(request.url.path, head, move, usage)
     if not (body.get("stream") and events):
         return httpx2.Response(200, json=whole)
-    text = ""
+    content = b""
     for event in events:
-        text += f"event: {event['type']}\n" if "type" in event else ""
-        text += f"data: {json.dumps(event)}\n\n"
-    if "type" not in events[-1]:  # a stream of unnamed events has to say that it is over
-        text += "data: [DONE]\n\n"
-    return httpx2.Response(200, headers={"content-type": "text/event-stream"}, text=text)
+        content += sse.encode_json(event, name=event.get("type", ""))
+    if "type" not in events[-1]:  # A stream of unnamed events has to say that it is over.
+        content += sse.encode(sse.DONE)
+    return httpx2.Response(200, headers={"content-type": sse.CONTENT_TYPE}, content=content)
 
 
 @dataclass(frozen=True)
-class Asked:
+class ScriptedRequest:
+    """What the scripted model needs to know of a request."""
+
     route: str
     body: Json
     tools: Mapping[str, Json]
     replies: int
-    """The model's own replies in the history."""
+    """How many of the model's own replies are in the history."""
     subagent: bool
 
     @property
@@ -84,13 +87,13 @@ class Asked:
         return dict((wanted or self.body["response_format"]["json_schema"])["schema"])
 
     def answering(self, answer: Mapping[str, object]) -> Move:
-        """The move that gives an answer to `schema`."""
+        """Return the move that gives this answer to `schema`."""
         if ANSWER_TOOL in self.tools:
             return Move.model_validate({"tool": ANSWER_TOOL, "input": answer})
         return Move(say=json.dumps(answer))
 
     def playable(self, move: Move) -> Move | None:
-        """The move in this agent's own tools, or `None` if it offers none for it."""
+        """Return the move in this agent's own tools, or `None` if it offers none for it."""
         if move.tool is None and _SUBMIT in json.dumps(self.body.get("messages", [])[:2]):
             submit = Move(say=move.say, tool="Bash", input={"command": f"echo {_SUBMIT}"})
             return in_own_tools(submit, self.tools) or move
@@ -99,87 +102,118 @@ class Asked:
         return in_own_tools(move, self.tools)
 
 
-def read_request(request: httpx2.Request) -> Asked:
+def read_request(request: httpx2.Request) -> ScriptedRequest:
     body = json.loads(request.content)
-    history = body.get("messages") or body.get("input") or []
-    history = [item for item in history if isinstance(item, dict)]
-    ours = [
-        item.get("role") == "assistant" or item.get("type") == "function_call" for item in history
-    ]
-    return Asked(
+    return ScriptedRequest(
         route=request.url.path.rsplit("/", 1)[1],
         body=body,
         tools=tools_of(body),
-        replies=sum(now and not before for before, now in zip([False, *ours], ours, strict=False)),
+        replies=_count_replies(body.get("messages") or body.get("input") or []),
         subagent="x-claude-code-agent-id" in request.headers,
     )
+
+
+def _count_replies(history: Iterable[object]) -> int:
+    """Count the model's replies in a history. Its consecutive items are one reply."""
+    count = 0
+    in_reply = False
+    for item in history:
+        if not isinstance(item, dict):
+            continue
+        from_model = item.get("role") == "assistant" or item.get("type") == "function_call"
+        if from_model and not in_reply:
+            count += 1
+        in_reply = from_model
+    return count
 
 
 class ScriptedModel:
     """Keeps no state: a request's history says which move is due, so a retry gets the same."""
 
     def __init__(self, experiment: Experiment, trial: Trial, role: Role, log: Path) -> None:
-        self._experiment, self._trial, self._role, self._log = experiment, trial, role, log
-        seed, variant = experiment.seeds[trial.seed], experiment.variants[trial.variant]
+        self._experiment = experiment
+        self._trial = trial
+        self._role = role
+        self._log = log
+        seed = experiment.seeds[trial.seed]
+        plugins = experiment.variants[trial.variant].plugins
         meta = {**seed.meta, "id": seed.id, "text": seed.text}
         self.values = {f"seed.{key}": str(value) for key, value in meta.items()}
         """What `${...}` stands for. The runner adds the paths."""
-        self.values["plugin"] = variant.plugins[0].name if variant.plugins else ""
+        self.values["plugin"] = plugins[0].name if plugins else ""
 
     def answer(self, request: httpx2.Request, provider: Provider) -> httpx2.Response:
-        asked = read_request(request)
+        parsed = read_request(request)
         name, behaviour = draw(self._experiment, self._trial)
-        if asked.counting:
+        if parsed.counting:
             return write_reply(type(provider), request, Move())
         if self._role == "judge":
-            move = asked.answering(self._judge(asked.schema, behaviour))
+            move = parsed.answering(self._judge_answer(parsed.schema, behaviour))
         elif self._role == "driver":
-            lines = behaviour.user or ("This turn is from a rehearsal's scripted user.",) * 2
-            driver = self._experiment.variants[self._trial.variant].driver
-            spoken = asked.replies - bool(driver and driver.open_with_seed)
-            move = Move(say=_fill(lines[spoken], self.values) if spoken < len(lines) else END)
+            move = self._user_move(parsed, behaviour)
         else:
-            move = self._move(asked, behaviour)
-        entry = {"role": self._role, "behaviour": name, "reply": asked.replies + 1, **dict(move)}
+            move = self._agent_move(parsed, behaviour)
+        entry = {"role": self._role, "behaviour": name, "reply": parsed.replies + 1, **dict(move)}
         with self._log.open("a") as file:
             file.write(json.dumps(entry) + "\n")
         return write_reply(type(provider), request, move)
 
-    def _move(self, asked: Asked, behaviour: Behaviour) -> Move:
-        if HOOK_TOOL in asked.tools:
-            return Move(say="Done.") if asked.replies else Move(tool=HOOK_TOOL, input={"ok": True})
-        filled = (Move(**_fill(dict(move), self.values)) for move in behaviour.moves)
-        moves = [move for move in map(asked.playable, filled) if move]
-        if not asked.subagent and asked.replies < len(moves):
-            return moves[asked.replies]
-        closing = Move(say="This reply is from a rehearsal's scripted model.")
-        return asked.playable(closing) or closing
+    def _user_move(self, request: ScriptedRequest, behaviour: Behaviour) -> Move:
+        lines = behaviour.user or ("This turn is from a rehearsal's scripted user.",) * 2
+        driver = self._experiment.variants[self._trial.variant].driver
+        lines_said = request.replies
+        if driver and driver.open_with_seed:
+            lines_said -= 1
+        if lines_said >= len(lines):
+            return Move(say=END)
+        return Move(say=_fill(lines[lines_said], self.values))
 
-    def _judge(self, schema: dict[str, Any], behaviour: Behaviour) -> dict[str, object]:
-        answer: dict[str, dict[str, object]] = {}
-        trial, rng = self._trial, self._experiment.rehearsal.rng
+    def _agent_move(self, request: ScriptedRequest, behaviour: Behaviour) -> Move:
+        if HOOK_TOOL in request.tools:
+            if request.replies:
+                return Move(say="Done.")
+            return Move(tool=HOOK_TOOL, input={"ok": True})
+        moves = []
+        for template in behaviour.moves:
+            move = request.playable(Move(**_fill(dict(template), self.values)))
+            if move:
+                moves.append(move)
+        if not request.subagent and request.replies < len(moves):
+            return moves[request.replies]
+        closing = Move(say="This reply is from a rehearsal's scripted model.")
+        return request.playable(closing) or closing
+
+    def _judge_answer(self, schema: Json, behaviour: Behaviour) -> dict[str, object]:
+        trial = self._trial
         judged = self._experiment.expectations.get(trial.seed, Expect()).judged
-        statements, scores = questions(judged), dict(behaviour.judge)
+        statements = questions(judged)
+        scores = dict(behaviour.judge)
         for number, (statement, condition) in enumerate(zip(statements, judged, strict=True)):
-            if condition.check in scores:  # a scripted share upholds the first so many
+            if condition.check in scores:  # A scripted share upholds that many of the first.
                 scores[statement.name] = number < round(scores[condition.check] * len(judged))
+        answer: dict[str, dict[str, object]] = {}
         for dimension in (*statements, *self._experiment.rubric):
-            name, levels = dimension.name, [spell(level) for level in levels_of(dimension)]
+            name = dimension.name
+            levels = [spell(level) for level in levels_of(dimension)]
             scripted = [level for level in levels if float(level) == scores.get(name)]
-            chance = random.Random(f"{rng}/{trial.seed}/{trial.repeat}/{name}")  # alike in all arms
+            # The variant is left out, so that an unscripted score is the same in all arms.
+            rng_seed = f"{self._experiment.rehearsal.rng}/{trial.seed}/{trial.repeat}/{name}"
             answer[name] = {
-                "score": chance.choice(scripted or levels),
+                "score": random.Random(rng_seed).choice(scripted or levels),
                 "rationale": "Rehearsal: the script set this score, without reading step 1.",
                 "steps": [1],
             }
         if schema["properties"].get("scores", {}).get("type") == "array":
-            return {"scores": [{"dimension": name, **given} for name, given in answer.items()]}
+            return {"scores": [{"dimension": name, **fields} for name, fields in answer.items()]}
         return {name: answer[name] for name in schema["properties"]}
 
 
 def _fill(value: Any, values: Mapping[str, str]) -> Any:
+    """Replace each known `${name}` in the strings of a value."""
     if isinstance(value, str):
-        return re.sub(r"\$\{([\w.-]+)\}", lambda found: values.get(found[1], found[0]), value)
+        return re.sub(r"\$\{([\w.-]+)\}", lambda match: values.get(match[1], match[0]), value)
     if isinstance(value, dict):
         return {key: _fill(item, values) for key, item in value.items()}
-    return [_fill(item, values) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_fill(item, values) for item in value]
+    return value

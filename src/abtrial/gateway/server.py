@@ -24,7 +24,7 @@ def serve(session: ModelSession, token: RandomToken, connection: socket.socket) 
 
 
 def permitted_address(allowed: Sequence[str], host: str, port: int) -> str | None:
-    """The address to dial, if an entry of the form HOST, HOST:PORT or *.DOMAIN admits it.
+    """Return the address to dial, if an entry of the form HOST, HOST:PORT or *.DOMAIN admits it.
 
     A wildcard admits public addresses only, since anyone's DNS can point inward.
     """
@@ -52,13 +52,13 @@ class _Handler(BaseHTTPRequestHandler):
         super().__init__(connection, ("", 0), None)  # type: ignore[arg-type]
 
     def log_message(self, format: str, *args: object) -> None:
-        """The session keeps the log."""
+        """Log nothing, since the session keeps the log."""
 
     def do_POST(self) -> None:
         if self.command == "CONNECT" or not self.path.startswith("/"):
             self._proxy()
             return
-        body = self._body()
+        body = self._read_body()
         if body is None:
             self.send_error(413, f"The gateway takes requests of up to {MAX_REQUEST_MB} MB")
             return
@@ -74,7 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             if "content-length" in reply.headers:
-                self.wfile.write(reply.content if self.command != "HEAD" else b"")
+                if self.command != "HEAD":
+                    self.wfile.write(reply.content)
                 return
             for chunk in reply.iter_bytes():
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
@@ -82,30 +83,32 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_CONNECT = do_POST
 
-    def _body(self) -> bytes | None:
-        room = MAX_REQUEST_MB << 20
+    def _read_body(self) -> bytes | None:
+        """Return the request's body, or `None` if it is too large."""
+        max_bytes = MAX_REQUEST_MB << 20
         if "chunked" not in self.headers.get("transfer-encoding", ""):
             size = int(self.headers.get("content-length", 0))
-            return self.rfile.read(size) if 0 <= size <= room else None
+            return self.rfile.read(size) if 0 <= size <= max_bytes else None
         body = bytearray()
-        while 0 <= (size := int(self.rfile.readline(100), 16)) <= room - len(body):
-            body += self.rfile.read(size + 2)[:size]
+        while True:
+            size = int(self.rfile.readline(100), 16)
+            if not 0 <= size <= max_bytes - len(body):
+                return None
+            body += self.rfile.read(size + 2)[:size]  # A CRLF follows each chunk.
             if not size:
                 return bytes(body)
-        return None
 
     def _proxy(self) -> None:
-        tunnel = self.command == "CONNECT"
-        url = urlsplit(f"//{self.path}" if tunnel else self.path)
-        host, port, network = url.hostname or "", url.port or 80, self.session.variant.network
-        target, self.close_connection = f"{host}:{port}"[:300], True
-        via, remote = proxy.proxy_for("https" if tunnel else "http", host), None
+        """Connect the agent to a host of the allow-list, or refuse."""
+        self.close_connection = True
+        is_tunnel = self.command == "CONNECT"
+        url = urlsplit(f"//{self.path}" if is_tunnel else self.path)
+        host = url.hostname or ""
+        port = url.port or 80
+        target = f"{host}:{port}"[:300]
+        upstream = proxy.proxy_for("https" if is_tunnel else "http", host)
         try:
-            address = permitted_address(() if isinstance(network, str) else network, host, port)
-            if address and via:
-                remote = proxy.dial(via, (host, port) if tunnel else None)
-            elif address:
-                remote = socket.create_connection((address, port), timeout=proxy.CONNECT_S)
+            remote = self._connect_if_allowed(host, port, upstream)
         except OSError as error:
             self.session.log(kind="egress", target=target, status=0, error=str(error))
             self.send_error(502)
@@ -117,11 +120,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.session.log(kind="egress", target=target, status=200)
         with remote:
             remote.settimeout(None)
-            if tunnel:
+            if is_tunnel:
                 self.wfile.write(b"HTTP/1.1 200 Connected\r\n\r\n")
             else:
-                remote.sendall(self._passed_on(url, via))
-            if tunnel or not via:  # a proxy would take a second request too, for any host
+                remote.sendall(self._forwarded_request(url, upstream))
+            if is_tunnel or not upstream:  # A proxy would take a second request too, for any host.
                 threading.Thread(target=self._upload, args=[remote], daemon=True).start()
             try:
                 while data := remote.recv(1 << 16):
@@ -129,24 +132,45 @@ class _Handler(BaseHTTPRequestHandler):
             finally:
                 self.connection.shutdown(socket.SHUT_RDWR)
 
-    def _passed_on(self, url: SplitResult, via: SplitResult | None) -> bytes:
-        """A plain request's head for its host, or the whole of it for the host's own proxy."""
-        path, body = url._replace(scheme="", netloc="").geturl() or "/", b""
+    def _connect_if_allowed(
+        self, host: str, port: int, upstream: SplitResult | None
+    ) -> socket.socket | None:
+        """Connect to the host, through the `upstream` proxy if this machine has one."""
+        network = self.session.variant.network
+        if isinstance(network, str):
+            return None
+        address = permitted_address(network, host, port)
+        if not address:
+            return None
+        if not upstream:
+            return socket.create_connection((address, port), timeout=proxy.CONNECT_S)
+        if self.command == "CONNECT":
+            return proxy.dial(upstream, tunnel_to=(host, port))
+        return proxy.dial(upstream, tunnel_to=None)
+
+    def _forwarded_request(self, url: SplitResult, upstream: SplitResult | None) -> bytes:
+        """Return a plain request's head for its host, or the whole of it for an upstream proxy."""
+        path = url._replace(scheme="", netloc="").geturl() or "/"
+        body = b""
         dropped = {"host", "connection", "proxy-connection", "proxy-authorization"}
-        ours = {"Host": url.netloc, "Connection": "close"}
-        if via:
-            if (whole := self._body()) is None:
+        our_headers = {"Host": url.netloc, "Connection": "close"}
+        if upstream:
+            content = self._read_body()
+            if content is None:
                 raise ValueError("the request is too large")
-            place = f"{url.hostname}:{url.port or 80}"
-            path, body = f"http://{place}{path}", whole
+            body = content
+            host = f"{url.hostname}:{url.port or 80}"
+            path = f"http://{host}{path}"
             dropped.update(_FRAMING)
-            ours |= {"Host": place, "Content-Length": str(len(body)), **proxy.credentials(via)}
-        theirs = [(k, v) for k, v in self.headers.items() if k.lower() not in dropped]
-        head = [
-            f"{self.command} {path} HTTP/1.1",
-            *(f"{k}: {v}" for k, v in (*ours.items(), *theirs)),
-        ]
-        return "\r\n".join([*head, "\r\n"]).encode("latin-1") + body
+            our_headers |= {"Host": host, "Content-Length": str(len(body))}
+            our_headers |= proxy.credentials(upstream)
+        lines = [f"{self.command} {path} HTTP/1.1"]
+        for name, value in our_headers.items():
+            lines.append(f"{name}: {value}")
+        for name, value in self.headers.items():
+            if name.lower() not in dropped:
+                lines.append(f"{name}: {value}")
+        return "\r\n".join([*lines, "\r\n"]).encode("latin-1") + body
 
     def _upload(self, remote: socket.socket) -> None:
         with suppress(OSError, ValueError):

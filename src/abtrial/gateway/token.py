@@ -39,7 +39,7 @@ class RandomToken:
         try:
             body = body_of(content)
         except ValueError:
-            return content  # the gateway refuses it
+            return content  # The gateway refuses it.
         if isinstance(body.get("input"), str):
             body["input"] = [{"role": "user", "content": body["input"]}]
         for field, block_type in _TEXT_BLOCK_TYPES.items():

@@ -9,7 +9,9 @@ import httpx2
 from abtrial.model.run import Stop
 from abtrial.model.script import Move
 from abtrial.model.transcript import Usage
+from abtrial.providers import sse
 from abtrial.providers.messages import messages_reply
+from abtrial.providers.meter import Meter, Part, token_count
 from abtrial.providers.provider import (
     ANSWER_TIMEOUT_S,
     ANSWER_TOOL,
@@ -18,24 +20,23 @@ from abtrial.providers.provider import (
     GATEWAY_URL,
     Answer,
     Json,
-    Meter,
     NoAnswer,
-    Part,
     Provider,
     Question,
     answer_of,
     body_of,
-    refused,
-    token_count,
+    exception_for,
 )
+from abtrial.transcript.source import mappings
 
 if TYPE_CHECKING:
     from anthropic.lib.streaming import MessageStream
 
 SUBSCRIPTION = "CLAUDE_CODE_OAUTH_TOKEN"
-MESSAGES_ROUTE, COUNT_ROUTE = "/v1/messages", "/v1/messages/count_tokens"
+MESSAGES_ROUTE = "/v1/messages"
+COUNT_ROUTE = "/v1/messages/count_tokens"
 API_VERSION = "2023-06-01"
-"""The one that agents use. The SDK's newer default refuses `temperature`, and older models on
+"""The version that agents use. The SDK's newer default refuses `temperature`, and older models on
 Bedrock refuse that default."""
 SCHEMA_FAILED = "schema_enforcement_failed"
 """The stop reason on which the request is to be sent again."""
@@ -61,7 +62,10 @@ class MessagesMeter(Meter):
         kind = event.get("type")
         blocks = [event.get("content_block") or {}, *(event.get("content") or [])]
         calls = [block["id"] for block in blocks if block.get("type") == "tool_use"]
-        self.note(event["message"] if kind == "message_start" else event, calls)
+        if kind == "message_start":
+            self.note(event["message"], calls)
+        else:
+            self.note(event, calls)
         self.stop = _STOPS.get(_stop_reason(event), self.stop)
         self.searches = token_count(self.counts, "server_tool_use", "web_search_requests")
         self.surcharge = 1.1 if self.counts.get("inference_geo") == "us" else 1
@@ -77,12 +81,16 @@ class MessagesMeter(Meter):
         self.complete |= whole or counted or kind == "message_stop"
 
     def parts(self) -> list[Part]:
-        """Compaction and an advisor are not in the totals. After a fallback, only rounds are."""
-        listed = self.counts.get("iterations")
-        rounds = [r for r in listed if isinstance(r, dict)] if isinstance(listed, list) else []
-        if not any(r.get("type") == "fallback_message" for r in rounds):
-            rounds = [self.counts, *(r for r in rounds if r.get("type") != "message")]
-        return [_part(counts) for counts in rounds]
+        iterations = mappings(self.counts.get("iterations"))
+        # After a fallback to another model, only the iterations say what is billed.
+        if any(iteration.get("type") == "fallback_message" for iteration in iterations):
+            return [_part(iteration) for iteration in iterations]
+        # Otherwise the totals cover the messages, but not compaction or an advisor.
+        parts = [_part(self.counts)]
+        for iteration in iterations:
+            if iteration.get("type") != "message":
+                parts.append(_part(iteration))
+        return parts
 
 
 def _part(counts: Json) -> Part:
@@ -113,18 +121,20 @@ class Anthropic(Provider):
         return self.url.removesuffix("/v1") + route
 
     def credentials(self, request: httpx2.Request) -> dict[str, str]:
-        """An API key goes in the header that the client chose for its dummy."""
-        token = self.key_env in ("ANTHROPIC_AUTH_TOKEN", SUBSCRIPTION)
-        if self.renewable:  # it may be either, and Claude Code's `apiKeyHelper` sends both
+        """Return the credential's header. An API key goes where the client put its dummy key."""
+        is_token = self.key_env in ("ANTHROPIC_AUTH_TOKEN", SUBSCRIPTION)
+        if self.renewable:  # It may be a key or a token. Claude Code's `apiKeyHelper` sends both.
             return {"x-api-key": self.key} | super().credentials(request)
-        if "x-api-key" in request.headers and not token:
+        if "x-api-key" in request.headers and not is_token:
             return {"x-api-key": self.key}
         return super().credentials(request)
 
     @classmethod
     def client_env(cls, gateway_url: str, model: str | None) -> dict[str, str]:
         env = {"ANTHROPIC_BASE_URL": gateway_url, "ANTHROPIC_API_KEY": DUMMY_KEY}
-        return env | ({"ANTHROPIC_MODEL": model} if model else {})
+        if model:
+            env["ANTHROPIC_MODEL"] = model
+        return env
 
     @classmethod
     def client_headers(cls) -> dict[str, str]:
@@ -150,7 +160,7 @@ class Anthropic(Provider):
             else:
                 message = client.messages.create(**parameters).to_dict(warnings=False)
         except anthropic.APIStatusError as error:
-            raise refused(error.response) from None
+            raise exception_for(error.response) from None
         except anthropic.APIError as error:
             raise NoAnswer(f"no reply ({error.__cause__ or error})") from None
         stop = _stop_reason(message)
@@ -160,7 +170,8 @@ class Anthropic(Provider):
     def scripted(cls, route: str, head: Json, move: Move, usage: Usage) -> tuple[Json, list[Json]]:
         if route.endswith("count_tokens"):
             return {"input_tokens": usage.input_tokens}, []
-        return _message(head, move, usage.model_dump(include={"input_tokens", "output_tokens"}))
+        counts = usage.model_dump(include={"input_tokens", "output_tokens"})
+        return _scripted_message(head, move, counts)
 
 
 def _parameters(question: Question) -> Json:
@@ -172,7 +183,7 @@ def _parameters(question: Question) -> Json:
         "extra_body": question.settings,
     }
     output: Json = {}
-    if question.by_tool:  # not forced, since a model that thinks refuses that
+    if question.by_tool:  # The call is not forced, since a model that thinks refuses that.
         parameters["tools"] = [
             {"name": ANSWER_TOOL, "description": ANSWER_TOOL_USE, "input_schema": question.schema}
         ]
@@ -187,27 +198,18 @@ def _parameters(question: Question) -> Json:
 
 
 def _final_message(stream: "MessageStream[Any]") -> Json:
-    if "event-stream" in stream.response.headers.get("content-type", ""):
+    if sse.is_event_stream(stream.response):
         return stream.get_final_message().to_dict(warnings=False)
-    return body_of(stream.response.read())  # some proxies answer a stream in one piece
+    return body_of(stream.response.read())  # Some proxies answer a stream in one piece.
 
 
-def _message(head: Json, move: Move, usage: Json) -> tuple[Json, list[Json]]:
-    blocks: list[tuple[Json, Json, Json]] = []  # whole, as it starts, and the delta
+def _scripted_message(head: Json, move: Move, usage: Json) -> tuple[Json, list[Json]]:
+    blocks: list[Json] = []
     if move.say or not move.tool:
-        text = move.say or "Done."
-        blocks.append(
-            ({"type": "text", "text": text}, {"text": ""}, {"type": "text_delta", "text": text})
-        )
+        blocks.append({"type": "text", "text": move.say or "Done."})
     if move.tool:
-        use = {
-            "type": "tool_use",
-            "id": f"toolu_{uuid.uuid4().hex}",
-            "name": move.tool,
-            "input": move.input,
-        }
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(move.input)}
-        blocks.append((use, {"input": {}}, delta))
+        call_id = f"toolu_{uuid.uuid4().hex}"
+        blocks.append({"type": "tool_use", "id": call_id, "name": move.tool, "input": move.input})
     stop = {"stop_reason": "tool_use" if move.tool else "end_turn", "stop_sequence": None}
     message = {**head, "type": "message", "role": "assistant", "usage": usage, **stop}
     opening: Json = {
@@ -217,11 +219,22 @@ def _message(head: Json, move: Move, usage: Json) -> tuple[Json, list[Json]]:
         "usage": {**usage, "output_tokens": 1},
     }
     events: list[Json] = [{"type": "message_start", "message": opening}]
-    for index, (block, empty, change) in enumerate(blocks):
-        events += [
-            {"type": "content_block_start", "index": index, "content_block": block | empty},
-            {"type": "content_block_delta", "index": index, "delta": change},
-            {"type": "content_block_stop", "index": index},
-        ]
+    for index, block in enumerate(blocks):
+        events += _block_events(index, block)
     events += [{"type": "message_delta", "delta": stop, "usage": usage}, {"type": "message_stop"}]
-    return {**message, "content": [block for block, _, _ in blocks]}, events
+    return {**message, "content": blocks}, events
+
+
+def _block_events(index: int, block: Json) -> list[Json]:
+    """Return the events that stream one block of text or one tool call."""
+    if block["type"] == "text":
+        empty_block = block | {"text": ""}
+        delta = {"type": "text_delta", "text": block["text"]}
+    else:
+        empty_block = block | {"input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    return [
+        {"type": "content_block_start", "index": index, "content_block": empty_block},
+        {"type": "content_block_delta", "index": index, "delta": delta},
+        {"type": "content_block_stop", "index": index},
+    ]

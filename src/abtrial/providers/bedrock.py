@@ -17,20 +17,22 @@ import httpx2
 from abtrial.errors import InputError
 from abtrial.model.endpoint import Endpoint
 from abtrial.model.failures import classify
-from abtrial.providers import eventstream
+from abtrial.providers import eventstream, sse
 from abtrial.providers.anthropic import COUNT_ROUTE, MESSAGES_ROUTE, Anthropic
 from abtrial.providers.bedrock_ids import profiles_for
 from abtrial.providers.credentials import FRESH_S, Issued, Renewable
 from abtrial.providers.provider import Json, Provider, Send, body_of, with_body
 
-_STREAMING, _COUNTING = "invoke-with-response-stream", "count-tokens"
+_STREAMING = "invoke-with-response-stream"
+_COUNTING = "count-tokens"
 _ROUTE = re.compile(f"/model/(.+)/(invoke|{_STREAMING}|{_COUNTING})")
 
 
 def _region() -> str:
-    if named := os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"):
-        return named.strip()
-    if not find_spec("botocore"):  # in a rehearsal
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if region:
+        return region.strip()
+    if not find_spec("botocore"):  # A rehearsal can do without it.
         return ""
     from botocore.exceptions import BotoCoreError
     from botocore.session import get_session
@@ -41,13 +43,13 @@ def _region() -> str:
         raise InputError(f"{error}. Check AWS_PROFILE.") from None
 
 
-def _signing_key() -> Issued:
+def _fetch_signing_key() -> Issued:
     from botocore.exceptions import BotoCoreError, ClientError
     from botocore.session import get_session
 
     try:
-        found = get_session().get_credentials()
-        key = found and found.get_frozen_credentials()
+        credentials = get_session().get_credentials()
+        key = credentials and credentials.get_frozen_credentials()
     except (BotoCoreError, ClientError, RuntimeError) as error:
         raise InputError(f"AWS gave no credential: {error}. Sign in again.") from None
     if not key:
@@ -55,8 +57,10 @@ def _signing_key() -> Issued:
             "No AWS credential was found. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY, or AWS_BEARER_TOKEN_BEDROCK."
         )
-    ending = hasattr(found, "refresh_needed") and found.refresh_needed(2 * FRESH_S)
-    return Issued((key.access_key, key.secret_key, key.token or ""), 0 if ending else FRESH_S)
+    parts = (key.access_key, key.secret_key, key.token or "")
+    if hasattr(credentials, "refresh_needed") and credentials.refresh_needed(2 * FRESH_S):
+        return Issued(parts, seconds=0)  # It expires soon, so ask again for each request.
+    return Issued(parts)
 
 
 @dataclass(frozen=True)
@@ -83,16 +87,19 @@ class Mantle(Anthropic):
     ) -> Self:
         if not find_spec("botocore"):
             raise InputError("Amazon Bedrock needs: pip install 'abtrial[bedrock]'")
-        if not (region := _region()):
+        region = _region()
+        if not region:
             raise InputError("Amazon Bedrock needs a region. Export AWS_REGION.")
         return replace(super().connect(endpoint, folder=folder), region=region)
 
     @classmethod
     def ambient(cls) -> Renewable:
-        return Renewable("your AWS credentials", _signing_key)
+        return Renewable("your AWS credentials", _fetch_signing_key)
 
-    def holding(self, parts: tuple[str, ...]) -> Self:
-        return replace(self, signing=parts) if len(parts) > 1 else super().holding(parts)
+    def with_credential(self, parts: tuple[str, ...]) -> Self:
+        if len(parts) > 1:
+            return replace(self, signing=parts)
+        return super().with_credential(parts)
 
     def credentials(self, request: httpx2.Request) -> dict[str, str]:
         return Provider.credentials(self, request)
@@ -128,7 +135,7 @@ class Mantle(Anthropic):
 class Bedrock(Mantle):
     declared_model: str | None = None
     absent_profiles: set[str] = field(default_factory=set, compare=False)
-    """Those that Bedrock has said it does not know."""
+    """The profiles that Bedrock has said it does not know."""
 
     service = "bedrock"
     mode = "BEDROCK"
@@ -146,23 +153,29 @@ class Bedrock(Mantle):
 
     @classmethod
     def accept(cls, request: httpx2.Request) -> httpx2.Request:
-        if request.method != "POST" or not (found := _ROUTE.fullmatch(request.url.path)):
+        route = _ROUTE.fullmatch(request.url.path)
+        if request.method != "POST" or not route:
             return request
-        body, model = body_of(request.read()), {"model": found[1]}
-        if found[2] != _COUNTING:
-            streamed = {"stream": found[2] == _STREAMING}
-            return with_body(request, MESSAGES_ROUTE, body | model | streamed)
+        model, verb = route.groups()
+        body = body_of(request.read())
+        if verb != _COUNTING:
+            body |= {"model": model, "stream": verb == _STREAMING}
+            return with_body(request, MESSAGES_ROUTE, body)
         match body:
             case {"input": {"invokeModel": {"body": str(inner)}}}:
-                return with_body(request, COUNT_ROUTE, body_of(base64.b64decode(inner)) | model)
+                counted = body_of(base64.b64decode(inner))
+                return with_body(request, COUNT_ROUTE, counted | {"model": model})
         raise ValueError("the request holds no `invokeModel` body to count")
 
     @classmethod
     def present(cls, request: httpx2.Request, reply: httpx2.Response) -> httpx2.Response:
-        verb = (found := _ROUTE.fullmatch(request.url.path)) and found[2]
-        if reply.status_code == 200 and verb == _COUNTING:
+        route = _ROUTE.fullmatch(request.url.path)
+        if not route or reply.status_code != 200:
+            return reply
+        _, verb = route.groups()
+        if verb == _COUNTING:
             return httpx2.Response(200, json={"inputTokens": reply.json().get("input_tokens")})
-        if reply.status_code == 200 and verb == _STREAMING:
+        if verb == _STREAMING:
             return _converted(reply, eventstream.to_frames, eventstream.CONTENT_TYPE)
         return reply
 
@@ -170,7 +183,8 @@ class Bedrock(Mantle):
         body = {"anthropic_version": "bedrock-2023-05-31"} | body_of(request.content)
         *nearer, last = profiles_for(str(body.pop("model", "")), self.region, self.declared_model)
         verb = _STREAMING if body.pop("stream", False) else "invoke"
-        if betas := self._betas(request, body):
+        betas = self._betas(request, body)
+        if betas:
             body["anthropic_beta"] = betas
         if request.url.path == COUNT_ROUTE:
             inner = base64.b64encode(json.dumps({"max_tokens": 1} | body).encode()).decode()
@@ -193,10 +207,16 @@ class Bedrock(Mantle):
         """Return the client's betas and the experiment's. InvokeModel reads them from the body."""
         # A client that fills in the body has chosen among those in its header.
         given = body.get("anthropic_beta", request.headers.get("anthropic-beta", ""))
-        lists = [str(beta) for beta in given] if isinstance(given, list) else [str(given)]
-        lists += [value for name, value in self.headers if name == "anthropic-beta"]
-        betas = [beta.strip() for beta in ",".join(lists).split(",")]
-        return list(dict.fromkeys(filter(None, betas)))
+        if not isinstance(given, list):
+            given = [given]
+        from_experiment = [value for name, value in self.headers if name == "anthropic-beta"]
+        betas = []
+        for comma_separated in (*given, *from_experiment):
+            for part in str(comma_separated).split(","):
+                beta = part.strip()
+                if beta and beta not in betas:
+                    betas.append(beta)
+        return betas
 
 
 def _is_unknown_profile(reply: httpx2.Response) -> bool:
@@ -206,22 +226,25 @@ def _is_unknown_profile(reply: httpx2.Response) -> bool:
 
 
 def _as_messages(reply: httpx2.Response, verb: str) -> httpx2.Response:
-    """The reply as the Messages API would have given it."""
+    """Return the reply as the Messages API would have given it."""
     if reply.headers.get("content-type", "").startswith(eventstream.CONTENT_TYPE):
-        return _converted(reply, eventstream.to_events, "text/event-stream")
-    if exception := reply.headers.get("x-amzn-errortype"):
+        return _converted(reply, eventstream.to_events, sse.CONTENT_TYPE)
+    exception = reply.headers.get("x-amzn-errortype")
+    if exception:
         content = json.dumps(eventstream.as_error(exception, reply.read().decode(errors="replace")))
     elif verb == _COUNTING:
         content = reply.read().decode(errors="replace").replace('"inputTokens"', '"input_tokens"')
     else:
         return reply
-    headers = _kept(reply, "application/json")
+    headers = _headers_for(reply, "application/json")
     return httpx2.Response(reply.status_code, headers=headers, content=content)
 
 
 def _converted(
-    reply: httpx2.Response, convert: Callable[[Iterable[bytes]], Iterator[bytes]], kind: str
+    reply: httpx2.Response, convert: Callable[[Iterable[bytes]], Iterator[bytes]], content_type: str
 ) -> httpx2.Response:
+    """Return the reply with its body converted as it streams."""
+
     class Stream(httpx2.SyncByteStream):
         def __iter__(self) -> Iterator[bytes]:
             with closing(reply):
@@ -230,10 +253,15 @@ def _converted(
         def close(self) -> None:
             reply.close()
 
-    headers = _kept(reply, kind) | {"transfer-encoding": "chunked"}
+    headers = _headers_for(reply, content_type) | {"transfer-encoding": "chunked"}
     return httpx2.Response(reply.status_code, headers=headers, stream=Stream())
 
 
-def _kept(reply: httpx2.Response, kind: str) -> dict[str, str]:
-    names = ("x-amzn-requestid", "retry-after")
-    return {k: reply.headers[k] for k in names if k in reply.headers} | {"content-type": kind}
+def _headers_for(reply: httpx2.Response, content_type: str) -> dict[str, str]:
+    """Return the headers for a converted copy of the reply."""
+    headers = {}
+    for name in ("x-amzn-requestid", "retry-after"):
+        if name in reply.headers:
+            headers[name] = reply.headers[name]
+    headers["content-type"] = content_type
+    return headers

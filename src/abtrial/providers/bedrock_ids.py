@@ -47,6 +47,6 @@ def _areas(name: str, region: str) -> list[str]:
             return [area]
     if region.startswith("ap-") and _HAS_APAC_PROFILE.match(name):
         return ["apac"]
-    if region in _COUNTRIES:  # only some models have a profile there
+    if region in _COUNTRIES:  # Only some models have a profile there.
         return [_COUNTRIES[region], "global"]
     return ["global"]

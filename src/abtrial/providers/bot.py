@@ -11,6 +11,7 @@ import httpx2
 from abtrial.model.conversation import Http
 from abtrial.model.endpoint import Endpoint
 from abtrial.model.experiment import Setup
+from abtrial.providers import sse
 from abtrial.providers.bot_reply import STREAM_TYPES, BotStream, whole_reply
 from abtrial.providers.openai import OpenAI, OpenAIMeter
 from abtrial.providers.provider import Json, Send
@@ -37,48 +38,56 @@ class Bot(OpenAI):
         return replace(connected, url=endpoint.base_url, http=endpoint.http)
 
     def forward(self, request: httpx2.Request, send: Send) -> httpx2.Response:
-        """Raises `httpx2.HTTPError` if the bot's reply lacks what `http` says that it holds."""
-        http, key, asked = self.http, self.key, json.loads(request.content)
+        """Send the request in the bot's form, and return its reply as Chat Completions would.
+
+        Raises `httpx2.HTTPError` if the reply lacks what `http` says that it holds.
+        """
+        chat_body = json.loads(request.content)
+        streamed = bool(chat_body.get("stream"))
         try:
-            body = _fill(http.body, _values(asked, request))
+            body = _fill(self.http.body, _placeholder_values(chat_body, request))
         except (LookupError, TypeError):
             return httpx2.Response(400, text="the request holds no messages")
-        accepted = [*(STREAM_TYPES if asked.get("stream") else ()), "application/json"]
-        headers = {"content-type": "application/json", "accept": ", ".join(accepted)}
-        if key:
-            headers |= (
-                {http.key_header: key} if http.key_header else {"authorization": f"Bearer {key}"}
-            )
         translated = httpx2.Request(
             "POST",
             self.url,
-            headers=headers | dict(self.headers),
+            headers=self._request_headers(streamed),
             content=json.dumps(body),
             extensions=request.extensions,
         )
         reply = send(translated)
         if not reply.is_success:
             return reply
-        kind = reply.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if kind in STREAM_TYPES or (asked.get("stream") and kind == "text/plain"):
-            events = {"content-type": "text/event-stream"}
-            return httpx2.Response(200, headers=events, stream=BotStream(http, reply, kind))
-        return httpx2.Response(200, json=whole_reply(http, reply))
+        content_type = reply.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if content_type in STREAM_TYPES or (streamed and content_type == "text/plain"):
+            stream = BotStream(self.http, reply, content_type)
+            return httpx2.Response(200, headers={"content-type": sse.CONTENT_TYPE}, stream=stream)
+        return httpx2.Response(200, json=whole_reply(self.http, reply))
+
+    def _request_headers(self, streamed: bool) -> dict[str, str]:
+        headers = {"content-type": "application/json", "accept": "application/json"}
+        if streamed:
+            headers["accept"] = ", ".join([*STREAM_TYPES, "application/json"])
+        if self.key and self.http.key_header:
+            headers[self.http.key_header] = self.key
+        elif self.key:
+            headers["authorization"] = f"Bearer {self.key}"
+        return headers | dict(self.headers)
 
 
-def _values(asked: Json, request: httpx2.Request) -> dict[str, Any]:
-    messages = asked["messages"]
+def _placeholder_values(chat_body: Json, request: httpx2.Request) -> dict[str, Any]:
+    messages = chat_body["messages"]
     return {
         "message": messages[-1]["content"],
         "messages": [message for message in messages if message["role"] != "system"],
         "system_prompt": messages[0]["content"] if messages[0]["role"] == "system" else "",
-        "model": asked["model"],
+        "model": chat_body["model"],
         "session": request.headers.get("session-id", ""),
     }
 
 
 def _fill(template: Any, values: dict[str, Any]) -> Any:
-    """A placeholder that is the whole text keeps its value's type."""
+    """Fill in the placeholders. `${messages}` stays a list where it is the whole text."""
     if isinstance(template, dict):
         return {key: _fill(item, values) for key, item in template.items()}
     if isinstance(template, list):
@@ -88,4 +97,4 @@ def _fill(template: Any, values: dict[str, Any]) -> Any:
     if not isinstance(template, str):
         return template
     texts = values | {"messages": json.dumps(values["messages"], ensure_ascii=False)}
-    return re.sub(r"\$\{(\w+)\}", lambda found: texts[found[1]], template)
+    return re.sub(r"\$\{(\w+)\}", lambda match: texts[match[1]], template)

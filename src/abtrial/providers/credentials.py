@@ -19,36 +19,39 @@ class Issued(NamedTuple):
     parts: tuple[str, ...]
     """A token, or the several values of a signing key."""
     seconds: float = FRESH_S
-    """For which it may be used."""
+    """How long it may be used."""
 
 
 class Renewable:
-    """Threads may share it. `fetch` raises `InputError` when it can give no credential."""
+    """A credential that threads may share. `fetch` raises `InputError` if it can get none."""
 
     def __init__(self, source: str, fetch: Callable[[], Issued]) -> None:
-        self.source, self._fetch = source, fetch
+        self.source = source
+        self._fetch = fetch
         self.seen: frozenset[str] = frozenset()
         """Every part that it has ever had, to be redacted."""
         self._parts: tuple[str, ...] = ()
-        self._due, self._lock = 0.0, threading.Lock()
+        self._expires_at = 0.0
+        self._lock = threading.Lock()
 
     def current(self, refused: tuple[str, ...] = ()) -> tuple[str, ...]:
+        """Return the credential, fetching a new one if it has expired or is the `refused` one."""
         with self._lock:
-            if time.time() >= self._due or self._parts == refused:
+            if time.time() >= self._expires_at or self._parts == refused:
                 self._parts, seconds = self._fetch()
-                self._due = time.time() + seconds
+                self._expires_at = time.time() + seconds
                 self.seen |= set(self._parts)
             return self._parts
 
 
 def from_command(command: Sequence[str], folder: Path | None) -> Renewable:
-    return Renewable("`key_command`", partial(_printed_by, command, folder))
+    return Renewable("`key_command`", partial(_run_key_command, command, folder))
 
 
-def _printed_by(command: Sequence[str], folder: Path | None) -> Issued:
+def _run_key_command(command: Sequence[str], folder: Path | None) -> Issued:
     name = f"The `key_command` {shlex.join(command)[:200]}"
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             command,
             cwd=folder,
             stdin=subprocess.DEVNULL,
@@ -60,10 +63,12 @@ def _printed_by(command: Sequence[str], folder: Path | None) -> Issued:
         raise InputError(f"{name} took over {COMMAND_TIMEOUT_S} s. Does it wait for you?") from None
     except OSError as error:
         raise InputError(f"{name} cannot be started: {error.strerror}. Correct it.") from None
-    key = done.stdout.strip()
-    if done.returncode:
-        said = done.stderr.replace(key, "[redacted]") if key else done.stderr
-        raise InputError(f"{name} exited with {done.returncode}: {said.strip()[-300:]}")
+    key = result.stdout.strip()
+    if result.returncode:
+        stderr = result.stderr
+        if key:
+            stderr = stderr.replace(key, "[redacted]")
+        raise InputError(f"{name} exited with {result.returncode}: {stderr.strip()[-300:]}")
     if not (key and key.isascii() and key.isprintable()):
         raise InputError(f"{name} should print the key and nothing else, on one line.")
     return Issued((key,))

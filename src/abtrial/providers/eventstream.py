@@ -8,7 +8,10 @@ from collections.abc import Iterable, Iterator
 
 import httpx2
 
+from abtrial.providers import sse
+
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
+_STRING_HEADER = 7
 _ERROR_TYPES = {
     "accessdeniedexception": "permission_error",
     "resourcenotfoundexception": "not_found_error",
@@ -19,50 +22,51 @@ _ERROR_TYPES = {
 
 
 def as_error(exception: str, message: str) -> dict[str, object]:
-    """One of Amazon's exceptions, as the Messages API would report it."""
+    """Return one of Amazon's exceptions as the Messages API would report it."""
     name = exception.partition(":")[0]
     kind = _ERROR_TYPES.get(name.lower(), "api_error")
     return {"type": "error", "error": {"type": kind, "message": f"{name}: {message}"}}
 
 
 def to_events(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Convert Amazon's frames to server-sent events."""
     from botocore.eventstream import EventStreamBuffer, ParserError
 
     frames = EventStreamBuffer()
     for chunk in chunks:
         frames.add_data(chunk)
         try:
-            yield b"".join(_event(each.headers, each.payload) for each in frames)
+            yield b"".join(_to_event(message.headers, message.payload) for message in frames)
         except (ParserError, ValueError, LookupError, TypeError, struct.error):
             raise httpx2.DecodingError("the event stream is damaged") from None
 
 
-def _event(headers: dict[str, str], payload: bytes) -> bytes:
+def _to_event(headers: dict[str, str], payload: bytes) -> bytes:
     if headers.get(":message-type") == "event":
         event = json.loads(base64.b64decode(json.loads(payload)["bytes"]))
     else:
         name = headers.get(":exception-type") or headers.get(":error-code", "")
-        event = as_error(
-            name, payload.decode(errors="replace") or headers.get(":error-message", "")
-        )
-    return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+        message = payload.decode(errors="replace") or headers.get(":error-message", "")
+        event = as_error(name, message)
+    return sse.encode_json(event, name=event["type"])
 
 
 def to_frames(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    held = b""
+    """Convert server-sent events to Amazon's frames. An event that was cut off is dropped."""
+    decoder = sse.JsonEventDecoder()
     for chunk in chunks:
-        *lines, held = (held + chunk).split(b"\n")
-        for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
-            payload = json.dumps({"bytes": base64.b64encode(data).decode()})
-            yield frame({":message-type": "event", ":event-type": "chunk"}, payload.encode())
+        for event in decoder.feed(chunk):
+            if event.payload:
+                payload = json.dumps({"bytes": base64.b64encode(event.payload).decode()})
+                yield frame({":message-type": "event", ":event-type": "chunk"}, payload.encode())
 
 
 def frame(headers: dict[str, str], payload: bytes) -> bytes:
-    """botocore can only decode them."""
-    head = b"".join(
-        struct.pack(f">B{len(k)}sBH{len(v)}s", len(k), k.encode(), 7, len(v), v.encode())
-        for k, v in (headers | {":content-type": "application/json"}).items()
-    )
+    """Encode one frame, which botocore can only decode."""
+    head = b""
+    for name, value in (headers | {":content-type": "application/json"}).items():
+        head += struct.pack(">B", len(name)) + name.encode()
+        head += struct.pack(">BH", _STRING_HEADER, len(value)) + value.encode()
     lengths = struct.pack(">II", len(head) + len(payload) + 16, len(head))
-    start = lengths + struct.pack(">I", zlib.crc32(lengths)) + head + payload
-    return start + struct.pack(">I", zlib.crc32(start))
+    content = lengths + struct.pack(">I", zlib.crc32(lengths)) + head + payload
+    return content + struct.pack(">I", zlib.crc32(content))

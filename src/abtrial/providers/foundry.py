@@ -17,7 +17,8 @@ class Foundry(Anthropic):
 
     @classmethod
     def usual_url(cls) -> str:
-        if not (resource := os.environ.get("ANTHROPIC_FOUNDRY_RESOURCE", "").strip()):
+        resource = os.environ.get("ANTHROPIC_FOUNDRY_RESOURCE", "").strip()
+        if not resource:
             raise InputError(
                 "`provider: foundry` needs your resource. Export ANTHROPIC_FOUNDRY_RESOURCE, or "
                 "add `base_url: https://RESOURCE.services.ai.azure.com/anthropic`."
@@ -25,7 +26,7 @@ class Foundry(Anthropic):
         return f"https://{resource}.services.ai.azure.com/anthropic"
 
     def credentials(self, request: httpx2.Request) -> dict[str, str]:
-        """An Entra token is a JWT, and an API key has no dots."""
+        # An Entra token is a JWT, and an API key has no dots.
         if "." in self.key or self.key_env == self.key_variables[1]:
             return {"authorization": f"Bearer {self.key}"}
         return {"x-api-key": self.key}

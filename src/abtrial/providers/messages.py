@@ -22,39 +22,50 @@ Speaker = Literal["system", "user", "assistant"]
 _SPEAKERS: dict[str, Speaker] = {"user": "user", "assistant": "assistant"}
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _OPAQUE = ("redacted_thinking", "compaction", "item_reference", "mcp_list_tools")
-"""They hold nothing to read, and no call."""
-_JOINED = {"text", "thinking", "partial_json"}
+"""The types of block that hold nothing to read, and no call."""
+_STREAMED_FIELDS = {"text", "thinking", "partial_json"}
 
 
 def request_blocks(body: Event) -> list[Block]:
-    """In order: the system prompt, and then the history."""
+    """Return the blocks of a request: its system prompt, and then its history."""
+    blocks = []
     system = content_text(body.get("system") or body.get("instructions"))
+    if system:
+        blocks.append(Block(kind="system", text=system))
     history = body.get("messages") or body.get("input") or []
-    items = [{"role": "user", "content": history}] if isinstance(history, str) else history
-    blocks = [block for item in mappings(items) for block in _blocks(item)]
-    return [Block(kind="system", text=system), *blocks] if system else blocks
+    if isinstance(history, str):
+        history = [{"role": "user", "content": history}]
+    for item in mappings(history):
+        blocks.extend(_item_blocks(item))
+    return blocks
 
 
 def tools_of(body: Event) -> dict[str, Event]:
-    """The definition of each tool on offer, by its name."""
-    tools = [mapping(tool.get("function")) or tool for tool in mappings(body.get("tools"))]
-    return {string(tool.get("name") or tool.get("type")): tool for tool in tools}
+    """Return the definition of each tool that a request offers, by its name."""
+    tools = {}
+    for entry in mappings(body.get("tools")):
+        tool = mapping(entry.get("function")) or entry
+        tools[string(tool.get("name") or tool.get("type"))] = tool
+    return tools
 
 
 def reply_blocks(route: str, events: Sequence[Event]) -> list[Block]:
-    """`events` are those of a stream, or the one reply that came whole."""
+    """Return the blocks of a reply, given a stream's events or the one reply that came whole."""
     if route.endswith("completions"):
         return chat_reply(events)
-    if route.endswith("compact"):  # its output is the old history
+    if route.endswith("compact"):  # Its output is the old history.
         return []
-    return responses_reply(events) if "responses" in route else messages_reply(events)
+    if "responses" in route:
+        return responses_reply(events)
+    return messages_reply(events)
 
 
 def has_text(route: str, event: Event) -> bool:
-    """Whether one event holds words for the user: thinking, calls and blanks are none."""
+    """Return whether an event holds words for the user. Thinking, calls and blanks do not count."""
     if event.get("type") == "response.output_text.delta":
         return bool(string(event.get("delta")).strip())
-    return any(b.kind == "assistant" and b.text.strip() for b in reply_blocks(route, [event]))
+    blocks = reply_blocks(route, [event])
+    return any(block.kind == "assistant" and block.text.strip() for block in blocks)
 
 
 def messages_reply(events: Sequence[Event]) -> list[Block]:
@@ -64,95 +75,123 @@ def messages_reply(events: Sequence[Event]) -> list[Block]:
         whole += mappings(event.get("content") or mapping(event.get("message")).get("content"))
         if "content_block" in event:
             streamed[str(event.get("index"))] = dict(mapping(event["content_block"]))
-        for key in _JOINED & mapping(event.get("delta")).keys():
+        for key in _STREAMED_FIELDS & mapping(event.get("delta")).keys():
             block = streamed.setdefault(str(event.get("index")), {"type": "text"})
             block[key] = string(block.get(key)) + string(event["delta"][key])
     for block in streamed.values():
         block["input"] = block.pop("partial_json", None) or block.get("input")
-    return list(_blocks({"role": "assistant", "content": [*whole, *streamed.values()]}))
+    return list(_item_blocks({"role": "assistant", "content": [*whole, *streamed.values()]}))
 
 
 def responses_reply(events: Sequence[Event]) -> list[Block]:
-    done = [mapping(e.get("item")) for e in events if e.get("type") == "response.output_item.done"]
-    outputs = [mappings((mapping(e.get("response")) or e).get("output")) for e in events]
-    items = next(filter(None, reversed(outputs)), done)
-    return [block for item in items for block in _blocks(item)]
+    """Return the blocks of the last whole output, or else of the items that were finished."""
+    finished_items = []
+    last_output: list[Event] = []
+    for event in events:
+        if event.get("type") == "response.output_item.done":
+            finished_items.append(mapping(event.get("item")))
+        response = mapping(event.get("response")) or event
+        last_output = mappings(response.get("output")) or last_output
+    blocks: list[Block] = []
+    for item in last_output or finished_items:
+        blocks.extend(_item_blocks(item))
+    return blocks
 
 
 def chat_reply(events: Sequence[Event]) -> list[Block]:
+    """Return the blocks of the first choice of a reply in Chat Completions."""
     message: Event = {"role": "assistant"}
     calls: list[Event] = []
-    for choice in (c for event in events for c in mappings(event.get("choices"))):
-        if choice.get("index"):
-            continue
-        if "message" in choice and not choice.get("delta"):
-            return list(_blocks(mapping(choice["message"]) | {"role": "assistant"}))
-        delta = mapping(choice.get("delta"))
-        for key in ("content", "reasoning_content", "reasoning", "refusal"):
-            message[key] = message.get(key, "") + content_text(delta.get(key))
-        for piece in mappings(delta.get("tool_calls")):
-            _extend(calls, piece)
-    return list(_blocks(message | {"tool_calls": calls}))
+    for event in events:
+        for choice in mappings(event.get("choices")):
+            if choice.get("index"):
+                continue
+            if "message" in choice and not choice.get("delta"):
+                return list(_item_blocks(mapping(choice["message"]) | {"role": "assistant"}))
+            delta = mapping(choice.get("delta"))
+            for key in ("content", "reasoning_content", "reasoning", "refusal"):
+                message[key] = message.get(key, "") + content_text(delta.get(key))
+            for piece in mappings(delta.get("tool_calls")):
+                _add_call_piece(calls, piece)
+    return list(_item_blocks(message | {"tool_calls": calls}))
 
 
-def _extend(calls: list[Event], piece: Event) -> None:
-    """Some servers give every call the index 0, so a new id also begins a new call."""
-    call = next((c for c in reversed(calls) if c["index"] == piece.get("index")), None)
+def first_present(fields: Event, *keys: str) -> object:
+    """Return the value of the first of the keys that is present, or `None`."""
+    for key in keys:
+        if key in fields:
+            return fields[key]
+    return None
+
+
+def _add_call_piece(calls: list[Event], piece: Event) -> None:
+    """Add a streamed piece of a tool call to the call that it continues, or begin a new one."""
+    call = next((call for call in reversed(calls) if call["index"] == piece.get("index")), None)
+    # Some servers give every call the index 0, so a new id also begins a new call.
     if call is None or piece.get("id") not in (None, "", call["id"]):
         call = {"index": piece.get("index"), "id": piece.get("id"), "name": "", "arguments": ""}
         calls.append(call)
-    given = mapping(piece.get("function") or piece.get("custom"))
-    more = given.get("arguments") or given.get("input") or ""
-    call["name"] = call["name"] or string(given.get("name"))
-    call["arguments"] += more if isinstance(more, str) else json.dumps(more)
+    function = mapping(piece.get("function") or piece.get("custom"))
+    more_arguments = function.get("arguments") or function.get("input") or ""
+    if not isinstance(more_arguments, str):
+        more_arguments = json.dumps(more_arguments)
+    call["name"] = call["name"] or string(function.get("name"))
+    call["arguments"] += more_arguments
 
 
-def _blocks(item: Event) -> Iterator[Block]:
-    """Those of a message, or of an item of the Responses API."""
+def _item_blocks(item: Event) -> Iterator[Block]:
+    """Yield the blocks of a message, or of an item of the Responses API."""
     role = string(item.get("role"))
     if not role:
-        yield from _part(item, "assistant")
+        yield from _part_blocks(item, "assistant")
         return
     if role in ("tool", "function"):
         text = content_text(item.get("content"))
         yield Block(kind="result", id=string(item.get("tool_call_id")), text=text)
         return
-    if thought := string(item.get("reasoning_content") or item.get("reasoning")):
-        yield Block(kind="thinking", text=thought)
+    thinking = string(item.get("reasoning_content") or item.get("reasoning"))
+    if thinking:
+        yield Block(kind="thinking", text=thinking)
     content = item.get("content") or item.get("refusal")
     for part in sequence(content) or [content]:
-        whole = part if isinstance(part, dict) else {"type": "text", "text": part}
-        yield from _part(whole, _SPEAKERS.get(role, "system"))
+        if not isinstance(part, dict):
+            part = {"type": "text", "text": part}
+        yield from _part_blocks(part, _SPEAKERS.get(role, "system"))
     for call in mappings(item.get("tool_calls") or [item.get("function_call")]):
-        named = mapping(call.get("function") or call.get("custom")) or call
-        yield _call(call.get("id"), named.get("name"), named.get("arguments", named.get("input")))
+        function = mapping(call.get("function") or call.get("custom")) or call
+        tool_input = first_present(function, "arguments", "input")
+        yield _call_block(call.get("id"), function.get("name"), tool_input)
 
 
-def _part(part: Event, speaker: Speaker) -> Iterator[Block]:
+def _part_blocks(part: Event, speaker: Speaker) -> Iterator[Block]:
+    """Yield the block for one part of a message's content, unless it has nothing to read."""
     kind = string(part.get("type"))
     if kind in _TEXTS:
-        if text := string(part.get("text") or part.get("refusal")):
+        text = string(part.get("text") or part.get("refusal"))
+        if text:
             yield Block(kind=speaker, text=text)
     elif kind in ("thinking", "reasoning"):
-        thought = part.get("thinking") or part.get("summary") or part.get("content")
-        if text := content_text(thought or None):
+        thinking = part.get("thinking") or part.get("summary") or part.get("content")
+        text = content_text(thinking or None)
+        if text:
             yield Block(kind="thinking", text=text)
     elif kind.endswith(("tool_use", "_call")):
-        given = next((part[k] for k in ("input", "arguments", "action") if k in part), None)
+        tool_input = first_present(part, "input", "arguments", "action")
         name = part.get("name") or kind.removesuffix("_call")
-        yield _call(part.get("call_id") or part.get("id"), name, given)
+        yield _call_block(part.get("call_id") or part.get("id"), name, tool_input)
     elif kind.endswith(("tool_result", "_output")):
         yield Block(
             kind="result",
             id=string(part.get("tool_use_id") or part.get("call_id")),
-            text=content_text(part.get("content", part.get("output"))),
+            text=content_text(first_present(part, "content", "output")),
             failed=part.get("is_error") is True,
         )
-    elif speaker != "assistant":  # such as an image, which holds no call
+    elif speaker != "assistant":  # It is an image or the like, and holds no call.
         yield Block(kind=speaker, text=f"[{kind}]")
     elif kind not in _OPAQUE:
         yield Block(kind="unknown", text=as_json(part))
 
 
-def _call(call_id: object, name: object, given: object) -> Block:
-    return Block(kind="call", id=string(call_id), name=string(name), input=clean(arguments(given)))
+def _call_block(call_id: object, name: object, tool_input: object) -> Block:
+    parsed_input = clean(arguments(tool_input))
+    return Block(kind="call", id=string(call_id), name=string(name), input=parsed_input)

@@ -11,7 +11,9 @@ from abtrial.model.endpoint import first_party_id
 from abtrial.model.run import Stop
 from abtrial.model.script import Move
 from abtrial.model.transcript import Usage
+from abtrial.providers import sse
 from abtrial.providers.messages import chat_reply
+from abtrial.providers.meter import Meter, Part, token_count
 from abtrial.providers.provider import (
     ANSWER_TIMEOUT_S,
     ANSWER_TOOL,
@@ -20,16 +22,12 @@ from abtrial.providers.provider import (
     GATEWAY_URL,
     Answer,
     Json,
-    Meter,
-    Part,
     Provider,
     Question,
     Send,
     answer_of,
     body_of,
-    documents,
-    refused,
-    token_count,
+    exception_for,
     with_body,
 )
 from abtrial.transcript.source import mapping
@@ -66,64 +64,81 @@ class OpenAIMeter(Meter):
         self._search_ids: set[str] = set()
 
     def take(self, event: Json) -> None:
-        kind, reply = event.get("type"), event.get("response") or event
-        calls = [item["call_id"] for item in reply.get("output") or [] if "call_id" in item]
+        kind = event.get("type")
+        reply = event.get("response") or event
+        call_ids = []
         for choice in event.get("choices") or []:
-            said = choice.get("message") or choice.get("delta") or {}
-            calls += [call["id"] for call in said.get("tool_calls") or [] if call.get("id")]
-            self.complete |= bool(choice.get("finish_reason") or choice.get("message"))
-            self._stopped(choice.get("finish_reason"), bool(said.get("refusal")))
-            if choice.get("finish_reason") == "error":
-                self.note({"error": choice.get("error") or event.get("error") or "error"}, ())
-        blocks = [
-            block for item in reply.get("output") or [] for block in item.get("content") or []
-        ]
-        refusal = any(isinstance(b, dict) and b.get("type") == "refusal" for b in blocks)
-        self._stopped((reply.get("incomplete_details") or {}).get("reason"), refusal)
-        self.note(reply, calls)
-        self.note({"usage": (event.get("x_groq") or {}).get("usage")}, ())  # in Groq's streams
-        self._note_charges(
-            reply, event.get("item") if kind == "response.output_item.done" else None
-        )
+            call_ids += self._take_choice(choice, event)
+        refusal = False
+        for item in reply.get("output") or []:
+            if "call_id" in item:
+                call_ids.append(item["call_id"])
+            for block in item.get("content") or []:
+                refusal |= isinstance(block, dict) and block.get("type") == "refusal"
+        self._note_stop((reply.get("incomplete_details") or {}).get("reason"), refusal)
+        self.note(reply, call_ids)
+        self.note({"usage": (event.get("x_groq") or {}).get("usage")})  # Groq streams it there.
+        if reply.get("service_tier"):
+            self.surcharge = _tier_factor(str(reply["service_tier"]), self.model)
+        if kind == "response.output_item.done" and event.get("item"):
+            self._count_searches([event["item"]])
+        else:
+            self._count_searches(reply.get("output") or [])
         if kind == "response.failed":
             self.error = self.error or "the reply broke off"
         self.complete |= kind in ("response.completed", "response.incomplete")
         self.complete |= "output" in event and not self.route.endswith("completions")
 
-    def _note_charges(self, reply: Json, done: Json | None) -> None:
-        """Read the service tier and the web searches. Opening a page is free."""
-        if tier := reply.get("service_tier"):
-            self.surcharge = _tier_factor(str(tier), self.model)
-        for item in [done] if done else reply.get("output") or []:
-            action = (item.get("action") or {}) if item.get("type") == "web_search_call" else None
-            if action is not None and action.get("type", "search") == "search":
+    def _take_choice(self, choice: Json, event: Json) -> list[object]:
+        """Read one choice of Chat Completions, and return the ids of its tool calls."""
+        message = choice.get("message") or choice.get("delta") or {}
+        call_ids = [call["id"] for call in message.get("tool_calls") or [] if call.get("id")]
+        finish_reason = choice.get("finish_reason")
+        self.complete |= bool(finish_reason or choice.get("message"))
+        self._note_stop(finish_reason, refusal=bool(message.get("refusal")))
+        if finish_reason == "error":
+            self.note({"error": choice.get("error") or event.get("error") or "error"})
+        return call_ids
+
+    def _count_searches(self, items: list[Json]) -> None:
+        for item in items:
+            if item.get("type") != "web_search_call":
+                continue
+            action = item.get("action") or {}
+            if action.get("type", "search") == "search":  # Opening a page is free.
                 self._search_ids.add(str(item.get("id") or len(self._search_ids)))
         self.searches = len(self._search_ids)
 
-    def _stopped(self, reason: object, refusal: bool) -> None:
+    def _note_stop(self, reason: object, refusal: bool) -> None:
         if refusal or self.stop == "refused":
             self.stop = "refused"
         else:
             self.stop = _STOPS.get(str(reason), self.stop)
 
     def parts(self) -> list[Part]:
-        """Cached tokens are within the input. Some servers show thinking only in the total."""
-        chat = "prompt_tokens" in self.counts
-        given, made = ("prompt", "completion") if chat else ("input", "output")
-        read = token_count(self.counts, f"{given}_tokens_details", "cached_tokens")
-        written = token_count(self.counts, f"{given}_tokens_details", "cache_write_tokens")
-        prompt = token_count(self.counts, f"{given}_tokens")
-        if written:  # OpenRouter also reports Gemini's new cache as read
+        counts = self.counts
+        if "prompt_tokens" in counts:
+            input_key = "prompt_tokens"
+            output_key = "completion_tokens"
+        else:
+            input_key = "input_tokens"
+            output_key = "output_tokens"
+        # OpenAI counts cached tokens within the input.
+        prompt = token_count(counts, input_key)
+        read = token_count(counts, f"{input_key}_details", "cached_tokens")
+        written = token_count(counts, f"{input_key}_details", "cache_write_tokens")
+        if written:  # OpenRouter also reports Gemini's new cache as read.
             read = min(read, max(prompt - written, 0))
-        apart = token_count(self.counts, "cache_read_input_tokens") + token_count(
-            self.counts, "cache_creation_input_tokens"
-        )
-        rest = token_count(self.counts, "total_tokens") - prompt - apart
+        # Some servers count them apart from the input, as Anthropic does.
+        read_apart = token_count(counts, "cache_read_input_tokens")
+        written_apart = token_count(counts, "cache_creation_input_tokens")
+        # Some servers show thinking only in the total.
+        rest_of_total = token_count(counts, "total_tokens") - prompt - read_apart - written_apart
         usage = Usage(
             input_tokens=max(prompt - read - written, 0),
-            output_tokens=max(token_count(self.counts, f"{made}_tokens"), rest),
-            cache_read_tokens=read or token_count(self.counts, "cache_read_input_tokens"),
-            cache_write_tokens=written or token_count(self.counts, "cache_creation_input_tokens"),
+            output_tokens=max(token_count(counts, output_key), rest_of_total),
+            cache_read_tokens=read or read_apart,
+            cache_write_tokens=written or written_apart,
         )
         return [Part("", usage)]
 
@@ -137,8 +152,9 @@ class OpenAI(Provider):
     key_variables = ("OPENAI_API_KEY",)
 
     def address(self, route: str) -> str:
-        """By convention, a base URL that has a path holds the version."""
-        return self.url + (route.removeprefix("/v1") if urlsplit(self.url).path else route)
+        if urlsplit(self.url).path:  # By convention, such a base URL holds the version.
+            route = route.removeprefix("/v1")
+        return self.url + route
 
     def forward(self, request: httpx2.Request, send: Send) -> httpx2.Response:
         """Ask for a stream's token counts, unless the server will not take the request then."""
@@ -154,7 +170,9 @@ class OpenAI(Provider):
     @classmethod
     def client_env(cls, gateway_url: str, model: str | None) -> dict[str, str]:
         env = {"OPENAI_BASE_URL": f"{gateway_url}/v1", "OPENAI_API_KEY": DUMMY_KEY}
-        return env | ({"OPENAI_MODEL": model} if model else {})
+        if model:
+            env["OPENAI_MODEL"] = model
+        return env
 
     @classmethod
     def request(cls, question: Question, http: httpx2.Client) -> Answer:
@@ -184,30 +202,53 @@ class OpenAI(Provider):
             timeout=ANSWER_TIMEOUT_S,
         )
         if response.status_code != 200:
-            raise refused(response)
-        events, stop, refusal = documents(response), "", False
-        for event in events:
-            for choice in (event.get("choices") or [])[:1]:
-                said = choice.get("message") or choice.get("delta") or {}
-                refusal |= bool(said.get("refusal"))
-                stop = choice.get("finish_reason") or stop
-        stop = "refused" if refusal else _STOPS.get(stop, stop)
-        return answer_of(chat_reply(events), stop, question)
+            raise exception_for(response)
+        events = _reply_events(response)
+        return answer_of(chat_reply(events), _stop_reason(events), question)
 
     @classmethod
     def scripted(cls, route: str, head: Json, move: Move, usage: Usage) -> tuple[Json, list[Json]]:
-        write = _chat if route.endswith("completions") else _responses
-        return write(head, move, f"toolu_{uuid.uuid4().hex}", usage)
+        call_id = f"toolu_{uuid.uuid4().hex}"
+        if route.endswith("completions"):
+            return _scripted_chat(head, move, call_id, usage)
+        return _scripted_response(head, move, call_id, usage)
 
 
-def _responses(head: Json, move: Move, call: str, usage: Usage) -> tuple[Json, list[Json]]:
+def _reply_events(response: httpx2.Response) -> list[Json]:
+    """Return a reply's events, or the reply itself if it came whole."""
+    if not sse.is_event_stream(response):
+        return [json.loads(response.read())]
+    events = []
+    for event in sse.json_events([response.read()]):
+        if event.payload and event.payload != sse.DONE:
+            events.append(json.loads(event.payload))
+    return events
+
+
+def _stop_reason(events: list[Json]) -> str:
+    """Return why a reply in Chat Completions ended, in the words of `Answer.stop`."""
+    reason = ""
+    for event in events:
+        if not event.get("choices"):
+            continue
+        choice = event["choices"][0]
+        message = choice.get("message") or choice.get("delta") or {}
+        if message.get("refusal"):
+            return "refused"
+        reason = choice.get("finish_reason") or reason
+    return _STOPS.get(reason, reason)
+
+
+def _scripted_response(
+    head: Json, move: Move, call_id: str, usage: Usage
+) -> tuple[Json, list[Json]]:
     items: list[Json] = []
     if move.say or not move.tool:
         content = [{"type": "output_text", "text": move.say, "annotations": []}]
         items.append({"type": "message", "id": head["id"], "role": "assistant", "content": content})
     if move.tool:
-        use = {"call_id": call, "name": move.tool, "arguments": json.dumps(move.input)}
-        items.append({"type": "function_call", "id": f"fc_{call}", **use})
+        use = {"call_id": call_id, "name": move.tool, "arguments": json.dumps(move.input)}
+        items.append({"type": "function_call", "id": f"fc_{call_id}", **use})
     items = [item | {"status": "completed"} for item in items]
     counts = usage.model_dump(include={"input_tokens", "output_tokens"})
     details = {
@@ -223,18 +264,20 @@ def _responses(head: Json, move: Move, call: str, usage: Usage) -> tuple[Json, l
         "output": items,
         "usage": counts | details | {"total_tokens": sum(counts.values())},
     }
-    return response, [
-        {"type": "response.created", "response": head},
-        *({"type": "response.output_item.done", "item": item} for item in items),
-        {"type": "response.completed", "response": response},
-    ]
+    events: list[Json] = [{"type": "response.created", "response": head}]
+    for item in items:
+        events.append({"type": "response.output_item.done", "item": item})
+    events.append({"type": "response.completed", "response": response})
+    return response, events
 
 
-def _chat(head: Json, move: Move, call: str, usage: Usage) -> tuple[Json, list[Json]]:
+def _scripted_chat(head: Json, move: Move, call_id: str, usage: Usage) -> tuple[Json, list[Json]]:
     message: Json = {"role": "assistant", "content": move.say}
     if move.tool:
         function = {"name": move.tool, "arguments": json.dumps(move.input)}
-        message["tool_calls"] = [{"index": 0, "id": call, "type": "function", "function": function}]
+        message["tool_calls"] = [
+            {"index": 0, "id": call_id, "type": "function", "function": function}
+        ]
     choice = {"index": 0, "finish_reason": "tool_calls" if move.tool else "stop"}
     counts = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
     counts["total_tokens"] = sum(counts.values())

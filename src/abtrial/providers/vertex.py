@@ -13,11 +13,12 @@ import httpx2
 from abtrial.errors import InputError
 from abtrial.model.endpoint import Endpoint
 from abtrial.providers.anthropic import COUNT_ROUTE, MESSAGES_ROUTE, Anthropic
-from abtrial.providers.credentials import FRESH_S, Issued, Renewable
+from abtrial.providers.credentials import Issued, Renewable
 from abtrial.providers.provider import Provider, Send, body_of, with_body
 
 _ROUTE = re.compile(r".*/publishers/anthropic/models/([^/]+):(streamRawPredict|rawPredict)")
 _COUNTER = "count-tokens"
+_PROJECT_VARIABLES = ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT")
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
@@ -25,7 +26,7 @@ def _region() -> str:
     return os.environ.get("CLOUD_ML_REGION", "").strip() or "global"
 
 
-def _token() -> Issued:
+def _fetch_token() -> Issued:
     try:
         import google.auth
         from google.auth.exceptions import GoogleAuthError
@@ -40,8 +41,17 @@ def _token() -> Issued:
             f"Google gave no credential: {error} Run `gcloud auth application-default login`, or "
             "set GOOGLE_APPLICATION_CREDENTIALS."
         ) from None
-    now, ends = datetime.now(UTC).replace(tzinfo=None), credentials.expiry
-    return Issued((credentials.token,), (ends - now).total_seconds() - 60 if ends else FRESH_S)
+    if not credentials.expiry:
+        return Issued((credentials.token,))
+    remaining = credentials.expiry - datetime.now(UTC).replace(tzinfo=None)
+    return Issued((credentials.token,), seconds=remaining.total_seconds() - 60)
+
+
+def _project() -> str:
+    for variable in _PROJECT_VARIABLES:
+        if os.environ.get(variable):
+            return os.environ[variable].strip()
+    return ""
 
 
 @dataclass(frozen=True)
@@ -55,43 +65,50 @@ class Vertex(Anthropic):
 
     @classmethod
     def usual_url(cls) -> str:
-        if (region := _region()) in ("us", "eu"):
+        region = _region()
+        if region in ("us", "eu"):
             return f"https://aiplatform.{region}.rep.googleapis.com/v1"
-        prefix = "" if region == "global" else f"{region}-"
-        return f"https://{prefix}aiplatform.googleapis.com/v1"
+        if region == "global":
+            return "https://aiplatform.googleapis.com/v1"
+        return f"https://{region}-aiplatform.googleapis.com/v1"
 
     @classmethod
     def connect(
         cls, endpoint: Endpoint, subscription: bool = False, folder: Path | None = None
     ) -> Self:
-        names = ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT")
-        if not (project := next(filter(None, map(os.environ.get, names)), "").strip()):
-            raise InputError(f"`provider: vertex` needs your project's id. Export {names[0]}.")
+        project = _project()
+        if not project:
+            raise InputError(
+                f"`provider: vertex` needs your project's id. Export {_PROJECT_VARIABLES[0]}."
+            )
         return replace(super().connect(endpoint, folder=folder), project=project)
 
     @classmethod
     def ambient(cls) -> Renewable:
-        return Renewable("Google's default credentials", _token)
+        return Renewable("Google's default credentials", _fetch_token)
 
     @classmethod
     def accept(cls, request: httpx2.Request) -> httpx2.Request:
-        if request.method != "POST" or not (found := _ROUTE.fullmatch(request.url.path)):
+        route = _ROUTE.fullmatch(request.url.path)
+        if request.method != "POST" or not route:
             return request
+        model, verb = route.groups()
         body = body_of(request.read())
-        if found[1] == _COUNTER:
+        if model == _COUNTER:
             return with_body(request, COUNT_ROUTE, body)
-        streamed = found[2].startswith("stream")
-        return with_body(request, MESSAGES_ROUTE, body | {"model": found[1], "stream": streamed})
+        streamed = verb.startswith("stream")
+        return with_body(request, MESSAGES_ROUTE, body | {"model": model, "stream": streamed})
 
     def forward(self, request: httpx2.Request, send: Send) -> httpx2.Response:
         body = {"anthropic_version": "vertex-2023-10-16"} | body_of(request.content)
         model = re.sub(r"-(\d{8})$", r"@\1", str(body.pop("model", "")))
         if request.url.path == COUNT_ROUTE:
-            model, body["model"] = _COUNTER, model
+            body["model"] = model
+            model = _COUNTER
         verb = "streamRawPredict" if body.get("stream") else "rawPredict"
         root = self.url if urlsplit(self.url).path else f"{self.url}/v1"
-        place = f"{root}/projects/{self.project}/locations/{_region()}"
-        address = f"{place}/publishers/anthropic/models/{quote(model, safe='@')}:{verb}"
+        location = f"{root}/projects/{self.project}/locations/{_region()}"
+        address = f"{location}/publishers/anthropic/models/{quote(model, safe='@')}:{verb}"
         return send(self.outgoing(with_body(request, "/", body), address))
 
     def credentials(self, request: httpx2.Request) -> dict[str, str]:

@@ -12,6 +12,7 @@ from abtrial.agents.transcripts import read_attempt
 from abtrial.model.conversation import Http
 from abtrial.model.results import StepRow
 from abtrial.model.script import Move
+from abtrial.providers import sse
 from abtrial.providers.bot_reply import BotStream, whole_reply
 from helpers.running import run_one
 from helpers.talking import APIS, CHAT, Bot, spoken
@@ -175,3 +176,11 @@ def test_a_stall_that_was_tried_again_still_counts(tmp_path):
         done = run_one(tmp_path, OWN | {"base_url": bot.url}, limits=BRIEF | {"attempts": 2})
     assert done.trial.ending == "completed"
     assert max(done.trial.first_tokens_s) >= 1 and done.scores["first_token_s"] >= 0.5
+
+
+def test_a_model_may_spread_an_event_over_several_lines(tmp_path):
+    reply = {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}
+    answer = stream(sse.encode(json.dumps(reply, indent=1).encode()), sse.encode(sse.DONE))
+    with Bot(lambda body: answer) as bot:
+        done = run_one(tmp_path, CHAT | {"api": "openai", "stream": True, "base_url": bot.url})
+    assert done.trial.ending == "completed" and "Hi" in spoken(done)

@@ -31,8 +31,8 @@ class NeedsAuthentication(Failed):
     """The agent will not go on until the client has called `authenticate`."""
 
 
-def start(folder: Path, command: list[str], reading: int) -> None:
-    """It holds both ends of both pipes itself, so that neither breaks between turns."""
+def start_agent(folder: Path, command: list[str], reading: int) -> None:
+    """Start the agent, holding both ends of both pipes so that neither breaks between turns."""
     with (folder / "in").open("r+b", 0) as stdin, (folder / "out").open("wb") as stdout:
         with (folder / "stderr").open("wb") as stderr:
             subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=[reading])
@@ -46,13 +46,14 @@ class Connection:
         if begun:
             self.state = json.loads(self.state_file.read_text())
         self.held = self.state["held"].encode("latin-1")
-        for name in () if begun else ("in", "out"):
-            os.mkfifo(folder / name)
+        if not begun:
+            os.mkfifo(folder / "in")
+            os.mkfifo(folder / "out")
         self.writing = os.open(folder / "in", os.O_RDWR)
         self.reading = os.open(folder / "out", os.O_RDONLY | os.O_NONBLOCK)
         os.set_blocking(self.reading, True)
         if not begun:
-            start(folder, command, self.reading)
+            start_agent(folder, command, self.reading)
 
     def save(self) -> None:
         self.state_file.write_text(json.dumps({**self.state, "held": self.held.decode("latin-1")}))
@@ -85,10 +86,10 @@ class Connection:
         while True:
             message = self.receive()
             if "method" in message and "id" in message:
-                self.send(id=message["id"], **answer(message))
+                self.send(id=message["id"], **response_to(message))
             elif "method" not in message and message.get("id") == self.state["id"]:
                 if message.get("error"):
-                    raise failure(method, message["error"])
+                    raise exception_for(method, message["error"])
                 return dict(message.get("result") or {})
 
     def ask_authenticated(self, method: str, **params: Any) -> dict[str, Any]:
@@ -122,7 +123,7 @@ def give_up(number: int, frame: object) -> None:
     raise Failed("the agent did not answer")
 
 
-def failure(method: str, error: Any) -> Failed:
+def exception_for(method: str, error: Any) -> Failed:
     reason = f"{method} failed: {json.dumps(error)[:300]}"
     if not isinstance(error, dict) or error.get("code") != AUTH_REQUIRED:
         return Failed(reason)
@@ -150,7 +151,7 @@ def auth_methods(initialized: dict[str, Any]) -> list[str]:
 
 
 def check_support(initialized: dict[str, Any], servers: list[dict[str, Any]]) -> None:
-    """Fail unless the agent speaks our version, and takes each server. It would drop one unsaid."""
+    """Fail unless the agent speaks our version and takes each server, or it would ignore one."""
     version = initialized.get("protocolVersion")
     if version != PROTOCOL_VERSION:
         raise Failed(
@@ -166,8 +167,8 @@ def check_support(initialized: dict[str, Any], servers: list[dict[str, Any]]) ->
             )
 
 
-def answer(request: dict[str, Any]) -> dict[str, Any]:
-    """Everything is permitted. We offer the agent neither files nor a terminal: it has its own."""
+def response_to(request: dict[str, Any]) -> dict[str, Any]:
+    """Permit everything. We offer the agent neither files nor a terminal: it has its own."""
     if request["method"] != "session/request_permission":
         return {"error": {"code": -32601, "message": "Method not found"}}
     for kind in ("allow_once", "allow_always"):
@@ -178,7 +179,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     return {"result": {"outcome": {"outcome": "cancelled"}}}
 
 
-def turn(folder: Path, prompt: str) -> None:
+def run_turn(folder: Path, prompt: str) -> None:
     setup = json.loads((folder / "setup.json").read_text(encoding="utf-8"))
     agent = Connection(folder, setup["command"])
     if "session" not in agent.state:
@@ -191,8 +192,10 @@ def turn(folder: Path, prompt: str) -> None:
             "session/new", cwd=str(Path.cwd()), mcpServers=setup["mcp"]
         )
         agent.state["session"] = opened["sessionId"]
-    said = [{"type": "text", "text": prompt}]
-    ended = agent.ask_authenticated("session/prompt", sessionId=agent.state["session"], prompt=said)
+    blocks = [{"type": "text", "text": prompt}]
+    ended = agent.ask_authenticated(
+        "session/prompt", sessionId=agent.state["session"], prompt=blocks
+    )
     agent.save()
     if ended.get("stopReason") == "max_turn_requests":
         sys.exit(MAX_TURNS_EXIT)
@@ -203,11 +206,14 @@ def turn(folder: Path, prompt: str) -> None:
 def main() -> None:
     folder = Path(sys.argv[1])
     try:
-        turn(folder, sys.stdin.buffer.read().decode(errors="replace"))
+        run_turn(folder, sys.stdin.buffer.read().decode(errors="replace"))
     except (Failed, OSError, LookupError, TypeError, ValueError, KeyboardInterrupt) as error:
         log = folder / "stderr"
-        sys.stderr.buffer.write(log.read_bytes()[-20_000:] if log.exists() else b"")
-        sys.exit(f"ACP: {error}" if isinstance(error, (Failed, OSError)) else f"ACP: {error!r}")
+        if log.exists():
+            sys.stderr.buffer.write(log.read_bytes()[-20_000:])
+        if isinstance(error, (Failed, OSError)):
+            sys.exit(f"ACP: {error}")
+        sys.exit(f"ACP: {error!r}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from pathlib import Path
 
 
 def lend(target: Path) -> None:
-    program, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
+    program = Path(sys.executable).resolve()
+    library = Path(sysconfig.get_path("stdlib"))
     for folder in ("bin", "lib"):
         shutil.rmtree(target / folder, ignore_errors=True)
         (target / folder).mkdir()

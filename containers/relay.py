@@ -19,6 +19,7 @@ from contextlib import suppress
 
 HEAD = struct.Struct(">cII")
 MAX_CONNECTIONS = 256
+STDIN = 0
 
 
 def send(kind: bytes, number: int, payload: bytes = b"") -> None:
@@ -34,7 +35,7 @@ def listen_for(target: str) -> list[socket.socket]:
         addresses = [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)]
     listeners = []
     for address, family in addresses:
-        with suppress(OSError):  # there is no IPv6, or another entry names the same address
+        with suppress(OSError):  # There is no IPv6, or another entry names the same address.
             listeners.append(socket.create_server((address, int(port)), family=family))
     return listeners
 
@@ -42,7 +43,10 @@ def listen_for(target: str) -> list[socket.socket]:
 class Relay:
     def __init__(self, port: int, targets: list[str]) -> None:
         self.listener = socket.create_server(("127.0.0.1", port), backlog=MAX_CONNECTIONS)
-        self.targets = {listener: target for target in targets for listener in listen_for(target)}
+        self.targets: dict[socket.socket, str] = {}
+        for target in targets:
+            for listener in listen_for(target):
+                self.targets[listener] = target
         self.tunnel_replies: dict[int, bytes] = {}
         """For each tunnel that is not open yet, what has come of the gateway's reply."""
         self.sockets: dict[int, socket.socket] = {}
@@ -55,31 +59,39 @@ class Relay:
         send(b"R", self.listener.getsockname()[1])
         while True:
             numbers = {end: number for number, end in self.sockets.items()}
-            listening = [self.listener, *self.targets] if len(numbers) < MAX_CONNECTIONS else []
+            listening = []
+            if len(numbers) < MAX_CONNECTIONS:
+                listening = [self.listener, *self.targets]
             waiting = [end for end, number in numbers.items() if self.unsent[number]]
-            watched: list[int | socket.socket] = [0, *listening, *numbers]
+            watched: list[int | socket.socket] = [STDIN, *listening, *numbers]
             readable, writable, _ = select.select(watched, waiting, [])
-            if 0 in readable and not self.hear_host():
+            if STDIN in readable and not self.read_from_host():
                 return
             for listener in listening:
                 if listener in readable and len(self.sockets) < MAX_CONNECTIONS:
                     self.accept(listener)
             for end, number in numbers.items():
-                try:
-                    if end in writable:
-                        del self.unsent[number][: end.send(self.unsent[number])]
-                    alive = end not in readable or self.hear_agent(number)
-                except OSError:
-                    alive = False
-                if not alive or (number in self.closing and not self.unsent[number]):
-                    self.drop(number)
+                self.transfer(number, readable=end in readable, writable=end in writable)
+
+    def transfer(self, number: int, readable: bool, writable: bool) -> None:
+        """Move what is ready on one of the agent's connections, and drop it if it is over."""
+        unsent = self.unsent[number]
+        try:
+            if writable:
+                sent = self.sockets[number].send(unsent)
+                del unsent[:sent]
+            alive = not readable or self.read_from_agent(number)
+        except OSError:
+            alive = False
+        if not alive or (number in self.closing and not unsent):
+            self.drop(number)
 
     def accept(self, listener: socket.socket) -> None:
         try:
             end = listener.accept()[0]
             end.setblocking(False)
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        except OSError:  # the other end has gone already
+        except OSError:  # The other end has gone already.
             return
         self.opened += 1
         self.sockets[self.opened] = end
@@ -89,14 +101,16 @@ class Relay:
             self.tunnel_replies[self.opened] = b""
             send(b"D", self.opened, f"CONNECT {self.targets[listener]} HTTP/1.1\r\n\r\n".encode())
 
-    def hear_agent(self, number: int) -> bool:
+    def read_from_agent(self, number: int) -> bool:
+        """Forward what the agent has sent, and return whether its connection is still open."""
         data = self.sockets[number].recv(1 << 16)
         if data:
             send(b"D", number, data)
         return bool(data)
 
-    def hear_host(self) -> bool:
-        data = os.read(0, 1 << 16)
+    def read_from_host(self) -> bool:
+        """Act on the frames that the host has sent, and return whether stdin is still open."""
+        data = os.read(STDIN, 1 << 16)
         self.inbox += data
         while len(self.inbox) >= HEAD.size:
             kind, number, size = HEAD.unpack_from(self.inbox)
@@ -115,7 +129,7 @@ class Relay:
             self.tunnel_replies[number] += data
             head, ended, data = self.tunnel_replies[number].partition(b"\r\n\r\n")
             if not ended or not head.startswith(b"HTTP/1.1 200"):
-                return  # after a refusal, the gateway hangs up
+                return  # After a refusal, the gateway hangs up.
             del self.tunnel_replies[number]
         self.unsent[number] += data
 

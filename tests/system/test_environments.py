@@ -9,7 +9,8 @@ import pytest
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load
 from abtrial.sandbox.docker import bases, engine
-from abtrial.sandbox.docker.bases import default_image, needs_buildkit
+from abtrial.sandbox.docker.bases import default_image
+from abtrial.sandbox.docker.dockerfile import needs_buildkit
 from abtrial.sandbox.session import Unavailable
 from helpers.experiments import commit, seed_file, write_experiment, write_files
 from helpers.running import SANDBOXES, run_one, shell
@@ -171,14 +172,14 @@ def test_a_heredoc_is_built_rightly_or_refused(tmp_path, base):
 
 @pytest.mark.docker
 @pytest.mark.full
-def test_a_credential_helper_that_is_gone_is_no_obstacle(tmp_path, base, monkeypatch):
-    """It also fails if docker-py changes the private parts that this takes."""
+@pytest.mark.filterwarnings("ignore:docker-credential-gone")
+def test_a_credential_helper_that_is_gone_is_named_with_its_fix(tmp_path, base, monkeypatch):
     write_files(tmp_path, {"config.json": {"credsStore": "gone"}})
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.setattr(bases, "_has_buildx", lambda: False)
     files = {"env/Dockerfile": f"FROM {base}\nENV FRESH={uuid.uuid4().hex}\n"}
-    done = run_one(tmp_path, shell("true", dockerfile="env"), "docker", files=files)
-    assert done.trial.ending == "completed"
+    with pytest.raises(InputError, match=r"(?s)docker-credential-gone.*remove `credsStore`"):
+        run_one(tmp_path, shell("true", dockerfile="env"), "docker", files=files)
 
 
 def test_an_ssh_engine_is_told_how_to_forward_its_socket(monkeypatch):

@@ -35,7 +35,8 @@ for target in sys.argv[1:]:
 def test_the_container_is_confined(tmp_path, model):
     script = (
         "id -u; grep -E 'CapBnd|NoNewPrivs' /proc/self/status; ls /sys/class/net; "
-        "touch /opt/abtrial/x /opt/abtrial/exec_server.py 2>&1 | wc -l; kill -0 1 2>/dev/null; echo $?"
+        "touch /opt/abtrial/x /opt/abtrial/exec_server.py 2>&1 | wc -l; "
+        "kill -0 1 2>/dev/null; echo $?"
     )
     done = run_one(tmp_path, shell(script), "docker")
     wanted = ["1000", "CapBnd:", "0" * 16, "NoNewPrivs:", "1", "lo", "2", "1"]
@@ -158,7 +159,7 @@ def test_a_git_ref_is_set_up_once_for_all_trials(sandbox, tmp_path):
 
 @pytest.mark.parametrize("sandbox", SANDBOXES)
 def test_a_failing_setup_shows_its_output(sandbox, tmp_path):
-    with pytest.raises(InputError, match=r"(?s)Mend.*`setup`.*no-space"):
+    with pytest.raises(InputError, match=r"(?s)Fix.*`setup`.*no-space"):
         run_one(tmp_path, shell("true", setup=["echo no-space | tr a a; exit 1"]), sandbox)
 
 

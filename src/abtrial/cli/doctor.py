@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -37,52 +38,65 @@ def doctor_command(experiment: Path | None, live: bool, as_json: bool) -> None:
     """
     if live and not experiment:
         raise InputError("--live tries the models of an experiment. Name its file.")
-    checks: dict[str, Callable[[], str]] = {
-        "engine": _engine,
-        "image": _image,
-        "limits": _limits,
-        "credentials": (lambda: _keys_of(experiment)) if experiment else _credentials,
-        "providers": lambda: _providers(experiment),
-        "data": _data,
-    }
-    found = []
-    for name, check in checks.items():
-        try:
-            status, detail = "ok", check()
-        except Advice as advice:
-            status, detail = "note", str(advice)
-        except AbtrialError as error:
-            status, detail = "failed", str(error)
-        found.append({"check": name, "status": status, "detail": detail})
-    keys = next(row for row in found if row["check"] == "credentials")
-    if live and experiment and keys["status"] != "failed":
+    rows = _run_checks(experiment)
+    if live and experiment and "credentials" not in _failed_checks(rows):
         from abtrial.authoring.probe import probe_models
         from abtrial.loading.experiment import load
 
-        for who, status, detail in probe_models(load(experiment)):
-            found.append({"check": who, "status": status, "detail": detail})
+        for name, status, detail in probe_models(load(experiment)):
+            rows.append({"check": name, "status": status, "detail": detail})
     if as_json:
-        print_json(found)
+        print_json(rows)
     else:
-        from rich.table import Table
-
-        table = Table.grid(padding=(0, 2))
-        for row in found:
-            table.add_row(printable(row["check"]), row["status"], printable(row["detail"]))
-        console().print(table)
-    if any(row["status"] == "failed" for row in found):
+        _print_table(rows)
+    if _failed_checks(rows):
         raise SystemExit(2)
 
 
-def _engine() -> str:
+def _run_checks(experiment: Path | None) -> list[dict[str, str]]:
+    """Return a row for each check. A check returns what it found, or raises what is wrong."""
+    checks: dict[str, Callable[[], str]] = {
+        "engine": _check_engine,
+        "image": _check_image,
+        "limits": _check_limits,
+        "credentials": partial(_check_keys_of, experiment) if experiment else _check_default_key,
+        "providers": partial(_check_providers, experiment),
+        "data": _check_data_folder,
+    }
+    rows = []
+    for name, check in checks.items():
+        try:
+            rows.append({"check": name, "status": "ok", "detail": check()})
+        except Advice as advice:
+            rows.append({"check": name, "status": "note", "detail": str(advice)})
+        except AbtrialError as error:
+            rows.append({"check": name, "status": "failed", "detail": str(error)})
+    return rows
+
+
+def _failed_checks(rows: list[dict[str, str]]) -> list[str]:
+    return [row["check"] for row in rows if row["status"] == "failed"]
+
+
+def _print_table(rows: list[dict[str, str]]) -> None:
+    from rich.table import Table
+
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(printable(row["check"]), row["status"], printable(row["detail"]))
+    console().print(table)
+
+
+def _check_engine() -> str:
     from abtrial.sandbox.docker.engine import connect, is_podman
 
     client = connect()
-    info, engine = client.info(), "Podman" if is_podman(client) else "Docker"
+    info = client.info()
+    engine = "Podman" if is_podman(client) else "Docker"
     return f"{engine} {info['ServerVersion']}, {info['NCPU']} CPUs, {info['MemTotal'] >> 30} GB"
 
 
-def _image() -> str:
+def _check_image() -> str:
     from abtrial.sandbox.docker.bases import Bases, default_image
     from abtrial.sandbox.docker.engine import connect
     from abtrial.sandbox.session import Unavailable
@@ -101,7 +115,7 @@ def _image() -> str:
     return name
 
 
-def _limits() -> str:
+def _check_limits() -> str:
     from abtrial.sandbox.docker.bases import default_image
     from abtrial.sandbox.docker.engine import ENGINE_ERRORS, connect
     from abtrial.sandbox.docker.limits import ignored_limits
@@ -109,7 +123,8 @@ def _limits() -> str:
 
     try:
         client = connect()
-        if not (image := default_image(client)):
+        image = default_image(client)
+        if not image:
             raise Advice("Not tried without an image.")
         ignored = ignored_limits(client, image)
     except Unavailable:
@@ -124,7 +139,7 @@ def _limits() -> str:
     return "A container was held to its limits on memory and processes."
 
 
-def _credentials() -> str:
+def _check_default_key() -> str:
     from urllib.parse import urlsplit
 
     from abtrial.model.endpoint import Endpoint
@@ -141,22 +156,27 @@ def _credentials() -> str:
     return f"{provider.key_env} is set, for {urlsplit(provider.url).hostname}"
 
 
-def _keys_of(path: Path) -> str:
+def _check_keys_of(path: Path) -> str:
     from abtrial.gateway.gateway import connect
     from abtrial.loading.experiment import load
 
-    found = connect(load(path), rehearsal=False).values()
-    used = {f"{provider.key_env} set" for provider in found if provider.key}
-    used |= {f"a key from {p.renewable.source}" for p in found if p.renewable}
+    used = set()
+    for provider in connect(load(path), rehearsal=False).values():
+        if provider.key:
+            used.add(f"{provider.key_env} set")
+        if provider.renewable:
+            used.add(f"a key from {provider.renewable.source}")
     return ", ".join(sorted(used)) or "This experiment needs no key."
 
 
-def _providers(path: Path | None) -> str:
+def _check_providers(path: Path | None) -> str:
     from abtrial.gateway.gateway import endpoints
     from abtrial.loading.experiment import load
     from abtrial.providers.provider import PROVIDERS
 
-    named = {e.provider or e.api for e in endpoints(load(path)).values()} if path else set()
+    named: set[str] = set()
+    if path:
+        named = {endpoint.provider or endpoint.api for endpoint in endpoints(load(path)).values()}
     for variable, provider in CLOUDS.items():
         if os.environ.get(variable, "0") not in ("", "0") and provider not in named:
             raise Advice(
@@ -166,7 +186,7 @@ def _providers(path: Path | None) -> str:
     return ", ".join(sorted(named or PROVIDERS.built_in))
 
 
-def _data() -> str:
+def _check_data_folder() -> str:
     from abtrial.files.places import data_folder
 
     folder = data_folder()

@@ -1,1 +1,1 @@
-"""Where a trial runs: a Docker container or a local process, tethered to ours."""
+"""Where a trial runs: in a Docker container, or as local processes."""

@@ -18,22 +18,22 @@ class Builds:
         self._results: dict[Hashable, Future[Any]] = {}
 
     def once(self, key: Hashable, build: Callable[[], Built]) -> Built:
-        """What `build` gave, or raised, when the key was first asked for."""
-        mine = Future[Built]()
-        result: Future[Built] = self._results.setdefault(key, mine)
+        """Return what `build` returned, or raise what it raised, when the key was first used."""
+        new_future = Future[Built]()
+        future: Future[Built] = self._results.setdefault(key, new_future)
 
-        def work() -> None:
+        def run_build() -> None:
             try:
-                mine.set_result(build())
+                future.set_result(build())
             except BaseException as error:
-                mine.set_exception(error)
+                future.set_exception(error)
 
-        if result is mine and not self.closed.is_set():
-            threading.Thread(target=work, daemon=True).start()
-        while not wait([result], timeout=0.2).done:
+        if future is new_future and not self.closed.is_set():
+            threading.Thread(target=run_build, daemon=True).start()
+        while not wait([future], timeout=0.2).done:
             if self.closed.is_set():
                 raise RunStopped("The run was interrupted.")
-        return result.result()
+        return future.result()
 
     def close(self) -> None:
         self.closed.set()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -20,12 +20,15 @@ from abtrial.model.tree import Tree
 
 
 def workspace_files(digests: Iterable[str], inputs: Path) -> dict[str, Path]:
-    """Frozen entries by workspace path, parents first. A later tree's replace an earlier's."""
+    """Return the trees' entries by workspace path, parents first. A later tree wins."""
     entries: dict[str, Path] = {}
     for digest in digests:
         for name, path in folder_files(inputs / digest).items():
             if name in entries and (path.is_symlink() or not path.is_dir()):
-                entries = {k: v for k, v in entries.items() if not k.startswith(name + "/")}
+                # A file or link that replaces a folder also replaces all that was in it.
+                for inner in list(entries):
+                    if inner.startswith(name + "/"):
+                        del entries[inner]
             entries[name] = path
     return dict(sorted(entries.items()))
 
@@ -58,8 +61,13 @@ def plugin_files(variant: Variant, inputs: Path, roots: Iterable[str]) -> dict[s
     files = {}
     for plugin, root in zip(variant.plugins, roots, strict=True):
         files[root] = inputs / plugin.digest
-        files |= {f"{root}/{k}": v for k, v in folder_files(inputs / plugin.digest).items()}
+        files |= under_folder(root, folder_files(inputs / plugin.digest))
     return files
+
+
+def under_folder(folder: str, files: Mapping[str, Path]) -> dict[str, Path]:
+    """Return the files with `folder` put before each name."""
+    return {f"{folder}/{name}": source for name, source in files.items()}
 
 
 @dataclass(frozen=True)
@@ -77,9 +85,9 @@ class Layer:
     """Files laid in the workspace, and then commands run there."""
 
     owner: str
-    """Whose it is, for messages."""
+    """The variant or seed that it belongs to, for messages."""
     trees: tuple[str, ...]
-    """By their digests."""
+    """The digests of its frozen folders."""
     setup: tuple[str, ...]
 
     @property
@@ -91,71 +99,88 @@ class Layer:
 class Recipe:
     """All that makes the sandbox of a variant on a seed.
 
-    A seed's own environment is built once for all variants, whose files are `late`: they arrive
-    as each trial starts. Otherwise there is one build for each variant, which holds its files.
+    A seed's own environment is built once for all variants, whose files arrive late, as each
+    trial starts. Otherwise there is one build for each variant, which holds its files.
     """
 
     variant: Variant
-    """With the seed's base, workspace and network."""
+    """The variant, with the seed's base, workspace and network."""
     program: Program | None
     own: Environment | None = None
+    """The seed's own environment, if it needs a build."""
     seed: str = ""
     verifies_as_root: bool = False
     trial: str = ""
-    """The id to name a box after. The agent must not see it."""
+    """The id to name a container after. The agent must not see it."""
 
     @classmethod
     def of(
         cls, experiment: Experiment, variant: str, seed: str, program: Program | None
     ) -> "Recipe":
-        chosen = experiment.seeds[seed]
-        own = chosen.environment and chosen.environment.model_copy(
-            update={"network": None, "timeout_s": None}  # nothing is built for these
-        )
-        merged = experiment.variant_on(variant, seed)
+        environment = experiment.seeds[seed].environment
+        if environment:
+            # Nothing is built for these two settings.
+            environment = environment.model_copy(update={"network": None, "timeout_s": None})
+        if environment == Environment():
+            environment = None
         return cls(
-            merged, program, None if own == Environment() else own, seed, chosen.verifies_as_root
+            variant=experiment.variant_on(variant, seed),
+            program=program,
+            own=environment,
+            seed=seed,
+            verifies_as_root=experiment.seeds[seed].verifies_as_root,
         )
 
     @property
     def owner(self) -> str:
-        return f"seed {self.seed}" if self.own else f"variant {self.variant.name}"
+        if self.own:
+            return f"seed {self.seed}"
+        return f"variant {self.variant.name}"
 
     @property
     def layers(self) -> list[Layer]:
-        variant, name = self.variant, f"variant {self.variant.name}"
-        workspace, overlay = _digests(variant.workspace), _digests(variant.overlay)
+        variant = self.variant
+        workspace = _digests(variant.workspace)
+        overlay = _digests(variant.overlay)
         if not self.own:
-            return [Layer(name, workspace + overlay, variant.setup)]
+            return [Layer(self.owner, workspace + overlay, variant.setup)]
         layers = [Layer(self.owner, workspace, self.own.setup)]
         if variant.setup:
-            layers.append(Layer(f"{name} on {self.owner}", overlay, variant.setup))
+            layers.append(Layer(f"variant {variant.name} on {self.owner}", overlay, variant.setup))
         return layers
 
     @property
     def key(self) -> str:
-        """Recipes that have this in common share one build."""
-        variant, own = self.variant, self.own
-        base = variant.image, variant.dockerfile and variant.dockerfile.digest
-        rest = (own.user, own.workdir) if own else variant.name
-        return fingerprint(base, [layer.key for layer in self.layers], rest)
+        """Return a hash that is equal for recipes that can share one build."""
+        variant = self.variant
+        base = (variant.image, variant.dockerfile and variant.dockerfile.digest)
+        layer_keys = [layer.key for layer in self.layers]
+        if self.own:
+            return fingerprint(base, layer_keys, (self.own.user, self.own.workdir))
+        return fingerprint(base, layer_keys, variant.name)
 
-    def late(self, inputs: Path, workspace: str, plugins: Iterable[str]) -> dict[str, Path]:
+    def late_files(self, inputs: Path, workspace: str, plugins: Iterable[str]) -> dict[str, Path]:
+        """Return the variant's files that the build lacks, by their paths in the sandbox."""
         if not self.own:
             return {}
-        overlay = workspace_files(
-            () if self.variant.setup else _digests(self.variant.overlay), inputs
-        )
-        files = {f"{workspace}/{name}": path for name, path in overlay.items()}
+        files = {}
+        if not self.variant.setup:  # With a `setup`, the overlay is part of a layer.
+            overlay = workspace_files(_digests(self.variant.overlay), inputs)
+            files = under_folder(workspace, overlay)
         return files | plugin_files(self.variant, inputs, plugins)
+
+    late = late_files  # TEMPORARY
 
 
 def _digests(tree: Tree | None) -> tuple[str, ...]:
     return (tree.digest,) if tree else ()
 
 
-def fetch(program: Program, machine: str | None = None) -> Path:
-    """The unpacked folder, for Linux on `machine` or else for this computer. Kept in the cache."""
+def fetch_program(program: Program, machine: str | None = None) -> Path:
+    """Return the program's folder in the cache, and download it first if need be.
+
+    The program is built for Linux on `machine`, or else for this computer.
+    """
     if machine is None and sys.platform == "linux":
         machine = platform.machine()
     name = f"{program.package}-{program.version}-{machine or sys.platform}"
@@ -163,19 +188,20 @@ def fetch(program: Program, machine: str | None = None) -> Path:
     with FileLock(f"{target}.lock"):
         if not target.exists():
             with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-                _unpack(program, machine, Path(scratch)).rename(target)
+                _download_and_unpack(program, machine, Path(scratch)).rename(target)
     return target
 
 
-def _unpack(program: Program, machine: str | None, scratch: Path) -> Path:
+def _download_and_unpack(program: Program, machine: str | None, scratch: Path) -> Path:
     wanted = f"{program.package}=={program.version}"
-    tags = ("manylinux_2_17", "manylinux2014", "manylinux_2_28") if machine else ()
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
-    pip += [f"--platform={tag}_{machine}" for tag in tags]
-    done = subprocess.run([*pip, "--dest", str(scratch), wanted], capture_output=True, text=True)
-    if done.returncode:
+    if machine:
+        for tag in ("manylinux_2_17", "manylinux2014", "manylinux_2_28"):
+            pip.append(f"--platform={tag}_{machine}")
+    result = subprocess.run([*pip, "--dest", str(scratch), wanted], capture_output=True, text=True)
+    if result.returncode:
         raise InputError(
-            f"pip could not download {wanted}: {done.stderr.strip()[-300:]}\n"
+            f"pip could not download {wanted}: {result.stderr.strip()[-300:]}\n"
             "Check `agent_version`, which is the wheel's version, and pip's access to its index."
         )
     with zipfile.ZipFile(next(scratch.glob("*.whl"))) as wheel:

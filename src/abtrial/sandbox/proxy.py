@@ -13,6 +13,8 @@ from urllib.request import getproxies_environment, proxy_bypass
 from abtrial.errors import InputError
 
 CONNECT_S = 30
+_BEGIN_CERTIFICATE = "-----BEGIN CERTIFICATE-----"
+_END_CERTIFICATE = "-----END CERTIFICATE-----"
 _AUTHORITY_VARIABLES = (
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
@@ -24,39 +26,43 @@ _AUTHORITY_VARIABLES = (
 
 
 def authority() -> str:
-    """The certificates in the host's `SSL_CERT_FILE`; empty if that is not set."""
-    if not (named := os.environ.get("SSL_CERT_FILE")):
+    """Return the certificates in the host's `SSL_CERT_FILE`, or "" if that is not set."""
+    path = os.environ.get("SSL_CERT_FILE")
+    if not path:
         return ""
     try:
-        text = Path(named).read_text(encoding="utf-8", errors="replace")
+        text = Path(path).read_text(encoding="utf-8", errors="replace")
     except OSError as error:
-        raise InputError(f"SSL_CERT_FILE names {named}: {error.strerror}. Correct it.") from None
-    begin, end = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
-    # Nothing else leaves the host: such a file may hold a private key too.
-    return "".join(f"{begin}{part.partition(end)[0]}{end}\n" for part in text.split(begin)[1:])
+        raise InputError(f"SSL_CERT_FILE names {path}: {error.strerror}. Correct it.") from None
+    # Nothing else leaves the host, because such a file may hold a private key too.
+    certificates = []
+    for part in text.split(_BEGIN_CERTIFICATE)[1:]:
+        content = part.partition(_END_CERTIFICATE)[0]
+        certificates.append(f"{_BEGIN_CERTIFICATE}{content}{_END_CERTIFICATE}\n")
+    return "".join(certificates)
 
 
 def authority_env(path: str) -> dict[str, str]:
-    """What makes the usual tools trust the certificates at that path."""
+    """Return the variables that make the usual tools trust the certificates at `path`."""
     return dict.fromkeys(_AUTHORITY_VARIABLES, path)
 
 
 def build_env() -> dict[str, str]:
-    """The proxy's variables for a container. One on loopback is out of a container's reach."""
-    named = getproxies_environment()
-    found = {
-        f"{scheme}_proxy": named[scheme]
-        for scheme in ("http", "https")
-        if scheme in named and not is_loopback(_split(named[scheme]).hostname or "")
-    }
-    if found and "no" in named:
-        found["no_proxy"] = named["no"]
-    return found | {name.upper(): value for name, value in found.items()}
+    """Return the proxy's variables for a container, which cannot reach a proxy on loopback."""
+    proxies = getproxies_environment()
+    env = {}
+    for scheme in ("http", "https"):
+        if scheme in proxies and not is_loopback(_split(proxies[scheme]).hostname or ""):
+            env[f"{scheme}_proxy"] = proxies[scheme]
+    if env and "no" in proxies:
+        env["no_proxy"] = proxies["no"]
+    return env | {name.upper(): value for name, value in env.items()}
 
 
 def without_password(log: str) -> str:
     for url in build_env().values():
-        if password := _split(url).password:
+        password = _split(url).password
+        if password:
             log = log.replace(f":{password}@", ":[redacted]@")
     return log
 
@@ -78,7 +84,9 @@ def is_loopback(host: str) -> bool:
 def host_and_ports(entry: str) -> tuple[str, tuple[int, ...]]:
     """Return the host that an entry of `network` names, and the ports that it admits."""
     host, _, port = entry.lower().partition(":")
-    return host, (int(port),) if port else (80, 443)
+    if port:
+        return host, (int(port),)
+    return host, (80, 443)
 
 
 def loopback_targets(network: str | Sequence[str]) -> list[tuple[str, int]]:
@@ -101,7 +109,7 @@ def credentials(proxy: SplitResult) -> dict[str, str]:
 
 
 def dial(proxy: SplitResult, tunnel_to: tuple[str, int] | None) -> socket.socket:
-    """A connection to the proxy, or through it. Raises `OSError`."""
+    """Open a connection to the proxy, or a tunnel through it. Raises `OSError`."""
     if proxy.scheme != "http":
         raise OSError("allowed hosts are reached only through a proxy whose URL begins http://")
     connection = http.client.HTTPConnection(proxy.hostname or "", proxy.port, timeout=CONNECT_S)

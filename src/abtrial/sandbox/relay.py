@@ -1,4 +1,4 @@
-"""Our end of the pipes to a sandbox's relay and steward."""
+"""Our end of the pipes to a sandbox's relay and exec server."""
 
 import socket
 import struct
@@ -8,10 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 HEAD = struct.Struct(">cII")
-MAX_DATA, MAX_CONNECTIONS = 1 << 16, 256
-"""The most that a relay sends in a frame, and keeps open."""
+"""The start of a frame: its kind, its connection's number and its payload's length."""
+MAX_DATA = 1 << 16
+"""The most that a relay sends in one frame."""
+MAX_CONNECTIONS = 256
 STALL_S = 120
-"""For the gateway to read from a connection, before that connection is dropped."""
+"""The time that the gateway has to read from a connection, before the connection is dropped."""
+
+# The kinds of frame.
+_READY = b"R"
+_OPEN = b"O"
+_DATA = b"D"
+_CLOSE = b"C"
 
 
 class SandboxLost(Exception):
@@ -28,12 +36,12 @@ class Pipe:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def send(self, data: bytes) -> None:
-        """A closed pipe is noticed by its reader, so writers need not care."""
+        """Write the data. A closed pipe is no error here, since its reader notices it."""
         with self._lock, suppress(OSError, ValueError):
             self.write(data)
 
     def frames(self, limit: int) -> Iterator[tuple[bytes, int, bytes]]:
-        """Kind, number and payload of each frame, until the pipe closes or one is over `limit`."""
+        """Yield each frame's kind, number and payload, until the end or one over `limit` bytes."""
         held = bytearray()
         with suppress(OSError, ValueError):
             for chunk in self.chunks:
@@ -55,7 +63,8 @@ class RelayConnection:
     """
 
     def __init__(self, pipe: Pipe, serve: Callable[[socket.socket], None]) -> None:
-        self._pipe, self._serve = pipe, serve
+        self._pipe = pipe
+        self._serve = serve
         self._ready = threading.Event()
         self._port = 0
         self.cut = threading.Event()
@@ -74,21 +83,18 @@ class RelayConnection:
         ends: dict[int, socket.socket] = {}
         try:
             for kind, number, payload in self._pipe.frames(MAX_DATA):
-                if kind == b"R" and not self._port and 0 < number < 1 << 16:
+                if kind == _READY and not self._port and 0 < number < 1 << 16:
                     self._port = number
                     self._ready.set()
-                elif kind == b"O" and number not in ends and len(ends) < MAX_CONNECTIONS:
+                elif kind == _OPEN and number not in ends and len(ends) < MAX_CONNECTIONS:
                     ends[number] = self._connect(number)
-                elif kind == b"D" and number in ends:
-                    try:
-                        ends[number].sendall(payload)
-                    except OSError:
-                        _hang_up(ends[number])
-                elif kind == b"C" and number in ends:
+                elif kind == _DATA and number in ends:
+                    _send_or_hang_up(ends[number], payload)
+                elif kind == _CLOSE and number in ends:
                     _hang_up(ends.pop(number))
                 else:
                     break
-        except (OSError, RuntimeError):  # we are out of sockets or threads
+        except (OSError, RuntimeError):  # We are out of sockets or threads.
             pass
         finally:
             self.cut.set()
@@ -100,14 +106,21 @@ class RelayConnection:
         ours, theirs = socket.socketpair()
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", STALL_S, 0))
         threading.Thread(target=self._serve, args=[theirs], daemon=True).start()
-        threading.Thread(target=self._answer, args=(number, ours), daemon=True).start()
+        threading.Thread(target=self._forward_replies, args=(number, ours), daemon=True).start()
         return ours
 
-    def _answer(self, number: int, end: socket.socket) -> None:
+    def _forward_replies(self, number: int, end: socket.socket) -> None:
         with end, suppress(OSError):
             while data := end.recv(1 << 16):
-                self._pipe.send(HEAD.pack(b"D", number, len(data)) + data)
-        self._pipe.send(HEAD.pack(b"C", number, 0))
+                self._pipe.send(HEAD.pack(_DATA, number, len(data)) + data)
+        self._pipe.send(HEAD.pack(_CLOSE, number, 0))
+
+
+def _send_or_hang_up(end: socket.socket, data: bytes) -> None:
+    try:
+        end.sendall(data)
+    except OSError:
+        _hang_up(end)
 
 
 def _hang_up(end: socket.socket) -> None:

@@ -1,4 +1,4 @@
-"""One trial's sandbox, whichever kind made it."""
+"""The interface of a sandbox, and the session that a trial has in one of any kind."""
 
 import base64
 import json
@@ -23,11 +23,18 @@ from abtrial.sandbox.pauses import awake_time
 from abtrial.sandbox.relay import Pipe, RelayConnection, SandboxLost
 
 GRACE_S = 5
-"""Between the interrupt, which lets an agent write its totals, and the kill."""
-PATIENCE_S = 120
-"""For the steward to carry out an order that runs none of the agent's code."""
+"""The time between the interrupt, which lets an agent write its totals, and the kill."""
+REQUEST_TIMEOUT_S = 120
+"""The time that the exec server has for a request that runs none of the agent's code."""
 MAX_REPLY_BYTES = 512 << 20
+MAX_SCANNED_FILES = 200_000
 CHUNK_BYTES = 1 << 20
+
+# The kinds of frame that the exec server sends.
+_STDOUT = b"1"
+_STDERR = b"2"
+_FREE_SPACE = b"F"
+_RESULT = b"="
 
 Sink = Callable[[bytes], object]
 Enter = Callable[[Sequence[str], Mapping[str, str]], int]
@@ -36,11 +43,11 @@ Result = TypeVar("Result")
 
 
 class ExecServerDied(Exception):
-    """The container lives but its steward is gone or stuck, which only the agent can cause."""
+    """The container lives but its exec server is gone or stuck, which only the agent can cause."""
 
 
 class ExecFailed(Exception):
-    """The steward could not do as asked, such as start a program that is not there."""
+    """The exec server could not do as asked, such as start a program that is not there."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class SandboxPaths:
 
 
 class Entry(NamedTuple):
-    """Something to make in a box. `more` adds to the file before it, and `absent` removes."""
+    """Something to make in a sandbox. `more` adds to the file before it, and `absent` removes."""
 
     kind: Literal["folder", "file", "more", "link", "absent"]
     path: str
@@ -71,7 +78,7 @@ class Entry(NamedTuple):
 
 
 def entries_of(files: Mapping[str, Path]) -> Iterator[Entry]:
-    """Copies of frozen files, folders and links, by their paths in a box."""
+    """Yield the entries that copy frozen files, folders and links to their paths in a sandbox."""
     for path, source in files.items():
         if source.is_symlink():
             yield Entry("link", path, data=str(source.readlink()))
@@ -87,30 +94,34 @@ def entries_of(files: Mapping[str, Path]) -> Iterator[Entry]:
 
 @dataclass(frozen=True)
 class CleanEnvironment:
-    """Where a command is safe from the start-up files and programs that the agent left."""
+    """A home and a PATH that are free of the start-up files and programs that the agent left."""
 
     home: str
     path: str
     programs: dict[str, str]
-    """Those on PATH that the agent made or changed, by name."""
+    """The programs on PATH that the agent made or changed, by name."""
     hiding: list[str]
     """The names among them that hid an older program, which `path` puts first again."""
 
 
-_SHELTER = TypeAdapter(CleanEnvironment)
+_CLEAN_ENVIRONMENT = TypeAdapter(CleanEnvironment)
 
 
-class _Steward:
+class _ExecServer:
+    """Our end of one process of `containers/exec_server.py`."""
+
     def __init__(self, start: Callable[[], Pipe]) -> None:
-        self.start, self.pipe = start, start()
-        self.replies = queue.Queue[tuple[bytes, int, bytes] | None](64)
+        self.start = start
+        self.pipe = start()
+        self.replies = queue.Queue[tuple[bytes, int, bytes] | None](maxsize=64)
+        """Its frames, and then `None` when its pipe closes."""
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
-        with suppress(queue.Full):  # nobody is reading any more
+        with suppress(queue.Full):  # Nobody is reading any more.
             for frame in self.pipe.frames(MAX_REPLY_BYTES):
-                self.replies.put(frame, timeout=PATIENCE_S)
-            self.replies.put(None, timeout=PATIENCE_S)
+                self.replies.put(frame, timeout=REQUEST_TIMEOUT_S)
+            self.replies.put(None, timeout=REQUEST_TIMEOUT_S)
 
 
 class SandboxSession:
@@ -120,22 +131,26 @@ class SandboxSession:
         self,
         place: SandboxPaths,
         image: str,
-        tether: RelayConnection,
+        relay: RelayConnection,
         disk: DiskWatch,
-        steward: Callable[[], Pipe],
-        root_steward: Callable[[], Pipe] | None = None,
+        start_server: Callable[[], Pipe],
+        start_root_server: Callable[[], Pipe] | None = None,
         enter: Enter | None = None,
     ) -> None:
-        """With no `root_steward`, the agent's own is as near to root as this box has."""
-        self.place, self.image, self.disk, self._tether = place, image, disk, tether
+        """Start the exec server. Without `start_root_server`, it serves `as_root` too."""
+        self.place = place
+        self.image = image
+        self.disk = disk
         self.enter = enter
-        self._steward = _Steward(steward)
-        self._start_root, self._stewards = root_steward, [self._steward]
-        self._root: _Steward | None = None
+        self._relay = relay
+        self._server = _ExecServer(start_server)
+        self._all_servers = [self._server]
+        self._start_root_server = start_root_server
+        self._root_server: _ExecServer | None = None
 
     @property
     def gateway_url(self) -> str:
-        return f"http://127.0.0.1:{self._tether.port()}"
+        return f"http://127.0.0.1:{self._relay.port()}"
 
     def run(
         self,
@@ -147,127 +162,165 @@ class SandboxSession:
         stderr: Sink,
         stop: Callable[[], object],
     ) -> int:
-        """The exit code, negative for a signal. `stop` is asked several times a second."""
+        """Run a command in the workspace and return its exit code, negative for a signal.
+
+        `stop` is called several times a second. Once it returns true, the command is interrupted,
+        and killed if it does not exit.
+        """
         self._send(do="run", argv=argv, cwd=self.place.workspace, env=env, stdin=stdin)
-        signals, due = [signal.SIGKILL, signal.SIGINT], None
+        signals_left = [(signal.SIGINT, GRACE_S), (signal.SIGKILL, 4 * GRACE_S)]
+        deadline: float | None = None
         while True:
-            kind, payload = self._next()
-            if kind == b"=":
-                return _result(payload, int)
-            if kind in (b"1", b"2"):
-                (stdout if kind == b"1" else stderr)(payload)
-            self.disk.note(int(payload[:20]) if kind == b"F" and payload.isdigit() else None)
-            if stop() if due is None else awake_time() > due:
-                if not signals:
+            kind, payload = self._next_frame()
+            if kind == _RESULT:
+                return _parse_result(payload, int)
+            free_bytes = None
+            if kind == _STDOUT:
+                stdout(payload)
+            elif kind == _STDERR:
+                stderr(payload)
+            elif kind == _FREE_SPACE and payload.isdigit():
+                free_bytes = int(payload[:20])
+            self.disk.note(free_bytes)
+
+            must_signal = stop() if deadline is None else awake_time() > deadline
+            if must_signal:
+                if not signals_left:
                     raise ExecServerDied
-                self._send(signal=signals.pop())
-                due = awake_time() + (GRACE_S if signals else 4 * GRACE_S)
+                number, grace_s = signals_left.pop(0)
+                self._send(signal=number)
+                deadline = awake_time() + grace_s
 
     def kill_processes(self) -> None:
         """End all of the agent's processes."""
-        self._order(object, do="kill_processes")
+        self._request(object, do="kill_processes")
 
     sweep = kill_processes  # TEMPORARY
 
     def write(self, files: Mapping[str, str]) -> None:
         if files:
-            self._order(object, do="write", files=files)
+            self._request(object, do="write", files=files)
 
     def read(self, paths: Sequence[str], limit: int) -> dict[str, bytes]:
-        """Those of the paths that are regular files and fit, in order, into `limit` bytes."""
-        found = self._order(dict, do="read", paths=paths, limit=limit) if paths else {}
-        texts = {path: text for path in paths if isinstance(text := found.get(path), str)}
-        return {path: text.encode("latin-1", "replace") for path, text in texts.items()}
+        """Return the contents of the regular files that fit, in order, into `limit` bytes."""
+        if not paths:
+            return {}
+        texts = self._request(dict, do="read", paths=paths, limit=limit)
+        contents = {}
+        for path in paths:
+            text = texts.get(path)
+            if isinstance(text, str):
+                contents[path] = text.encode("latin-1", "replace")
+        return contents
 
     def scan(self, folder: str, skip: Sequence[str] = ()) -> dict[str, list[int]]:
-        """Size, mtime and ctime by relative path."""
-        return self._order(dict, do="scan", folder=folder, skip=skip, limit=200_000)
+        """Return the size, mtime and ctime of each file in the folder, by relative path."""
+        return self._request(dict, do="scan", folder=folder, skip=skip, limit=MAX_SCANNED_FILES)
 
     def clock(self) -> int:
-        """A time, to give as `since`, that parts what is in the box now from what comes later."""
-        return self._order(int, do="clock")
+        """Return a time, to pass as `since`, that separates the present files from later ones."""
+        return self._request(int, do="clock")
 
     def put(self, entries: Iterable[Entry], since: int = 0) -> None:
         """Make the entries, whatever is in their way. No link made after `since` is followed."""
-        batch, size = [], 0
+        batch = []
+        batch_bytes = 0
         for entry in entries:
             batch.append(entry)
-            size += len(entry.data) + 1000
-            if size > CHUNK_BYTES:
-                self._order(object, do="place", entries=batch, since=since)
-                batch, size = [], 0
+            batch_bytes += len(entry.data) + 1000
+            if batch_bytes > CHUNK_BYTES:
+                self._request(object, do="put", entries=batch, since=since)
+                batch = []
+                batch_bytes = 0
         if batch:
-            self._order(object, do="place", entries=batch, since=since)
+            self._request(object, do="put", entries=batch, since=since)
 
-    def shelter(self, search: str | None, since: int) -> CleanEnvironment:
-        """`search` is the PATH that the agent had, if not the box's own."""
-        place = self.place
-        folders = {"home": place.home, "original": place.original_home, "cwd": place.workspace}
-        made = self._order(dict, do="shelter", search=search, since=since, **folders)
+    def clean_environment(self, search_path: str | None, since: int) -> CleanEnvironment:
+        """Make a home and a PATH without what the agent changed after `since`.
+
+        `search_path` is the PATH that the agent had, or `None` if it had the sandbox's own.
+        """
+        result = self._request(
+            dict,
+            do="clean_environment",
+            search_path=search_path,
+            since=since,
+            home=self.place.home,
+            original_home=self.place.original_home,
+            cwd=self.place.workspace,
+        )
         try:
-            return _SHELTER.validate_python(made)
+            return _CLEAN_ENVIRONMENT.validate_python(result)
         except ValueError:
             raise ExecServerDied from None
 
+    shelter = clean_environment  # TEMPORARY
+
     @contextmanager
     def as_root(self) -> Iterator[None]:
-        """Within it, orders go to a second steward, which the agent's processes cannot signal."""
-        if not self._start_root or self._steward is self._root:
+        """Send requests to a second exec server, which the agent's processes cannot signal."""
+        if not self._start_root_server or self._server is self._root_server:
             yield
             return
-        if not self._root:
-            self._root = _Steward(self._start_root)
-            self._stewards.append(self._root)
-        usual, self._steward = self._steward, self._root
+        if not self._root_server:
+            self._root_server = _ExecServer(self._start_root_server)
+            self._all_servers.append(self._root_server)
+        agent_server = self._server
+        self._server = self._root_server
         try:
             yield
         finally:
-            self._root, self._steward = self._steward, usual
+            self._root_server = self._server  # It may have been restarted.
+            self._server = agent_server
 
-    def revive(self) -> None:
-        """Replace a killed steward, so that the evidence can still be collected."""
-        self._steward.pipe.close()
-        self._steward = _Steward(self._steward.start)
-        self._stewards.append(self._steward)
+    def restart_exec_server(self) -> None:
+        """Replace a killed exec server, so that the evidence can still be collected."""
+        self._server.pipe.close()
+        self._server = _ExecServer(self._server.start)
+        self._all_servers.append(self._server)
+
+    revive = restart_exec_server  # TEMPORARY
 
     def close(self) -> None:
-        for steward in self._stewards:
-            steward.pipe.close()
-        self._tether.close()
+        for server in self._all_servers:
+            server.pipe.close()
+        self._relay.close()
 
-    def _send(self, **order: object) -> None:
-        self._steward.pipe.send(json.dumps(order).encode() + b"\n")
+    def _send(self, **request: object) -> None:
+        self._server.pipe.send(json.dumps(request).encode() + b"\n")
 
-    def _next(self) -> tuple[bytes, bytes]:
+    def _next_frame(self) -> tuple[bytes, bytes]:
+        """Return the kind and payload of the next frame. Both are empty if none comes soon."""
         try:
-            frame = self._steward.replies.get(timeout=0.1)
+            frame = self._server.replies.get(timeout=0.1)
         except queue.Empty:
             frame = (b"", 0, b"")
-        # A dying container takes the steward first, so give the relay's end time to show.
-        if self._tether.cut.wait(0 if frame else 3):
+        # A dying container loses its exec server first, so wait to see if the relay goes too.
+        if self._relay.cut.wait(0 if frame else 3):
             raise SandboxLost("the sandbox went away during the trial")
         if frame is None:
             raise ExecServerDied
-        return frame[0], frame[2]
+        kind, _, payload = frame
+        return kind, payload
 
-    def _order(self, expected: type[Result], **order: object) -> Result:
-        self._send(**order)
-        due = awake_time() + PATIENCE_S
-        while awake_time() < due:
-            kind, payload = self._next()
-            if kind == b"=":
-                return _result(payload, expected)
+    def _request(self, expected: type[Result], **request: object) -> Result:
+        self._send(**request)
+        deadline = awake_time() + REQUEST_TIMEOUT_S
+        while awake_time() < deadline:
+            kind, payload = self._next_frame()
+            if kind == _RESULT:
+                return _parse_result(payload, expected)
         raise ExecServerDied
 
 
-def _result(payload: bytes, expected: type[Result]) -> Result:
-    """A reply that no steward would give means that something else has taken its place."""
+def _parse_result(payload: bytes, expected: type[Result]) -> Result:
     with suppress(ValueError, RecursionError):
         match json.loads(payload):
             case {"error": str(error)}:
                 raise ExecFailed(error)
             case {"result": result} if isinstance(result, expected):
                 return result
+    # No exec server would reply like this, so something else has taken its place.
     raise ExecServerDied
 
 
@@ -276,41 +329,44 @@ class BuildFailed(InputError):
 
 
 class Unavailable(InputError):
-    """This kind of sandbox cannot be had here."""
+    """This kind of sandbox cannot be used here."""
 
 
 class Sandbox:
-    """Makes a fresh box for each trial."""
+    """Opens a fresh session for each trial."""
 
     takes_images: ClassVar[bool] = False
     """Whether it honours `image`, `dockerfile`, `user`, `workdir` and absolute paths."""
 
     def __init__(self, inputs: Path, run_id: str, limits: Limits) -> None:
-        """`inputs` holds each of the run's frozen folders under its digest."""
+        """Set up for a run. `inputs` holds each of its frozen folders under its digest."""
 
     @classmethod
     def versions(cls, experiment: Experiment) -> dict[str, str]:
-        """What a run records of it. Raises `Unavailable` if it could not run the experiment."""
+        """Return the versions for a run to record, or raise `Unavailable` if it cannot run."""
         return {}
 
     def prepare(self, recipe: Recipe) -> None:
         """Do once what the recipe's trials share. Threads may call it together."""
 
     def image(self, recipe: Recipe) -> str:
-        """What `Box.image` will be. A trial is reused only while that stays the same."""
+        """Return the `image` that a session will have. Only trials of that image are reused."""
         return ""
 
     def open(
         self, recipe: Recipe, serve: Callable[[socket.socket], None]
     ) -> AbstractContextManager[SandboxSession]:
-        """A box whose connections to `gateway_url` reach `serve`. Leaving it destroys it."""
+        """Open a session whose connections to `gateway_url` reach `serve`.
+
+        Leaving the context destroys all that is in it.
+        """
         raise NotImplementedError
 
     def check(self) -> None:
-        """Raise `RunStopped` if no box can be had any more."""
+        """Raise `RunStopped` if no more sessions can be opened."""
 
     def close(self) -> None:
-        """Destroy the boxes that are still open."""
+        """Destroy the sessions that are still open."""
 
 
 SANDBOXES = Registry(

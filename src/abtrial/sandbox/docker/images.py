@@ -24,10 +24,11 @@ from abtrial.sandbox.docker.scripts import AGENT_UID, HOME, OURS, WORKSPACE
 from abtrial.sandbox.layout import (
     Program,
     Recipe,
-    fetch,
+    fetch_program,
     folder_files,
     plugin_files,
     plugin_roots,
+    under_folder,
     workspace_files,
 )
 from abtrial.sandbox.session import BuildFailed, Unavailable
@@ -36,11 +37,13 @@ VOLUME_LABEL = "abtrial.program"
 VOLUME = "/volume/"
 FOUND_LABEL = "abtrial.found"
 """Holds the last line that a layer's script printed."""
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+"""Docker's names of architectures, as wheels spell them."""
 
 
 @dataclass(frozen=True)
 class Image:
-    """One that is ready for trials."""
+    """An image that is ready for trials."""
 
     id: str
     machine: str
@@ -55,44 +58,77 @@ class Images:
     def __init__(
         self, client: docker.DockerClient, labels: dict[str, str], bases: Bases, inputs: Path
     ) -> None:
-        self._client, self._labels, self._bases, self._inputs = client, labels, bases, inputs
+        self._client = client
+        self._labels = labels
+        self._bases = bases
+        self._inputs = inputs
 
-    def of(self, recipe: Recipe) -> Image:
-        variant, inputs, owner = recipe.variant, self._inputs, recipe.owner
+    def build(self, recipe: Recipe) -> Image:
+        """Return the recipe's image, building the layers that the engine lacks."""
+        variant = recipe.variant
         if variant.dockerfile:
-            image = self._bases.built(inputs / variant.dockerfile.digest, owner)
+            image = self._bases.built(self._inputs / variant.dockerfile.digest, recipe.owner)
         else:
             image = self._bases.named(variant.image)
         workspace, user = self._workspace_and_user(recipe, image)
 
-        def files_of(trees: list[str]) -> dict[str, Path]:
-            return {f"{workspace}/{k}": v for k, v in workspace_files(trees, inputs).items()}
-
         trees: list[str] = []
         for layer in recipe.layers:
             trees += layer.trees
-            if layer.setup:  # a layer of its own, shared by all that differ only after it
-                script = scripts.setup(workspace, user, layer.setup)
-                image = self._layer(layer.owner, image, trees, files_of(trees), script, True)
+            # A `setup` gets a layer of its own, shared by all that differ only after it.
+            if layer.setup:
+                image = self._layer(
+                    layer.owner,
+                    parent=image,
+                    contents=trees,
+                    files=under_folder(workspace, workspace_files(trees, self._inputs)),
+                    script=scripts.setup(workspace, user, layer.setup),
+                    network=True,
+                )
                 trees = []
-        programs = {f"{OURS}/{path.name}": path for path in sorted(CONTAINERS.glob("*.py"))}
-        files = files_of(trees) | programs
-        contents = trees + [path.read_text() for path in programs.values()]
+
+        files = under_folder(workspace, workspace_files(trees, self._inputs))
+        contents = list(trees)
+        for program in sorted(CONTAINERS.glob("*.py")):
+            files[f"{OURS}/{program.name}"] = program
+            contents.append(program.read_text())
         if not recipe.own:
             roots = plugin_roots(variant, OURS)
-            files |= plugin_files(variant, inputs, roots)
-            contents += [*roots, *(plugin.digest for plugin in variant.plugins)]
-        image = self._layer(owner, image, contents, files, scripts.finish(workspace, user), False)
-        made = self._client.images.get(image)
-        uid, gid, python, home = made.labels[FOUND_LABEL].split(" ", 3)
-        architecture = made.attrs["Architecture"]
-        machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(architecture, architecture)
-        return Image(image, machine, workspace, int(uid), int(gid), home, python == "lent")
+            files |= plugin_files(variant, self._inputs, roots)
+            contents += roots
+            contents += [plugin.digest for plugin in variant.plugins]
+        image = self._layer(
+            recipe.owner,
+            parent=image,
+            contents=contents,
+            files=files,
+            script=scripts.finish(workspace, user),
+            network=False,
+        )
+        return self._inspect(image, workspace)
+
+    def _inspect(self, image_id: str, workspace: str) -> Image:
+        image = self._client.images.get(image_id)
+        uid, gid, python, home = image.labels[FOUND_LABEL].split(" ", 3)
+        architecture = image.attrs["Architecture"]
+        return Image(
+            id=image_id,
+            machine=_MACHINES.get(architecture, architecture),
+            workspace=workspace,
+            uid=int(uid),
+            gid=int(gid),
+            home=home,
+            lacks_python=python == "lent",
+        )
 
     def _workspace_and_user(self, recipe: Recipe, base: str) -> tuple[str, str]:
-        """The user is empty for our own."""
+        """Return the workspace's path and the agent's user, which is empty for our default."""
         config = self._client.images.get(base).attrs.get("Config") or {}
-        workspace, user = (recipe.own.workdir, recipe.own.user) if recipe.own else (None, None)
+        workspace = None
+        user = None
+        if recipe.own:
+            workspace = recipe.own.workdir
+            user = recipe.own.user
         if workspace == FROM_IMAGE:
             workspace = (config.get("WorkingDir") or "").rstrip("/")
         if user == FROM_IMAGE:
@@ -103,7 +139,7 @@ class Images:
                 f"The `workdir` of {recipe.owner} overlaps {OURS}, which is ours. Choose another."
             )
         for volume in config.get("Volumes") or ():
-            if any(Path(ours).is_relative_to(volume) for ours in (workspace, HOME, OURS)):
+            if any(Path(folder).is_relative_to(volume) for folder in (workspace, HOME, OURS)):
                 raise BuildFailed(
                     f"The image of {recipe.owner} declares `VOLUME {volume}`, where "
                     "Docker would drop the trial's files. Remove that line from its Dockerfile."
@@ -111,23 +147,28 @@ class Images:
         return workspace, user or ""
 
     def python_volume(self) -> str:
-        """A volume with the default image's Python and its libraries, for images that have none."""
-        donor, program = self._bases.named(None), (CONTAINERS / "lend_python.py").read_text()
+        """Return the name of a volume with the default image's Python, for images without one."""
+        donor = self._bases.named(None)
+        program = (CONTAINERS / "lend_python.py").read_text()
         name = f"abtrial-python-{fingerprint(donor, program)}"
         with building(name):
             self._client.volumes.create(name, labels={VOLUME_LABEL: "python"})
-            script, mount = scripts.lend_python(program), f"{name}:/volume"
-            with self._container(donor, script, "none", [mount]) as container:
+            with self._container(
+                donor,
+                scripts.lend_python(program),
+                network_mode="none",
+                volumes=[f"{name}:/volume"],
+            ) as container:
                 container.start()
                 if container.wait(timeout=BUILD_TIMEOUT_S)["StatusCode"]:
                     raise Unavailable(
                         "An image has no complete python3, and the default image could not lend "
-                        f"its own. Install python3 in either.\n{_log(container)}"
+                        f"its own. Install python3 in either.\n{_log_of(container)}"
                     )
         return name
 
-    def volume(self, program: Program, image: Image) -> str:
-        """A volume with the agent's executable, which trials mount read-only.
+    def program_volume(self, program: Program, image: Image) -> str:
+        """Return the name of a volume with the agent's executable, which trials mount read-only.
 
         In an image layer its 300 MB would be stored and paged in once per variant.
         """
@@ -138,45 +179,39 @@ class Images:
                 try:
                     list(container.get_archive("/volume/ready")[0])
                 except NotFound:
-                    found = folder_files(fetch(program, image.machine))
-                    _copy_in(container, {f"/volume/{k}": v for k, v in found.items()})
+                    files = folder_files(fetch_program(program, image.machine))
+                    _copy_in(container, under_folder("/volume", files))
                     _copy_in(container, {"/volume/ready": last_used(name)})
         return name
 
     def _layer(
         self,
         owner: str,
+        *,
         parent: str,
         contents: object,
         files: Mapping[str, Path],
         script: str,
         network: bool,
     ) -> str:
+        """Return the id of `parent` with the files copied in and the script run.
+
+        `contents` stands for the files in the hash by which the layer is found again.
+        """
         key = fingerprint(parent, contents, script)
         tag = f"{REPOSITORY}:{key}"
+        network_mode: str | None = "none"
+        if network:
+            network_mode = None
+            script = scripts.behind_proxy(script)
         with building(tag):
             if not self._client.api.images(tag, quiet=True):
-                mode = None if network else "none"
-                script = scripts.behind_proxy(script) if network else script
-                with self._container(parent, script, network_mode=mode) as container:
+                with self._container(parent, script, network_mode=network_mode) as container:
                     _copy_in(container, files)
                     if network:
                         _copy_proxy_in(container)
-                    try:
-                        container.start()
-                    except APIError as error:
-                        if "executable file" not in str(error):
-                            raise
-                        raise BuildFailed(
-                            f"The image of {owner} has no `sh`. Add a shell."
-                        ) from None
-                    if container.wait(timeout=BUILD_TIMEOUT_S)["StatusCode"]:
-                        raise BuildFailed(
-                            f"Setting up {owner} failed. Mend its image or `setup`:\n"
-                            + _log(container)
-                        )
-                    found = container.logs(stderr=False, tail=1).decode(errors="replace").strip()
-                    labels = dict.fromkeys(self._labels, "") | {FOUND_LABEL: found}
+                    last_line = _run_script(container, owner)
+                    labels = dict.fromkeys(self._labels, "") | {FOUND_LABEL: last_line}
                     container.commit(REPOSITORY, key, conf={"Labels": labels})
             return str(self._client.images.get(tag).id)
 
@@ -206,28 +241,46 @@ class Images:
                 container.remove(force=True, v=True)
 
 
-def _log(container: Container) -> str:
+def _run_script(container: Container, owner: str) -> str:
+    """Run a layer's container to its end, and return the last line that it printed."""
+    try:
+        container.start()
+    except APIError as error:
+        if "executable file" not in str(error):
+            raise
+        raise BuildFailed(f"The image of {owner} has no `sh`. Add a shell.") from None
+    if container.wait(timeout=BUILD_TIMEOUT_S)["StatusCode"]:
+        raise BuildFailed(
+            f"Setting up {owner} failed. Fix its image or `setup`:\n{_log_of(container)}"
+        )
+    return container.logs(stderr=False, tail=1).decode(errors="replace").strip()
+
+
+def _log_of(container: Container) -> str:
     return proxy.without_password(container.logs(tail=30).decode(errors="replace"))[-4000:]
 
 
 def _copy_proxy_in(container: Container) -> None:
-    """As files, which the script removes: a container's variables would stay in its image."""
-    env, trusted = proxy.build_env(), proxy.authority()
-    env |= proxy.authority_env(f"{scripts.PROXY}/authority.pem") if trusted else {}
+    """Copy the proxy's settings in as files, since a container's variables stay in its image."""
+    env = proxy.build_env()
+    certificates = proxy.authority()
+    if certificates:
+        env |= proxy.authority_env(f"{scripts.PROXY}/authority.pem")
     exports = "".join(f"export {name}={quote(value)}\n" for name, value in env.items())
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "env").write_text(exports, encoding="utf-8")
-        Path(folder, "authority.pem").write_text(trusted, encoding="utf-8")
-        _copy_in(container, {f"{scripts.PROXY}/{f.name}": f for f in Path(folder).iterdir()})
+        Path(folder, "authority.pem").write_text(certificates, encoding="utf-8")
+        _copy_in(container, under_folder(scripts.PROXY, folder_files(Path(folder))))
 
 
 def _copy_in(container: Container, files: Mapping[str, Path]) -> None:
-    """Links stay links. The agent owns workspace and plugins, and can only read the rest."""
+    """Copy files and links in. The agent owns workspace and plugins, and only reads the rest."""
 
-    def own(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    def set_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         path = f"/{entry.name}"
-        theirs = path.startswith(f"{OURS}/plugins") or not path.startswith((f"{OURS}/", VOLUME))
-        entry.uid = entry.gid = AGENT_UID if theirs else 0
+        is_plugin = path.startswith(f"{OURS}/plugins")
+        is_ours = path.startswith((f"{OURS}/", VOLUME)) and not is_plugin
+        entry.uid = entry.gid = 0 if is_ours else AGENT_UID
         entry.uname = entry.gname = ""
         entry.mode = 0o755 if entry.mode & 0o100 else 0o644
         return entry
@@ -235,6 +288,6 @@ def _copy_in(container: Container, files: Mapping[str, Path]) -> None:
     with tempfile.TemporaryFile() as packed:
         with tarfile.open(fileobj=packed, mode="w") as archive:
             for name, path in files.items():
-                archive.add(path, name.lstrip("/"), recursive=False, filter=own)
+                archive.add(path, name.lstrip("/"), recursive=False, filter=set_owner)
         packed.seek(0)
         container.put_archive("/", packed)

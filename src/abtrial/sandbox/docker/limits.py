@@ -8,7 +8,7 @@ from docker.types import LogConfig
 
 from abtrial.sandbox.docker.engine import ENGINE_ERRORS
 
-_EXCESS = {
+_EXCEEDING_SCRIPTS = {
     "memory": "held=$(head -c 100000000 /dev/zero | tr '\\0' x); [ ${#held} = 100000000 ]",
     "processes": "for n in $(seq 64); do sleep 9 & done; [ $n = 64 ]",
 }
@@ -19,9 +19,14 @@ _LIMITS: dict[str, dict[str, Any]] = {
 
 
 def ignored_limits(client: docker.DockerClient, image: str) -> list[str]:
-    """Those that a container in fact exceeds, and `CPU` if the engine has no such limit."""
-    ignored = [name for name in _EXCESS if _succeeds(client, image, _EXCESS[name], _LIMITS[name])]
-    return ignored if client.info().get("CpuCfsQuota") else [*ignored, "CPU"]
+    """Return the limits that a container can exceed, and `CPU` if the engine has no such limit."""
+    ignored = []
+    for name, script in _EXCEEDING_SCRIPTS.items():
+        if _succeeds(client, image, script, _LIMITS[name]):
+            ignored.append(name)
+    if not client.info().get("CpuCfsQuota"):
+        ignored.append("CPU")
+    return ignored
 
 
 def _succeeds(client: docker.DockerClient, image: str, script: str, limits: dict[str, Any]) -> bool:

@@ -6,9 +6,11 @@ from shlex import quote
 AGENT_UID = 1000
 RELAY_UID = 65000
 """Not the agent's, so that the agent cannot signal the relay."""
-WORKSPACE, HOME, OURS = "/workspace", "/home/agent", "/opt/abtrial"
+WORKSPACE = "/workspace"
+HOME = "/home/agent"
+OURS = "/opt/abtrial"
 PYTHON = f"{OURS}/interpreter"
-"""Python under another name, so that an agent's `pkill python` spares the steward."""
+"""Python under another name, so that an agent's `pkill python` spares the exec server."""
 LENT = f"{OURS}/lent"
 ORIGINAL_HOME = f"{OURS}/home"
 PROXY = f"{OURS}/proxy"
@@ -87,7 +89,8 @@ echo "$uid $gid $python $home"
 
 
 def setup(workspace: str, user: str, commands: Iterable[str]) -> str:
-    """Run the commands as root. `SUDO_UID` lets git work in the user's repository."""
+    """Return a script that runs the commands as root."""
+    # `SUDO_UID` lets git work in the user's repository.
     lines = ["hand_over", 'cd "$workspace"', 'export HOME="$home" SUDO_UID="$uid"']
     for command in commands:
         lines += [f"echo + {quote(command)}", f"sh -c {quote(command)}"]
@@ -99,7 +102,10 @@ def behind_proxy(script: str) -> str:
 
 
 def finish(workspace: str, user: str) -> str:
-    """Its last line gives uid, gid, whether Python is `own` or `lent`, and the home."""
+    """Return the script of an image's last layer.
+
+    The last line that it prints has the uid, the gid, `own` or `lent` for Python, and the home.
+    """
     return _script(workspace, user, _FINISH)
 
 

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abtrial.api import compare
-from abtrial.comparing.files.results import read_numbers
+from abtrial.comparing.files.numbers import read_numbers
 from abtrial.errors import InputError
 from helpers.results import rows_of, write_rows
 

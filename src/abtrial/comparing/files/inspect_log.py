@@ -5,11 +5,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from abtrial.comparing.files.rows import MAX_ROWS, Rows, parse, too_large
+from abtrial.comparing.files.rows import MAX_ROWS, Rows, parse_results_json, refuse_too_large
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
 from abtrial.model.checks import check_name
-from abtrial.text import pluralize
 from abtrial.transcript.source import (
     Event,
     content_text,
@@ -24,7 +23,7 @@ if sys.version_info >= (3, 14):
     import zipfile
 
     from compression.zstd import ZstdError
-else:  # newer logs are compressed with Zstandard
+else:  # Newer logs are compressed with Zstandard.
     from backports.zstd import ZstdError, zipfile
 
 _GRADES = {"C": 1, "P": 0.5, "I": 0, "N": 0}
@@ -33,7 +32,8 @@ _NO_RULING = ("grader_failed", "scoring_failed", "excluded")
 """The `reason` of a score that says nothing of the answer."""
 _NO_GRADE = "Grade not found in model output"
 """How the explanation begins where an older version records a failed judge as incorrect."""
-_KNOWN = (
+_RESERVED = ("variant", "seed", "repeat", "check")
+_KNOWN_KEYS = (
     "id epoch input scores error invalidation model_usage working_time choices target description "
     "sandbox files setup messages output metadata store events events_data timelines attachments "
     "role_usage model_fallbacks sentinel_stats started_at completed_at total_time uuid retries "
@@ -47,74 +47,106 @@ def is_log(document: Any) -> bool:
 
 
 def read_archive(path: Path) -> Rows:
-    """A log that was cut off has no header, and has its samples' summaries in a journal."""
+    """Read a `.eval` file, from its samples' summaries."""
     try:
         with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-            headers = [name for name in ("header.json", "_journal/start.json") if name in names]
-            if not headers:
-                raise InputError(f"{path} is a zip, but no Inspect log: it has no header.json.")
-            journal = [name for name in names if name.startswith("_journal/summaries/")]
-            parts = ["summaries.json"] if "summaries.json" in names else journal
-            too_large(path, sum(archive.getinfo(name).file_size for name in (headers[0], *parts)))
-            header = mapping(parse(archive.read(headers[0]), path))
-            samples = [each for name in parts for each in mappings(parse(archive.read(name), path))]
-            samples = [_explained(sample, archive, path) for sample in samples]
+            log = _log_in(archive, path)
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, ZstdError) as error:
         raise InputError(f"Cannot read {path} as an Inspect log: {error}. Copy it again.") from None
-    return read_log(header | {"samples": samples}, path)
+    return read_log(log, path)
 
 
-def _explained(summary: Event, archive: zipfile.ZipFile, path: Path) -> Event:
+def _log_in(archive: zipfile.ZipFile, path: Path) -> Event:
+    """Assemble the log. One that was cut off has its header and summaries in a journal."""
+    names = archive.namelist()
+    header_name = "header.json" if "header.json" in names else "_journal/start.json"
+    if header_name not in names:
+        raise InputError(f"{path} is a zip, but no Inspect log: it has no header.json.")
+    if "summaries.json" in names:
+        summary_names = ["summaries.json"]
+    else:
+        summary_names = [name for name in names if name.startswith("_journal/summaries/")]
+    size = sum(archive.getinfo(name).file_size for name in (header_name, *summary_names))
+    refuse_too_large(path, size)
+
+    header = mapping(parse_results_json(archive.read(header_name), path))
+    samples = []
+    for name in summary_names:
+        for summary in mappings(parse_results_json(archive.read(name), path)):
+            samples.append(_with_explanations(summary, archive, path))
+    return header | {"samples": samples}
+
+
+def _with_explanations(summary: Event, archive: zipfile.ZipFile, path: Path) -> Event:
     """Return the summary, with the sample's full scores if it omits why a judge failed it."""
+    name = f"samples/{summary.get('id')}_epoch_{summary.get('epoch')}.json"
     for scorer, score in mapping(summary.get("scores")).items():
-        is_bare = mapping(score).get("value") == "I" and not score.get("explanation")
-        name = f"samples/{summary.get('id')}_epoch_{summary.get('epoch')}.json"
-        if is_bare and "grade" in scorer and name in archive.NameToInfo:
-            too_large(path, archive.getinfo(name).file_size)
-            return summary | {"scores": mapping(parse(archive.read(name), path)).get("scores")}
+        is_unexplained = mapping(score).get("value") == "I" and not score.get("explanation")
+        if is_unexplained and "grade" in scorer and name in archive.NameToInfo:
+            refuse_too_large(path, archive.getinfo(name).file_size)
+            sample = mapping(parse_results_json(archive.read(name), path))
+            return summary | {"scores": sample.get("scores")}
     return summary
 
 
 def read_log(log: Event, path: Path) -> Rows:
-    """The variant is the model. A sample that failed, or never ran, has a row with no values."""
-    spec, status = mapping(log.get("eval")), log.get("status", "started")
-    config, model = mapping(spec.get("config")), str(spec.get("model"))
-    samples = {(str(s.get("id")), str(s.get("epoch", 1))): s for s in mappings(log.get("samples"))}
+    """Make a row of each sample and epoch, with the model as the variant.
+
+    A sample that failed, or never ran, gets a row with no values.
+    """
+    spec = mapping(log.get("eval"))
+    model = str(spec.get("model"))
+    task = str(spec.get("task"))
+    samples = {}
+    for sample in mappings(log.get("samples")):
+        samples[str(sample.get("id")), str(sample.get("epoch", 1))] = sample
     if not samples:
         raise InputError(f"{path} holds no samples. Log them, or give a log that has some.")
-    ids, epochs = sequence(mapping(spec.get("dataset")).get("sample_ids")), config.get("epochs")
-    if status != "success" and not ids:
+
+    table = Rows([], inspect_task=task)
+    for sample_id, epoch in dict.fromkeys([*_planned_samples(log, path), *samples]):
+        sample = samples.get((sample_id, epoch), {})
+        seed = f"{task}/{sample_id}"
+        row = {} if _failed(sample) else _values_of(sample, table.scored_by)
+        row |= {"variant": model, "seed": seed, "repeat": epoch}
+        if model.startswith("mockllm/"):
+            row["rehearsal"] = "true"
+        table.rows.append(row)
+        if sample:
+            table.tasks[seed] = _start_of_input(sample.get("input"))
+    _note_gaps(table, list(samples.values()))
+    reducers = sequence(mapping(spec.get("config")).get("epochs_reducer"))
+    if set(map(str, reducers)) - {"mean"}:
+        table.notes.append("Epochs are averaged here, whichever reducer Inspect applied.")
+    return table
+
+
+def _planned_samples(log: Event, path: Path) -> list[tuple[str, str]]:
+    """Return the id and epoch of each sample that the evaluation set out to run."""
+    spec = mapping(log.get("eval"))
+    status = log.get("status", "started")
+    sample_ids = sequence(mapping(spec.get("dataset")).get("sample_ids"))
+    if status != "success" and not sample_ids:
         raise InputError(
             f"{path} ended as `{status}`, and does not say which samples it lacks. "
             "Finish it with `inspect eval-retry`."
         )
-    repeats = range(1, int(parse_number(epochs) or 1) + 1)
-    if len(ids) * len(repeats) > MAX_ROWS:
+    epochs = int(parse_number(mapping(spec.get("config")).get("epochs")) or 1)
+    if len(sample_ids) * epochs > MAX_ROWS:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} samples × epochs. Split it.")
-    planned = [(str(sample), str(epoch)) for sample in ids for epoch in repeats]
-    found = Rows([])
-    for key in dict.fromkeys([*planned, *samples]):
-        sample = samples.get(key, {})
-        seed = f"{spec.get('task')}/{key[0]}"
-        row = {"variant": model, "seed": seed, "repeat": key[1]}
-        row |= {"rehearsal": "true"} if model.startswith("mockllm/") else {}
-        found.rows.append(({} if _failed(sample) else _values(sample, found)) | row)
-        if sample:
-            found.tasks[seed] = _task(sample.get("input"))
-    found.inspect_task = str(spec.get("task"))
-    _note_gaps(list(samples.values()), found)
-    if {*map(str, sequence(config.get("epochs_reducer")))} - {"mean"}:
-        found.notes.append("Epochs are averaged here, whichever reducer Inspect applied.")
-    return found
+    planned = []
+    for sample_id in sample_ids:
+        for epoch in range(1, epochs + 1):
+            planned.append((str(sample_id), str(epoch)))
+    return planned
 
 
 def _failed(sample: Event) -> bool:
     return bool(sample.get("error") or sample.get("invalidation"))
 
 
-def _is_unruled(score: Event) -> bool:
-    """Return whether the scorer or its judge failed, whatever value was recorded."""
+def _scorer_failed(score: Event) -> bool:
+    """Tell whether the scorer or its judge failed, whatever value was recorded."""
     return (
         score.get("reason") in _NO_RULING
         or bool(mapping(score.get("metadata")).get("unscored_reason"))
@@ -122,54 +154,63 @@ def _is_unruled(score: Event) -> bool:
     )
 
 
-def _note_gaps(samples: list[Event], found: Rows) -> None:
-    unruled = 0
+def _note_gaps(table: Rows, samples: list[Event]) -> None:
+    failed_scores = 0
     unread = []
     for sample in samples:
-        unruled += sum(_is_unruled(mapping(s)) for s in mapping(sample.get("scores")).values())
+        for score in mapping(sample.get("scores")).values():
+            failed_scores += _scorer_failed(mapping(score))
         keys = Keys(sample)
-        keys.ignore(*_KNOWN.split())
+        keys.ignore(*_KNOWN_KEYS.split())
         unread += keys.unread()
-    if errors := sum(map(_failed, samples)):
-        found.notes.append(
-            f"Counted as missing, as Inspect logged an error: {pluralize(errors, 'sample')}."
-        )
-    if unruled:
-        found.notes.append(
-            f"Counted as missing, as Inspect's scorer failed: {pluralize(unruled, 'score')}."
-        )
-    found.note_unread(unread)
+    table.note_missing(sum(map(_failed, samples)), "sample", "Inspect logged an error")
+    table.note_missing(failed_scores, "score", "Inspect's scorer failed")
+    table.note_unread(unread)
 
 
-def _values(sample: Event, found: Rows) -> Event:
-    """Return a sample's scores and usage, and record in `found` which scores are grades."""
-    values: Event = {}
-    for scorer, score in mapping(sample.get("scores")).items():
-        value = mapping(score).get("value")
-        name = f"{scorer}_score" if scorer in ("variant", "seed", "repeat", "check") else scorer
-        parts = {name: value}
-        if isinstance(value, dict):
-            parts = {f"{name}_{key}": part for key, part in value.items()}
-        for column, part in parts.items():
-            values[column] = None if _is_unruled(mapping(score)) else _number(part)
-            if isinstance(part, str) and part in _GRADES:
-                found.scored_by[check_name(column)] = "inspect"
-    used = [
-        parse_number(mapping(u).get("total_tokens"))
-        for u in mapping(sample.get("model_usage")).values()
-    ]
-    tokens = sum(filter(None, used)) if used and None not in used else None
-    return {
-        "total_tokens": tokens,
+def _values_of(sample: Event, scored_by: dict[str, str]) -> Event:
+    """Return a sample's usage and scores, and record in `scored_by` which scores are grades."""
+    values: Event = {
+        "total_tokens": _total_tokens(sample),
         "working_time": parse_number(sample.get("working_time")),
-    } | values
+    }
+    for scorer, score in mapping(sample.get("scores")).items():
+        for column, value in _score_columns(scorer, mapping(score).get("value")).items():
+            if isinstance(value, str) and value in _GRADES:
+                scored_by[check_name(column)] = "inspect"
+                value = _GRADES[value]
+            values[column] = None if _scorer_failed(mapping(score)) else value
+    return values
 
 
-def _number(value: Any) -> Any:
-    return _GRADES.get(value, value) if isinstance(value, str) else value
+def _score_columns(scorer: str, value: Any) -> Event:
+    """Return a score's value by column. A scorer that gives a mapping has a column for each key."""
+    if scorer in _RESERVED:
+        scorer = f"{scorer}_score"
+    if isinstance(value, dict):
+        return {f"{scorer}_{key}": part for key, part in value.items()}
+    return {scorer: value}
 
 
-def _task(given: Any) -> str:
-    """Only its beginning, since a summary cuts a long input short."""
-    asked = [content_text(m.get("content")) for m in mappings(given) if m.get("role") == "user"]
-    return " ".join((given if isinstance(given, str) else " ".join(asked)).split())[:100]
+def _total_tokens(sample: Event) -> float | None:
+    """Add up the tokens of every model, or return None unless each of them reports its own."""
+    counts = []
+    for usage in mapping(sample.get("model_usage")).values():
+        count = parse_number(mapping(usage).get("total_tokens"))
+        if count is None:
+            return None
+        counts.append(count)
+    if not counts:
+        return None
+    return sum(counts)
+
+
+def _start_of_input(sample_input: Any) -> str:
+    """Return how a sample's input begins, since a summary cuts a long input short."""
+    if isinstance(sample_input, str):
+        return " ".join(sample_input.split())[:100]
+    words = []
+    for message in mappings(sample_input):
+        if message.get("role") == "user":
+            words += content_text(message.get("content")).split()
+    return " ".join(words)[:100]

@@ -7,7 +7,6 @@ from typing import Any
 from abtrial.comparing.files.rows import MAX_ROWS, Rows
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
-from abtrial.text import pluralize
 from abtrial.transcript.source import Event, mapping, mappings, parse_number, string
 
 _AGENTS_OWN_ERROR = re.compile(r"timed out after|max(imum)?[ _](number of )?turns", re.IGNORECASE)
@@ -29,41 +28,41 @@ def read_result(document: Event, path: Path) -> Rows:
     suite = Keys(document)
     suite.ignore(*_KNOWN_OF_SUITE.split())
     if suite.take("partial"):
+        reason = string(document.get("partialReason")) or "partial"
         raise InputError(
-            f"{path} is of a suite that was cut short "
-            f"({string(document.get('partialReason')) or 'partial'}), and does not say which "
+            f"{path} is of a suite that was cut short ({reason}), and does not say which "
             "cases it lacks. Run the suite again to its end."
         )
-    found = Rows([], control="without")
+    table = Rows([], control="without")
     for case in mappings(suite.take("cases")):
-        _read_case(suite.part("cases", case), found, path)
-    if lost := sum(row.get("score") is None for row in found.rows):
-        found.notes.append(
-            f"Counted as missing, as they were not run or not graded: {pluralize(lost, 'run')}."
-        )
-    found.note_unread(suite.unread())
-    return found
+        _add_case(table, suite.part("cases", case), path)
+    unscored = sum(row.get("score") is None for row in table.rows)
+    table.note_missing(unscored, "run", "they were not run or not graded")
+    table.note_unread(suite.unread())
+    return table
 
 
-def _read_case(case: Keys, found: Rows, path: Path) -> None:
+def _add_case(table: Rows, case: Keys, path: Path) -> None:
+    """Add a row for each run of each arm, and an empty one for each run that is absent."""
     case.ignore(*_KNOWN_OF_CASE.split())
     seed = string(case.take("name"))
-    found.tasks[seed] = string(case.take("promptMarkdown"))
+    table.tasks[seed] = string(case.take("promptMarkdown"))
     planned = int(parse_number(case.take("runsPerCase")) or 0)
-    for arm, listed in mapping(case.take("arms")).items():
-        runs = [_values(case.part("arms", run)) for run in mappings(listed)]
-        if len(found.rows) + planned > MAX_ROWS:
+    for arm, listed_runs in mapping(case.take("arms")).items():
+        runs = [_values_of(case.part("arms", run)) for run in mappings(listed_runs)]
+        if len(table.rows) + planned > MAX_ROWS:
             raise InputError(f"{path} is over the limit of {MAX_ROWS:,} runs. Split it.")
         if runs:
             runs += [{}] * (planned - len(runs))
         for repeat, values in enumerate(runs, 1):
-            found.rows.append(values | {"variant": arm, "seed": seed, "repeat": repeat})
+            table.rows.append(values | {"variant": arm, "seed": seed, "repeat": repeat})
 
 
-def _values(run: Keys) -> Event:
+def _values_of(run: Keys) -> Event:
+    """Return a run's scores and usage, with None for the scores of one that was not graded."""
     run.ignore(*_KNOWN_OF_RUN.split())
     scores = {"score": run.take("score"), "passed": run.take("passed")}
-    spent = {
+    usage = {
         "turns": run.take("turns"),
         "cost_usd": run.take("costUsd"),
         "duration_s": run.take("durationSeconds"),
@@ -74,12 +73,12 @@ def _values(run: Keys) -> Event:
     graders = mappings(run.take("graders"))
     if any(stopped.values()) or (error and not _AGENTS_OWN_ERROR.search(str(error))):
         return dict.fromkeys(scores)
-    if is_ungraded or any(map(_threw, graders)):
-        return dict.fromkeys(scores) | spent
-    return scores | spent
+    if is_ungraded or any(map(_grader_failed, graders)):
+        return dict.fromkeys(scores) | usage
+    return scores | usage
 
 
-def _threw(grader: Event) -> bool:
-    """Return whether a grader that counts gave no ruling, as when its judge was down."""
+def _grader_failed(grader: Event) -> bool:
+    """Tell whether a grader that counts gave no ruling, as when its judge was down."""
     explanation = string(grader.get("explanation"))
     return grader.get("scored") is not False and explanation.startswith("grader threw: judge")

@@ -1,4 +1,4 @@
-"""What a reader of JSON results gives."""
+"""The rows that every reader of JSON results returns, and the limits on them."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -9,9 +9,10 @@ from typing import Any
 from abtrial.errors import InputError
 from abtrial.files.text import MB
 from abtrial.model.checks import check_name
-from abtrial.text import some
+from abtrial.text import pluralize, some
 
-MAX_MB, MAX_DEPTH = 500, 4
+MAX_MB = 500
+MAX_DEPTH = 4
 MAX_ROWS = 2_000_000
 
 
@@ -22,6 +23,7 @@ class Rows:
     tasks: dict[str, str] = field(default_factory=dict)
     """What each seed asked, so that two files are not paired on names alone."""
     lines: list[int] | None = None
+    """For JSON lines, the line of each row."""
     scored_by: dict[str, str] = field(default_factory=dict)
     """By column, the tool whose score it is. Such a score is better when higher."""
     control: str | None = None
@@ -29,12 +31,20 @@ class Rows:
     inspect_task: str | None = None
     """For one log of Inspect, the task with which each seed's name begins."""
 
+    def note_missing(self, count: int, noun: str, reason: str) -> None:
+        """Note how many results are counted as missing, unless none is."""
+        if count:
+            self.notes.append(f"Counted as missing, as {reason}: {pluralize(count, noun)}.")
+
     def note_unread(self, keys: Iterable[str]) -> None:
-        if names := sorted(set(keys)):
+        """Note the keys that the reader does not know, unless there are none."""
+        names = sorted(set(keys))
+        if names:
             self.notes.append(f"Keys that are not read: {some(names, 20)}.")
 
 
-def parse(text: str | bytes, where: object) -> Any:
+def parse_results_json(text: str | bytes, where: object) -> Any:
+    """Parse JSON, naming `where` it came from if it is invalid."""
     try:
         return json.loads(text)
     except RecursionError:
@@ -43,16 +53,18 @@ def parse(text: str | bytes, where: object) -> Any:
         raise InputError(f"{where} is not valid JSON: {error}. Save it again.") from None
 
 
-def too_large(path: Path, size: int) -> None:
+def refuse_too_large(path: Path, size: int) -> None:
     if size > MAX_MB * MB:
         raise InputError(f"{path} is over the limit of {MAX_MB} MB for results. Split it.")
 
 
-def cells(row: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+def flatten_row(row: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
     """Yield each column's name and value. `{"a": {"b": 1}}` has the column `a_b`."""
     for key, value in row.items():
         name = f"{prefix}_{key}" if prefix else key
         if isinstance(value, dict) and depth < MAX_DEPTH:
-            yield from cells(value, name, depth + 1)
-        elif column := check_name(name):
+            yield from flatten_row(value, name, depth + 1)
+            continue
+        column = check_name(name)
+        if column:
             yield column, value

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from abtrial.analysis.dataset import LARGEST
 from abtrial.comparing.files import find
-from abtrial.comparing.files.rows import Rows, cells
+from abtrial.comparing.files.rows import Rows, flatten_row
 from abtrial.comparing.files.totals import SUMMARY
 from abtrial.errors import InputError
 from abtrial.files.sheet import read_sheet
@@ -28,12 +28,13 @@ ROLES = {
     "check": "check_name metric scorer measure",
     "value": "score result",
 }
-"""With other tools' names for each, which are suggested and never assumed."""
+"""The roles of columns, with other tools' names for each. Those are suggested, never assumed."""
 MAX_CELLS = 100_000_000
 OTHER_FORMATS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "a workbook"),
     **dict.fromkeys((".zip", ".gz"), "a zip or other archive"),
 }
+_PLAIN_NUMBER = re.compile(r"^\d+([.,]\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -55,178 +56,242 @@ class ResultsTable:
     control: str | None = None
     """The variant that the source itself makes the control."""
 
+    @property
+    def key_columns(self) -> dict[str, list[str]]:
+        """Return the columns that say which trial, and which check, a row is about."""
+        return {key: self.columns[key] for key in (*KEYS, "check") if key in self.columns}
+
     def error(self, row: int, message: str) -> InputError:
+        """Make an error that says where in the source the row is."""
         return InputError(f"{self.source}, {self.unit} {self.lines[row]}: {message}")
 
 
 def read_table(source: Path | object, roles: Mapping[str, str]) -> ResultsTable:
-    """`source` is a path, frame or table. `roles` names the columns that go by another name."""
+    """Read a path, data frame or table. `roles` names the columns that go by another name."""
     for role in roles:
         if role not in ROLES:
             raise InputError(f"A column has no role `{role}`. {nearest(role, ROLES)}")
     if isinstance(source, ResultsTable):
         table = source
-    elif not isinstance(source, Path):
-        table = _frame(source)
-    elif source.is_dir():
-        table = table_of(str(source), find.read_folder(source))
-    elif source.suffix.lower() in find.SUFFIXES:
-        table = table_of(str(source), find.read_file(source))
-    elif kind := OTHER_FORMATS.get(source.suffix.lower()):
-        raise InputError(
-            f"{source} is {kind}, which is not read. Save the results as CSV (UTF-8), JSON lines "
-            "or Parquet, and give that."
-        )
-    elif source.suffix.lower() in (".parquet", ".pq"):
-        table = _parquet(source)
+    elif isinstance(source, Path):
+        table = _read_path(source, roles)
     else:
-        table = _csv(source, roles)
-    table = _results_only(_with_roles(table, roles))
+        table = _read_frame(source)
+    table = _drop_totals_and_units(_assign_roles(table, roles))
     if not table.lines:
         raise InputError(f"{table.source} has a header and no results. Add a row for each trial.")
     return table
 
 
-def _with_roles(table: ResultsTable, roles: Mapping[str, str]) -> ResultsTable:
-    """A column that merely bears the name of a role given to another is dropped."""
-    names = {role: check_name(name) for role, name in roles.items()}
-    if (
-        "check" not in (*names, *table.columns)
-        and "check_name" in table.columns.keys() - names.values()
-    ):
-        names["check"] = "check_name"
-    for role, name in names.items():
-        if name not in table.columns:
-            remedy = nearest(name, table.columns)
-            raise InputError(f"{table.source} has no column `{name}` for the {role}. {remedy}")
-    if len(set(names.values())) < len(names):
-        raise InputError("One column is given two roles. Name another for one of them.")
-    columns = {name: cells for name, cells in table.columns.items() if name not in names.values()}
-    columns |= {role: table.columns[name] for role, name in names.items()}
-    long = "check" in columns or "value" in names
-    needed = ("variant", "seed", "check", "value") if long else ("variant", "seed")
-    if lacking := [role for role in needed if role not in columns]:
-        flags = [suggestion(role, columns) or f"--column {role}=NAME" for role in lacking]
-        if "repeat" not in columns and (repeat := suggestion("repeat", columns)):
-            flags.append(repeat)
+def _read_path(path: Path, roles: Mapping[str, str]) -> ResultsTable:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return table_from_rows(str(path), find.read_folder(path))
+    if suffix in find.SUFFIXES:
+        return table_from_rows(str(path), find.read_file(path))
+    if suffix in OTHER_FORMATS:
         raise InputError(
-            f"{table.source} has no `{'` or `'.join(lacking)}` column, only: "
-            f"{', '.join(list(table.columns)[:40])[:600]}. It needs variant, seed and repeat, and "
-            "then either check and value or a column for each check. If they go by other names, "
-            f"say so: {' '.join(flags)}"
+            f"{path} is {OTHER_FORMATS[suffix]}, which is not read. Save the results as CSV "
+            "(UTF-8), JSON lines or Parquet, and give that."
         )
-    origins = {name: names.get(name, name) for name in columns}
-    numbers = {name: table.numbers[was] for name, was in origins.items() if was in table.numbers}
+    if suffix in (".parquet", ".pq"):
+        return _read_parquet(path)
+    return _read_csv(path, roles)
+
+
+def _assign_roles(table: ResultsTable, roles: Mapping[str, str]) -> ResultsTable:
+    """Rename columns to their roles. One that merely bears the name of such a role is dropped."""
+    column_of = _columns_by_role(table, roles)
+    origins = {name: name for name in table.columns if name not in column_of.values()}
+    origins |= column_of
+    columns = {}
+    numbers = {}
+    for name, origin in origins.items():
+        columns[name] = table.columns[origin]
+        if origin in table.numbers:
+            numbers[name] = table.numbers[origin]
+
+    needed = ["variant", "seed"]
+    if "check" in columns or "value" in column_of:
+        needed += ["check", "value"]
+    missing = [role for role in needed if role not in columns]
+    if missing:
+        raise _missing_columns_error(table, missing, columns)
     return replace(table, columns=columns, numbers=numbers)
 
 
-def suggestion(role: str, columns: Mapping[str, object]) -> str | None:
-    """The flag that gives this role to a column which often has it."""
-    return next(
-        (f"--column {role}={name}" for name in ROLES[role].split() if name in columns), None
+def _columns_by_role(table: ResultsTable, roles: Mapping[str, str]) -> dict[str, str]:
+    """Check the columns that the user gave roles to. The lake's `check_name` needs no flag."""
+    column_of = {role: check_name(name) for role, name in roles.items()}
+    has_check = "check" in column_of or "check" in table.columns
+    if not has_check and "check_name" in table.columns and "check_name" not in column_of.values():
+        column_of["check"] = "check_name"
+    for role, name in column_of.items():
+        if name not in table.columns:
+            remedy = nearest(name, table.columns)
+            raise InputError(f"{table.source} has no column `{name}` for the {role}. {remedy}")
+    if len(set(column_of.values())) < len(column_of):
+        raise InputError("One column is given two roles. Name another for one of them.")
+    return column_of
+
+
+def _missing_columns_error(
+    table: ResultsTable, missing: list[str], columns: Collection[str]
+) -> InputError:
+    flags = [suggest_column(role, columns) or f"--column {role}=NAME" for role in missing]
+    repeat_flag = suggest_column("repeat", columns)
+    if repeat_flag and "repeat" not in columns:
+        flags.append(repeat_flag)
+    present = ", ".join(list(table.columns)[:40])[:600]
+    return InputError(
+        f"{table.source} has no `{'` or `'.join(missing)}` column, only: {present}. It needs "
+        "variant, seed and repeat, and then either check and value or a column for each check. "
+        f"If they go by other names, say so: {' '.join(flags)}"
     )
 
 
-def _results_only(table: ResultsTable) -> ResultsTable:
-    """Without rows of units or totals, which leave a key empty. Any other such row is an error."""
-    keys = {key: table.columns[key] for key in (*KEYS, "check") if key in table.columns}
-    keyless = {row for cells in keys.values() for row, cell in enumerate(cells) if not cell}
-    summing = set(filter(SUMMARY.fullmatch, set(keys.get("repeat", ()))))
-    keyless.update(row for row, cell in enumerate(keys.get("repeat", ())) if cell in summing)
+def suggest_column(role: str, columns: Collection[str]) -> str | None:
+    """Return the flag that gives this role to a column which often has it, if there is one."""
+    for name in ROLES[role].split():
+        if name in columns:
+            return f"--column {role}={name}"
+    return None
+
+
+def _drop_totals_and_units(table: ResultsTable) -> ResultsTable:
+    """Drop the rows of totals or units, which lack a key. Any other such row is an error."""
+    keyless = _keyless_rows(table)
     if not keyless:
         return table
     for row in sorted(keyless):
-        label = " ".join(keys[key][row] for key in KEYS if key in keys).strip()
-        is_totals = any(SUMMARY.fullmatch(word) for word in label.split())
-        at_an_end = row in (0, len(table.lines) - 1)
-        is_units = row == 0 and not any(
-            re.search(r"^\d+([.,]\d+)?$", cells[0]) for cells in table.columns.values()
-        )
-        if not (is_totals or is_units or (at_an_end and not label)):
-            empty = next(key for key, cells in keys.items() if not cells[row])
+        if not _is_total_or_units(table, row):
+            empty = next(key for key, cells in table.key_columns.items() if not cells[row])
             raise table.error(
                 row, f"`{empty}` is empty. Fill it in or, if the row is no trial, remove it."
             )
+
     kept = [row for row in range(len(table.lines)) if row not in keyless]
-    lines = ", ".join(str(table.lines[row]) for row in sorted(keyless)[:12])
+    columns = {}
+    for name, cells in table.columns.items():
+        columns[name] = [cells[row] for row in kept]
+    dropped = ", ".join(str(table.lines[row]) for row in sorted(keyless)[:12])
     return replace(
         table,
         lines=[table.lines[row] for row in kept],
-        columns={name: [cells[row] for row in kept] for name, cells in table.columns.items()},
+        columns=columns,
         numbers={name: values[kept] for name, values in table.numbers.items()},
-        notes=(
-            *table.notes,
-            f"Left out as totals or units: {table.unit} {lines}.",
-        ),
+        notes=(*table.notes, f"Left out as totals or units: {table.unit} {dropped}."),
     )
 
 
-def _csv(path: Path, roles: Mapping[str, str]) -> ResultsTable:
-    others = [*map(check_name, roles.values()), *" ".join(ROLES.values()).split()]
-    sheet = read_sheet(path, ROLES, others)
+def _keyless_rows(table: ResultsTable) -> set[int]:
+    """Return the rows that leave a key empty, or have a word such as `mean` as their repeat."""
+    rows = set()
+    for key, cells in table.key_columns.items():
+        no_keys = {""}
+        if key == "repeat":
+            no_keys.update(filter(SUMMARY.fullmatch, set(cells)))
+        for row, cell in enumerate(cells):
+            if cell in no_keys:
+                rows.add(row)
+    return rows
+
+
+def _is_total_or_units(table: ResultsTable, row: int) -> bool:
+    words = []
+    for key in KEYS:
+        if key in table.columns:
+            words += table.columns[key][row].split()
+    if any(map(SUMMARY.fullmatch, words)):
+        return True
+    if not words and row in (0, len(table.lines) - 1):
+        return True
+    # A first row with no number in it gives the columns' units.
+    return row == 0 and not any(_PLAIN_NUMBER.search(cells[0]) for cells in table.columns.values())
+
+
+def _read_csv(path: Path, roles: Mapping[str, str]) -> ResultsTable:
+    other_names = [*map(check_name, roles.values()), *" ".join(ROLES.values()).split()]
+    sheet = read_sheet(path, ROLES, other_names)
     lines: list[int] = []
     cells: list[str] = []
     for line, row in sheet.records():
         lines.append(line)
         cells += row
-    names = list(map(check_name, sheet.header))
-    columns = {name: cells[index :: len(names)] for index, name in enumerate(names) if name}
-    return ResultsTable(str(path), "line", sheet.separator, lines, columns)
+    columns = {}
+    for index, name in enumerate(map(check_name, sheet.header)):
+        if name:
+            columns[name] = cells[index :: len(sheet.header)]
+    return ResultsTable(
+        source=str(path), unit="line", separator=sheet.separator, lines=lines, columns=columns
+    )
 
 
-def table_of(source: str, found: Rows) -> ResultsTable:
+def table_from_rows(source: str, results: Rows) -> ResultsTable:
+    """Turn rows that were read from JSON into columns."""
+    row_count = len(results.rows)
     columns: dict[str, list[str]] = {}
     numbers: dict[str, Floats] = {}
     nested: dict[str, None] = {}
-    for index, row in enumerate(found.rows):
-        for name, value in cells(row):
+    for index, row in enumerate(results.rows):
+        for name, value in flatten_row(row):
             if isinstance(value, dict | list):
                 nested[name] = None
                 continue
             if name not in columns:
-                if len(found.rows) * len(columns) >= MAX_CELLS:
-                    raise InputError(
-                        f"{source} is over the limit of {MAX_CELLS:,} cells. Split it."
-                    )
-                columns[name] = [""] * len(found.rows)
-                numbers[name] = np.full(len(found.rows), np.nan)
+                if row_count * len(columns) >= MAX_CELLS:
+                    raise _too_many_cells(source)
+                columns[name] = [""] * row_count
+                numbers[name] = np.full(row_count, np.nan)
             if columns[name][index]:
                 raise InputError(f"{source}: two keys are both read as `{name}`. Rename one.")
             if isinstance(value, str):
                 columns[name][index] = storable(value).strip()
             elif value is not None:
                 columns[name][index] = json.dumps(value)
-                numbers[name][index] = value if abs(value) <= LARGEST else np.nan
-    lines = found.lines or list(range(1, len(found.rows) + 1))
-    notes = (*found.notes, *_nested_note(list(nested)))
-    unit = "line" if found.lines else "row"
+                if abs(value) <= LARGEST:
+                    numbers[name][index] = value
     return ResultsTable(
-        source, unit, ",", lines, columns, notes, numbers, found.scored_by, found.control
+        source=source,
+        unit="line" if results.lines else "row",
+        separator=",",
+        lines=results.lines or list(range(1, row_count + 1)),
+        columns=columns,
+        notes=(*results.notes, *_notes_on_nested(list(nested))),
+        numbers=numbers,
+        scored_by=results.scored_by,
+        control=results.control,
     )
 
 
-def _nested_note(names: list[str]) -> list[str]:
-    return [f"Not read, as they hold lists or objects: {some(names)}."] if names else []
+def _too_many_cells(source: object) -> InputError:
+    return InputError(f"{source} is over the limit of {MAX_CELLS:,} cells. Split it.")
 
 
-def _parquet(path: Path) -> ResultsTable:
+def _notes_on_nested(names: list[str]) -> tuple[str, ...]:
+    if not names:
+        return ()
+    return (f"Not read, as they hold lists or objects: {some(names)}.",)
+
+
+def _read_parquet(path: Path) -> ResultsTable:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         with pq.ParquetFile(path) as file:
             if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
-                raise InputError(f"{path} is over the limit of {MAX_CELLS:,} cells. Split it.")
-            return _arrow(str(path), file.read())
+                raise _too_many_cells(path)
+            return _table_from_arrow(str(path), file.read())
     except (OSError, ValueError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from None
 
 
-def _frame(frame: object) -> ResultsTable:
+def _read_frame(frame: object) -> ResultsTable:
     import pyarrow as pa
 
     try:
-        return _arrow("The data frame", pa.table(frame))
+        return _table_from_arrow("The data frame", pa.table(frame))
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"Cannot read this {type(frame).__name__} as a table: {error}. Give a run, the path "
@@ -234,7 +299,7 @@ def _frame(frame: object) -> ResultsTable:
         ) from None
 
 
-def _arrow(source: str, table: Any) -> ResultsTable:
+def _table_from_arrow(source: str, table: Any) -> ResultsTable:
     import pyarrow as pa
 
     columns: dict[str, list[str]] = {}
@@ -251,10 +316,19 @@ def _arrow(source: str, table: Any) -> ResultsTable:
             continue
         texts = column.cast("string")
         columns[name] = [(cell or "").strip() for cell in texts.to_pylist()]
-        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        kind = column.type
+        if pa.types.is_dictionary(kind):
+            kind = kind.value_type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-            # By its shortest digits, so that a float32 of 0.1 is 0.1 and not 0.10000000149.
+            # Going through the text makes a float32 of 0.1 come out as 0.1, not 0.10000000149.
             values = texts.cast("float64").to_numpy()
             numbers[name] = np.where(abs(values) <= LARGEST, values, np.nan)
-    lines = list(range(1, table.num_rows + 1))
-    return ResultsTable(source, "row", ",", lines, columns, tuple(_nested_note(nested)), numbers)
+    return ResultsTable(
+        source=source,
+        unit="row",
+        separator=",",
+        lines=list(range(1, table.num_rows + 1)),
+        columns=columns,
+        notes=_notes_on_nested(nested),
+        numbers=numbers,
+    )

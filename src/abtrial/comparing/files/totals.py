@@ -20,14 +20,15 @@ def summary_seeds(trials: Sequence[TrialKey], values: Mapping[str, Floats]) -> l
 
     The name alone is not enough, since a task may well be called `sum` or `median`.
     """
-    named = sorted(filter(SUMMARY.fullmatch, {seed for _, seed, _ in trials}))
-    if not named:
+    seed_names = [seed for _, seed, _ in trials]
+    candidates = sorted(filter(SUMMARY.fullmatch, set(seed_names)))
+    if not candidates:
         return []
     variants = np.array([variant for variant, _, _ in trials])
-    seeds = np.array([seed for _, seed, _ in trials])
-    is_task = ~np.isin(seeds, named)
-    found = []
-    for seed in named:
+    seeds = np.array(seed_names)
+    is_task = ~np.isin(seeds, candidates)
+    summaries = []
+    for seed in candidates:
         groups = []
         for column in values.values():
             known = ~np.isnan(column)
@@ -35,19 +36,20 @@ def summary_seeds(trials: Sequence[TrialKey], values: Mapping[str, Floats]) -> l
                 rows = known & (variants == variant)
                 groups.append((column[rows & (seeds == seed)], column[rows & is_task]))
         if _sums_up(groups):
-            found.append(seed)
-    return found
+            summaries.append(seed)
+    return summaries
 
 
 def _sums_up(groups: list[tuple[Floats, Floats]]) -> bool:
-    """Judge by the seed's values and the tasks', for each check and variant."""
+    """Tell whether a seed's values sum up the tasks'. There is a pair per check and variant."""
     matches = []
     for own, tasks in groups:
         if len(tasks) < 2:
             continue
         if np.isin(tasks, (0, 1)).all() and len(tasks) > 4 and not np.isin(own, (0, 1)).all():
-            return True  # It is no pass or fail, as every task's value is.
+            return True  # Every task's value is a pass or a fail, and this one is neither.
         # With a row for each repeat, the rows add up to the total or average to the mean.
         summaries = (tasks.sum(), tasks.mean(), 100 * tasks.mean(), np.median(tasks))
-        matches.append(np.isclose([[own.sum()], [own.mean()]], summaries, 0.01, 0.005).any())
+        close = np.isclose([[own.sum()], [own.mean()]], summaries, rtol=0.01, atol=0.005)
+        matches.append(close.any())
     return bool(matches) and all(matches)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def number(text: str) -> float:
+    """Parse a finite number. Click shows this function's name as the option's type."""
     try:
         value = float(text)
     except ValueError:
@@ -28,26 +28,46 @@ def number(text: str) -> float:
     return value
 
 
-def by_check(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> object:
-    """`CHECK=NUMBER` arguments as a mapping. Only a guardrail may leave the number out."""
-    parts = [text.partition("=") for text in given]
-    if option.name != "guardrails" and not all(equals for _, equals, _ in parts):
-        raise click.BadParameter("write it as CHECK=VALUE.")
-    return {check: number(text) if equals else None for check, equals, text in parts}
+def parse_check_values(
+    context: click.Context, option: click.Parameter, arguments: tuple[str, ...]
+) -> dict[str, float | None]:
+    """Parse `CHECK=NUMBER` arguments. Only a guardrail may leave the number out."""
+    values: dict[str, float | None] = {}
+    for argument in arguments:
+        check, equals, text = argument.partition("=")
+        if equals:
+            values[check] = number(text)
+        elif option.name == "guardrails":
+            values[check] = None
+        else:
+            raise click.BadParameter("write it as CHECK=VALUE.")
+    return values
 
 
-def _by_role(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> object:
-    parts = [text.partition("=") for text in given]
-    if not all(name for _, _, name in parts):
-        raise click.BadParameter("write it as ROLE=NAME, such as seed=task_id.")
-    return {role.strip().lower(): name for role, _, name in parts}
+def _parse_column_roles(
+    context: click.Context, option: click.Parameter, arguments: tuple[str, ...]
+) -> dict[str, str]:
+    columns = {}
+    for argument in arguments:
+        role, _, name = argument.partition("=")
+        if not name:
+            raise click.BadParameter("write it as ROLE=NAME, such as seed=task_id.")
+        columns[role.strip().lower()] = name
+    return columns
 
 
-def _together(*options: Decorator) -> Decorator:
-    return lambda command: reduce(lambda built, option: option(built), reversed(options), command)
+def _option_group(*options: Decorator) -> Decorator:
+    """Combine click's decorators into one, which lists the options in this order."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
-goal_options = _together(
+goal_options = _option_group(
     click.option(
         "--plan",
         type=click.Path(path_type=Path),
@@ -66,11 +86,11 @@ goal_options = _together(
         "guardrails",
         metavar="CHECK[=MARGIN]",
         multiple=True,
-        callback=by_check,
+        callback=parse_check_values,
         help="A check that must not get worse. Repeatable.",
     ),
 )
-plan_options = _together(
+plan_options = _option_group(
     click.argument("source", metavar="RUN_OR_FILE"),
     click.argument("candidate", metavar="[RUN:VARIANT]", required=False),
     click.option("--control", metavar="VARIANT", help="The variant to compare the others with."),
@@ -84,7 +104,7 @@ plan_options = _together(
         "columns",
         metavar="ROLE=NAME",
         multiple=True,
-        callback=_by_role,
+        callback=_parse_column_roles,
         help="A file's column for variant, seed, repeat, check or value. Repeatable.",
     ),
     experiment_option,
@@ -92,9 +112,10 @@ plan_options = _together(
 )
 
 
-def compared(
+def compare_with_options(
     source: str, candidate: str | None, experiment: str | None, **choices: Any
 ) -> "Comparison":
+    """Compare what the arguments of `plan_options` name, under the remaining options."""
     from abtrial.analysis.choices import CompareOptions
     from abtrial.comparing.sources import compare_sources
 
@@ -125,8 +146,8 @@ def compared(
     metavar="DIR",
     help="Also write the comparison as one page, DIR/index.html.",
 )
-@click.option("--all", "whole", is_flag=True, help="Every check and column, after the summary.")
-def compare_command(as_json: bool, out: Path | None, whole: bool, **options: Any) -> None:
+@click.option("--all", "show_all", is_flag=True, help="Every check and column, after the summary.")
+def compare_command(as_json: bool, out: Path | None, show_all: bool, **options: Any) -> None:
     """Give the verdict, and what lies behind it.
 
     \b
@@ -134,21 +155,21 @@ def compare_command(as_json: bool, out: Path | None, whole: bool, **options: Any
     abtrial compare RUN:VARIANT RUN:VARIANT    (baseline first)
     abtrial compare results.csv --control A    (or Parquet, JSON lines, promptfoo's output)
     abtrial compare old.eval new.eval          (Inspect's logs, or a folder of them)
+    abtrial compare aggregate-result.json      (the results of `claude plugin eval`)
 
     On a run, options that depart from its plan make the verdict post hoc.
     """
-    with console(stderr=True).status(
-        "Comparing. PyMC may take a while; --bayes closed-form skips it."
-    ):
-        comparison = compared(**options)
+    status = "Comparing. PyMC may take a while; --bayes closed-form skips it."
+    with console(stderr=True).status(status):
+        comparison = compare_with_options(**options)
     if as_json:
         print_json(comparison.as_json())
     else:
         from abtrial.report.every_check import print_every_check, print_parts
         from abtrial.report.terminal import print_summary
 
-        print_summary(console(), comparison, whole=whole)
-        if whole:
+        print_summary(console(), comparison, whole=show_all)
+        if show_all:
             print_every_check(console(), comparison)
         print_parts(console(), comparison)
     if out:

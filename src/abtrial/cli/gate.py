@@ -6,10 +6,14 @@ from typing import Any
 import click
 
 from abtrial.cli.common import console, print_json, write_file
-from abtrial.cli.compare import by_check, compared, plan_options
+from abtrial.cli.compare import compare_with_options, parse_check_values, plan_options
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_BOUND: dict[str, Any] = {"metavar": "CHECK=VALUE", "multiple": True, "callback": by_check}
+_BOUND: dict[str, Any] = {
+    "metavar": "CHECK=VALUE",
+    "multiple": True,
+    "callback": parse_check_values,
+}
 
 
 @click.command("gate")
@@ -20,7 +24,6 @@ _BOUND: dict[str, Any] = {"metavar": "CHECK=VALUE", "multiple": True, "callback"
 @click.option("--junit", "junit_file", type=_FILE, help="Write JUnit XML to this file.")
 @click.option("--markdown", "markdown_file", type=_FILE, help="Write a Markdown summary.")
 @click.option("--allow-rehearsal", is_flag=True, help="Accept a rehearsal, to test a pipeline.")
-@click.option("--bayes", type=click.Choice(["closed-form"]), default="closed-form", hidden=True)
 def gate_command(
     release: bool,
     junit_file: Path | None,
@@ -41,8 +44,9 @@ def gate_command(
     from abtrial.analysis.gate import gate
     from abtrial.report.terminal import print_summary, say
 
-    comparison = compared(**options)
-    outcome = gate(comparison, release, allow_rehearsal)
+    comparison = compare_with_options(bayes="closed-form", **options)
+    outcome = gate(comparison, release=release, allow_rehearsal=allow_rehearsal)
+    headline, *reasons = outcome.lines
     if junit_file:
         from abtrial.report.exports import junit
 
@@ -50,15 +54,21 @@ def gate_command(
     if markdown_file:
         from abtrial.report.markdown import markdown
 
-        write_file(markdown_file, f"**{outcome.lines[0]}**\n\n{markdown(comparison)}")
+        write_file(markdown_file, f"**{headline}**\n\n{markdown(comparison)}")
     out = console(stderr=as_json)
     if as_json:
-        result = {"status": outcome.status, "exit_code": outcome.exit_code, "release": release}
-        print_json(comparison.as_json() | {"gate": result | {"reasons": outcome.lines[1:]}})
+        document = comparison.as_json()
+        document["gate"] = {
+            "status": outcome.status,
+            "exit_code": outcome.exit_code,
+            "release": release,
+            "reasons": reasons,
+        }
+        print_json(document)
     else:
         print_summary(out, comparison)
         out.print()
-    say(out, outcome.lines[0], "bold red" if outcome.exit_code else "bold green")
-    for line in outcome.lines[1:]:
-        say(out, line, indent=2)
+    say(out, headline, "bold red" if outcome.exit_code else "bold green")
+    for reason in reasons:
+        say(out, reason, indent=2)
     raise click.exceptions.Exit(outcome.exit_code)

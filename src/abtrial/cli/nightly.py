@@ -20,7 +20,7 @@ from abtrial.errors import RunStopped
 from abtrial.flows.runtime.server import head_start
 
 if TYPE_CHECKING:
-    from abtrial.nightly.alert import NightResult
+    from abtrial.nightly.result import NightResult
 
 night_budget_option = budget_option("Cap on a whole night's spend.")
 concurrency_option = click.option(
@@ -59,28 +59,34 @@ def nightly_command(
     4  abtrial itself failed
     """
     click.get_current_context().with_resource(head_start())
-    from abtrial.cli.run import carry_out
+    from abtrial.cli.run import run_with_progress
     from abtrial.files.places import data_folder
     from abtrial.running.night import NightSuite
 
-    suite = NightSuite(data_folder(), carry_out, notify, os.environ.get, **options)
+    suite = NightSuite(
+        data_folder(), conduct=run_with_progress, notify=notify, secrets=os.environ.get, **options
+    )
     try:
-        nights, told = suite.run(experiments)
+        nights, deliveries = suite.run(experiments)
     except KeyboardInterrupt:
         raise RunStopped("The night was interrupted. The same command goes on with it.") from None
-    code = max(night.exit_code for night in nights)
+    exit_code = max(night.exit_code for night in nights)
     if as_json:
-        documents = [night.as_json() for night in nights]
-        print_json(
-            {"exit_code": code, "spent_usd": suite.spent, "nights": documents, "alerts": told}
-        )
-    print_nights(nights, told, stderr=as_json)
+        document = {
+            "exit_code": exit_code,
+            "spent_usd": suite.spent,
+            "nights": [night.as_json() for night in nights],
+            "alerts": deliveries,
+        }
+        print_json(document)
+    print_nights(nights, deliveries, stderr=as_json)
     if markdown_file:
-        write_file(markdown_file, "\n".join(map(_markdown, nights)))
-    raise click.exceptions.Exit(code)
+        write_file(markdown_file, "\n".join(map(_as_markdown, nights)))
+    raise click.exceptions.Exit(exit_code)
 
 
-def print_nights(nights: Sequence["NightResult"], told: Sequence[str], stderr: bool) -> None:
+def print_nights(nights: Sequence["NightResult"], deliveries: Sequence[str], stderr: bool) -> None:
+    """Print each night's outcome, and then whether each alert was delivered."""
     from abtrial.files.places import data_folder
     from abtrial.report.terminal import say
     from abtrial.store.folder import RunFolder
@@ -93,11 +99,11 @@ def print_nights(nights: Sequence["NightResult"], told: Sequence[str], stderr: b
         if night.run_id and night.comparison:
             report = RunFolder(data_folder(), night.run_id).index
             out.print(f"  Report: {report}", soft_wrap=True)
-    for line in told:
+    for line in deliveries:
         say(out, line)
 
 
-def _markdown(night: "NightResult") -> str:
+def _as_markdown(night: "NightResult") -> str:
     from abtrial.report.markdown import escape, markdown
 
     if night.comparison and night.outcome != "unfinished":

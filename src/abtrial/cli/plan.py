@@ -10,6 +10,9 @@ from abtrial.cli.compare import number
 from abtrial.text import pluralize, some
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
+    from abtrial.planning.designs import Designs
     from abtrial.planning.plan import Plan
 
 
@@ -36,28 +39,32 @@ def plan_command(
 ) -> None:
     """Validate an experiment; show its cost and what it can detect. Nothing is run or spent."""
     from abtrial.files.places import data_folder
-    from abtrial.loading.experiment import load, select
+    from abtrial.loading.experiment import load
     from abtrial.loading.statements import statements_set_apart
     from abtrial.planning.plan import PRESETS, plan
+    from abtrial.running.request import RunRequest
     from abtrial.store.lake import Lake
 
-    if preset and repeats is not None:
-        raise click.UsageError("A preset sets the repeats. Give --preset or --repeats, not both.")
-    chosen = select(load(experiment), seeds, PRESETS[preset].repeats if preset else repeats, None)
-    made = plan(chosen, Lake(data_folder()), baseline, effect)
-    apart = statements_set_apart(chosen)
+    if preset:
+        if repeats is not None:
+            raise click.UsageError(
+                "A preset sets the repeats. Give --preset or --repeats, not both."
+            )
+        repeats = PRESETS[preset].repeats
+    selected = RunRequest(seeds=seeds, repeats=repeats).apply(load(experiment))
+    result = plan(selected, Lake(data_folder()), baseline=baseline, effect=effect)
+    skill_statements = statements_set_apart(selected)
     if as_json:
-        presets = {name: each._asdict() for name, each in PRESETS.items()}
-        more = {"presets": presets, "skill_statements": apart}
-        print_json(made.model_dump(mode="json", by_alias=True) | more)
+        document = result.model_dump(mode="json", by_alias=True)
+        document["presets"] = {name: entry._asdict() for name, entry in PRESETS.items()}
+        document["skill_statements"] = skill_statements
+        print_json(document)
     else:
-        _print(made, apart, is_ready=not chosen.unreachable)
+        _print_plan(result, skill_statements, is_ready=not selected.unreachable)
 
 
-def _print(plan: "Plan", apart: dict[str, list[str]], *, is_ready: bool) -> None:
-    from abtrial.analysis.words import chance
-    from abtrial.planning.plan import PRESETS
-    from abtrial.report.terminal import grid, say, section
+def _print_plan(plan: "Plan", skill_statements: dict[str, list[str]], *, is_ready: bool) -> None:
+    from abtrial.report.terminal import say, section
 
     out = console()
     state = "is valid" if is_ready else "has an MCP server that cannot be reached: see Warnings"
@@ -66,48 +73,72 @@ def _print(plan: "Plan", apart: dict[str, list[str]], *, is_ready: bool) -> None
         say(out, f"Hypothesis: {plan.hypothesis.strip()}")
     for variant, changes in plan.differences.items():
         section(out, f"{variant} against {plan.control}", changes or ["no difference"])
+    section(out, "Size", _size_lines(plan))
+    if plan.power:
+        baseline = f"The control's mean is {plan.power.baseline:.3g} ({plan.baseline_basis})."
+        lines = [baseline, *plan.power.sentences, plan.power.assumptions]
+        section(out, f"Prospects for {plan.power.check}", lines)
+    if plan.designs:
+        _print_designs(out, plan, plan.designs)
+    section(out, "Presets", _preset_lines(plan.repeats))
+    if skill_statements:
+        title = "Kept out of the primary check, because they need the skill"
+        section(out, title, _statement_lines(skill_statements))
+    section(out, "Warnings", plan.warnings, "yellow")
+
+
+def _size_lines(plan: "Plan") -> list[str]:
     factors = [
-        (len(plan.differences) + 1, "variant"),
-        (plan.seeds, "seed"),
-        (plan.repeats, "repeat"),
+        pluralize(len(plan.differences) + 1, "variant"),
+        pluralize(plan.seeds, "seed"),
+        pluralize(plan.repeats, "repeat"),
     ]
-    size = f"{' × '.join(pluralize(*factor) for factor in factors)} = {pluralize(plan.trials, 'trial')}"
+    trials = pluralize(plan.trials, "trial")
     cost = "unknown" if plan.cost_usd is None else f"${plan.cost_usd:,.2f}"
-    lines = [
-        f"{size}, with {len(plan.checks)} checks.",
+    return [
+        f"{' × '.join(factors)} = {trials}, with {len(plan.checks)} checks.",
         f"Likely cost: {cost} ({plan.cost_basis}).",
     ]
-    section(out, "Size", lines)
-    if found := plan.power:
-        start = f"The control's mean is {found.baseline:.3g} ({plan.baseline_basis})."
-        section(out, f"Prospects for {found.check}", [start, *found.sentences, found.assumptions])
-    if designs := plan.designs:
 
-        def price(trials: float) -> str:
-            usd = f", ${trials * plan.cost_usd / plan.trials:,.0f}" if plan.cost_usd else ""
-            return f"{trials:,.0f} trials{usd}"
 
-        out.print()
-        rows = [
-            [
-                each.truth,
-                each.finding,
-                f"{chance(each.fixed)} ({price(plan.trials)})",
-                f"{chance(each.until_decided)} (about {price(each.trials)})",
-            ]
-            for each in designs.prospects
-        ]
-        grid(out, ("Truth", "Chance of", "Fixed", f"Until decided, cap {designs.cap}"), rows)
-        name = "a fixed design" if designs.recommended == "fixed" else "--until-decided"
-        say(out, f"Recommended: {name}. {designs.reason}")
-    presets = [
-        f"{'>' if each.repeats == plan.repeats else ' '} {name:<11}"
-        f"{pluralize(each.repeats, 'repeat'):<11}{each.seeds + ' seeds':<18}{each.purpose}"
-        for name, each in PRESETS.items()
-    ]
-    section(out, "Presets", presets)
-    if apart:
-        lines = [f"{' '.join(text.split())} ({some(seeds, 2)})" for text, seeds in apart.items()]
-        lines.append("To count one all the same, add `skill_statements: {TEXT: false}`.")
-        section(out, "Kept out of the primary check, because they need the skill", lines)
-    section(out, "Warnings", plan.warnings, "yellow")
+def _print_designs(out: "Console", plan: "Plan", designs: "Designs") -> None:
+    from abtrial.analysis.words import chance
+    from abtrial.report.terminal import grid, say
+
+    rows = []
+    for prospect in designs.prospects:
+        fixed = f"{chance(prospect.fixed)} ({_price(plan, plan.trials)})"
+        until_decided = f"{chance(prospect.until_decided)} (about {_price(plan, prospect.trials)})"
+        rows.append([prospect.truth, prospect.finding, fixed, until_decided])
+    out.print()
+    grid(out, ("Truth", "Chance of", "Fixed", f"Until decided, cap {designs.cap}"), rows)
+    name = "a fixed design" if designs.recommended == "fixed" else "--until-decided"
+    say(out, f"Recommended: {name}. {designs.reason}")
+
+
+def _price(plan: "Plan", trials: float) -> str:
+    """Give a number of trials with their likely cost, if that is known."""
+    text = f"{trials:,.0f} trials"
+    if plan.cost_usd:
+        text += f", ${trials * plan.cost_usd / plan.trials:,.0f}"
+    return text
+
+
+def _preset_lines(planned_repeats: int) -> list[str]:
+    from abtrial.planning.plan import PRESETS
+
+    lines = []
+    for name, preset in PRESETS.items():
+        marker = ">" if preset.repeats == planned_repeats else " "
+        repeats = pluralize(preset.repeats, "repeat")
+        seeds = f"{preset.seeds} seeds"
+        lines.append(f"{marker} {name:<11}{repeats:<11}{seeds:<18}{preset.purpose}")
+    return lines
+
+
+def _statement_lines(seeds_by_statement: dict[str, list[str]]) -> list[str]:
+    lines = []
+    for statement, seeds in seeds_by_statement.items():
+        lines.append(f"{' '.join(statement.split())} ({some(seeds, 2)})")
+    lines.append("To count one all the same, add `skill_statements: {TEXT: false}`.")
+    return lines

@@ -2,33 +2,42 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import optimize, special
 
-from abtrial.schedulers.until_decided.sequential import (
-    Route,
-    SequentialCheck,
-    SequentialPlan,
-    simulate,
-)
+from abtrial.analysis.choices import margins
+from abtrial.analysis.dataset import clusters, scale_of
+from abtrial.model.catalog import applies
+from abtrial.model.checks import Measured
+from abtrial.model.experiment import Experiment
+from abtrial.schedulers.scheduler import scheduler_of
 from abtrial.stats.amounts import harm_p
 from abtrial.stats.paired import Cells, Floats, Paired, Scale
 from abtrial.stats.verdict import MIN_SEEDS, Criteria, GatedCheck, can_regress, decide
 
 RUNS = 4000
-SEQUENTIAL_RUNS = 200
-WANTED = 0.8
+QUICK_RUNS = RUNS // 4
+WANTED_POWER = 0.8
 """The power at which an effect counts as detectable."""
-SIGMA, TAU = 1.5, 1.0
-"""On the logit scale: how much seeds differ in difficulty, and in the variant's effect."""
-COST_SIGMA, COST_TAU, COST_NOISE = 0.8, 0.2, 0.5
-"""The same on the log scale for costs and counts, and the spread between a seed's repeats."""
+ASSUMED_RATE = 0.7
+"""How far up its scale the control's mean is taken to lie, when nothing says otherwise."""
+SIGMA = 1.5
+"""How much seeds differ in difficulty, on the logit scale."""
+TAU = 1.0
+"""How much seeds differ in the variant's effect, on the logit scale."""
+COST_SIGMA = 0.8
+"""`SIGMA` for costs and counts, on the log scale."""
+COST_TAU = 0.2
+"""`TAU` for costs and counts, on the log scale."""
+COST_NOISE = 0.5
+"""How much the costs of one seed's repeats differ, on the log scale."""
 MAX_SEEDS = 10_000
 _MAX_DRAWS = 1_000_000
+_GAIN_STEPS = 64
 
 
 @dataclass(frozen=True)
@@ -45,120 +54,135 @@ class Design:
 
     @property
     def headroom(self) -> float:
-        """The largest gain there could be. For an unbounded check, as much as the baseline."""
+        """Return the largest gain there could be. For an unbounded check, that is the baseline."""
         if not self.scale.levels:
             return self.baseline
-        return abs(self.scale.worst_and_best()[1] - self.baseline)
+        _, best = self.scale.worst_and_best()
+        return abs(best - self.baseline)
 
     @property
     def can_regress(self) -> bool:
+        """Tell whether any outcome would be called a regression."""
         arm = Cells(np.zeros((self.seeds, self.repeats)))
         return can_regress(Paired(arm, arm, self.scale))
 
     def power(self, gain: float, runs: int = RUNS) -> float:
-        """The chance of `ship`, when the variant's true mean is better by `gain`."""
+        """Return the chance of `ship`, when the variant's true mean is better by `gain`."""
+        return float(np.mean(list(map(self._ships, self._simulate(gain, runs)))))
 
-        def ships(paired: Paired) -> bool:
-            claims = {"": [GatedCheck("", paired, True, self.margin)]}
-            met = paired.seeds >= MIN_SEEDS and self.criteria.met(paired, self.margin)
-            return met and decide(claims, self.criteria)[""].verdict == "ship"
-
-        return float(np.mean([ships(paired) for paired in self._simulate(gain, runs)]))
+    def _ships(self, paired: Paired) -> bool:
+        # The goal is tested first because it is much quicker than the whole rule.
+        if paired.seeds < MIN_SEEDS or not self.criteria.met(paired, self.margin):
+            return False
+        claims = {"": [GatedCheck("", paired, True, self.margin)]}
+        return decide(claims, self.criteria)[""].verdict == "ship"
 
     def alarm(self, loss: float, gated: int, runs: int = RUNS) -> float:
-        """The chance of `regression`, when this is the only one of `gated` rows that got worse."""
-        alarms = [
-            self.criteria.regressed(paired, gated * harm_p(paired, self.margin), self.margin)
-            for paired in self._simulate(-loss, runs)
-        ]
+        """Return the chance of `regression`, when this is the only one of `gated` rows to fall."""
+        alarms = []
+        for paired in self._simulate(-loss, runs):
+            gate_q = gated * harm_p(paired, self.margin)
+            alarms.append(self.criteria.regressed(paired, gate_q, self.margin))
         return float(np.mean(alarms))
 
-    def until_decided(
-        self, gain: float, gated: int, route: Route, cap: int, runs: int = SEQUENTIAL_RUNS
-    ) -> tuple[Counter[str], float]:
-        """How many runs end in each state, and their mean trials. No other check ever moves."""
-        checks = [
-            SequentialCheck("", self.scale, True, self.margin),
-            *[SequentialCheck("", self.scale)] * (gated - 1),
-        ]
-        criteria, rng = self.criteria, np.random.default_rng(0)
-        rules = SequentialPlan(
-            checks, range(self.seeds), criteria.treatments, criteria.scope, route
-        )
-        low, high = self.scale.extremes()
-        means = (self.baseline, self.baseline + self.scale.sign * gain)
-        logits = [logit_for((mean - low) / (high - low)) for mean in means]
-        endings: Counter[str] = Counter()
-        trials = 0
-        for _ in range(runs):
-            z, w = rng.standard_normal((2, self.seeds))
-            chances = [
-                special.expit(logits[arm] + SIGMA * z + TAU * (arm - 0.5) * w) for arm in (0, 1)
-            ]
-
-            def draw(arm: int, seeds: list[int], chances: list[Floats] = chances) -> Floats:
-                values = np.full((len(seeds), gated), float(high))
-                values[rng.random(len(seeds)) >= chances[min(arm, 1)][seeds], 0] = low
-                return values
-
-            contests, spent = simulate(rules, draw, cap)
-            endings[contests[0].state] += 1
-            trials += spent
-        return endings, trials / runs
-
-    def detectable(self, runs: int = RUNS // 8) -> float | None:
-        """The smallest gain with the wanted power. Absent if not even the largest has it."""
-        if self.power(self.headroom, runs) < WANTED:
+    def smallest_detectable(self, runs: int = RUNS // 8) -> float | None:
+        """Return the smallest gain with the wanted power, or None if even the largest lacks it."""
+        power_at = partial(self.power, runs=runs)
+        if power_at(self.headroom) < WANTED_POWER:
             return None
-        if self.margin is not None and self.power(0, runs) >= WANTED:
+        if self.margin is not None and power_at(0) >= WANTED_POWER:
             return 0.0
-        gains = np.linspace(0, self.headroom, 65).tolist()
-        return float(gains[bisect_left(gains, WANTED, 1, 64, key=lambda g: self.power(g, runs))])
+        gains = np.linspace(0, self.headroom, _GAIN_STEPS + 1).tolist()
+        return float(gains[bisect_left(gains, WANTED_POWER, lo=1, hi=_GAIN_STEPS, key=power_at)])
 
     def fewest_seeds(self) -> int | None:
-        """With which the best outcome meets the goal: all seeds gain or, with a margin, all tie."""
+        """Return how many seeds meet the goal if all of them gain or, with a margin, all tie.
 
+        Return None if it takes more than `MAX_SEEDS`.
+        """
         worst, best = self.scale.worst_and_best(np.array([1.0, 2.0]))
+        control_value = best if self.margin else worst
 
-        def enough(seeds: int) -> bool:
-            control = Cells(np.full((seeds, self.repeats), float(best if self.margin else worst)))
+        def is_enough(seeds: int) -> bool:
+            control = Cells(np.full((seeds, self.repeats), float(control_value)))
             variant = Cells(np.full((seeds, self.repeats), float(best)))
             return self.criteria.met(Paired(control, variant, self.scale), self.margin)
 
-        if not enough(MAX_SEEDS):
+        if not is_enough(MAX_SEEDS):
             return None
-        return bisect_left(range(MAX_SEEDS), True, lo=MIN_SEEDS, key=enough)
+        return bisect_left(range(MAX_SEEDS), True, lo=MIN_SEEDS, key=is_enough)
+
+    def has_enough_seeds(self) -> bool:
+        fewest = self.fewest_seeds()
+        return fewest is not None and fewest <= self.seeds
 
     def scaled(self, seeds: int = 1, repeats: int = 1) -> "Design":
+        """Return the design with so many times the seeds and the repeats."""
         return replace(self, seeds=self.seeds * seeds, repeats=self.repeats * repeats)
 
+    def variant_mean(self, gain: float) -> float:
+        return self.baseline + self.scale.sign * gain
+
+    def central_logit(self, mean: float) -> float:
+        """Return the logit about which the seeds of a bounded check must lie to have this mean."""
+        low, high = self.scale.extremes()
+        return logit_for((mean - low) / (high - low))
+
     def _simulate(self, gain: float, runs: int) -> Iterator[Paired]:
-        """Every call draws the same random numbers, so that nearby designs compare smoothly."""
+        """Yield simulated runs, from the same random numbers each time so that designs compare."""
         runs = max(50, min(runs, _MAX_DRAWS // (self.seeds * self.repeats)))
         rng = np.random.default_rng(0)
-        z, w = rng.standard_normal((2, runs, self.seeds, 1))
-        means = (self.baseline, self.baseline + self.scale.sign * gain)
-        control, variant = (
-            self._draw(rng, mean, z, x * w) for x, mean in zip((-0.5, 0.5), means, strict=True)
-        )
-        for ours, theirs in zip(control, variant, strict=True):
-            yield Paired(Cells(ours), Cells(theirs), self.scale)
+        difficulty, effect = rng.standard_normal((2, runs, self.seeds, 1))
+        controls = self._draw(rng, self.baseline, difficulty, -0.5 * effect)
+        variants = self._draw(rng, self.variant_mean(gain), difficulty, 0.5 * effect)
+        for control, variant in zip(controls, variants, strict=True):
+            yield Paired(Cells(control), Cells(variant), self.scale)
 
-    def _draw(self, rng: np.random.Generator, mean: float, z: Floats, w: Floats) -> Floats:
-        shape = (*z.shape[:2], self.repeats)
+    def _draw(
+        self, rng: np.random.Generator, mean: float, difficulty: Floats, effect: Floats
+    ) -> Floats:
+        """Draw one arm's values, by run, seed and repeat."""
+        shape = (*difficulty.shape[:2], self.repeats)
         if not self.scale.levels:
-            logs = COST_SIGMA * z + COST_TAU * w + COST_NOISE * rng.standard_normal(shape)
+            noise = rng.standard_normal(shape)
+            logs = COST_SIGMA * difficulty + COST_TAU * effect + COST_NOISE * noise
             variance = COST_SIGMA**2 + COST_TAU**2 / 4 + COST_NOISE**2
             return np.asarray(max(mean, 0) * np.exp(logs - variance / 2))
         low, high = self.scale.extremes()
-        chances = special.expit(logit_for((mean - low) / (high - low)) + SIGMA * z + TAU * w)
+        chances = special.expit(self.central_logit(mean) + SIGMA * difficulty + TAU * effect)
         return np.where(rng.random(shape) < chances, float(high), float(low))
 
 
-def logit_for(rate: float, spread: float = math.hypot(SIGMA, TAU / 2)) -> float:
-    """The central logit at which seeds, spread normally about it, average to this rate."""
-    nodes, weights = special.roots_hermitenorm(41)
-    share, rate = weights / weights.sum(), np.clip(rate, 1e-12, 1 - 1e-12)
-    return float(
-        optimize.brentq(lambda mu: special.expit(mu + spread * nodes) @ share - rate, -60, 60)
+def design_of(experiment: Experiment, check: Measured, baseline: float | None = None) -> Design:
+    """Describe the experiment's design for one check. Seeds of one cluster count as one."""
+    analysis = experiment.analysis
+    scale = scale_of(check)
+    if baseline is None and scale.levels:
+        worst, best = scale.worst_and_best()
+        baseline = worst + ASSUMED_RATE * (best - worst)
+    tags = {}
+    for seed in experiment.seeds.values():
+        if applies(check, seed, experiment):
+            tags[seed.id] = seed.tags
+    cluster_count = max(1, len(set(clusters(tags, analysis.cluster_by).values())))
+    alpha = scheduler_of(experiment).alpha(experiment)
+    return Design(
+        seeds=cluster_count,
+        repeats=max(experiment.repeats, experiment.repeats * len(tags) // cluster_count),
+        scale=scale,
+        baseline=baseline or 0,
+        margin=margins(analysis).get(check.name),
+        criteria=Criteria(len(experiment.variants) - 1, analysis.scope, alpha),
     )
+
+
+def logit_for(rate: float, spread: float = math.hypot(SIGMA, TAU / 2)) -> float:
+    """Return the central logit at which seeds, spread normally about it, average to this rate."""
+    nodes, weights = special.roots_hermitenorm(41)
+    shares = weights / weights.sum()
+    rate = np.clip(rate, 1e-12, 1 - 1e-12)
+
+    def excess(logit: float) -> float:
+        return float(special.expit(logit + spread * nodes) @ shares - rate)
+
+    return float(optimize.brentq(excess, -60, 60))

@@ -10,7 +10,7 @@ from filelock import Timeout
 from abtrial.errors import CRASHED, AbtrialError, InputError, RunStopped, is_interrupt
 from abtrial.files.git import commit_of
 from abtrial.gateway.money import SpendLedger
-from abtrial.loading.experiment import load, select
+from abtrial.loading.experiment import load
 from abtrial.model.budget import Budget, given_budget
 from abtrial.model.experiment import Experiment
 from abtrial.model.run import Night
@@ -19,8 +19,10 @@ from abtrial.nightly.alert import Secrets, alert, webhook_of
 from abtrial.nightly.baseline import choose_baseline
 from abtrial.nightly.result import NightResult
 from abtrial.nightly.unfinished import OpenNight
-from abtrial.running.create import Notify, RunResult, create_run, reopen
+from abtrial.running.create import Notify, create_run, reopen
 from abtrial.running.publish import analyze
+from abtrial.running.request import RunRequest
+from abtrial.running.result import RunResult
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.trial.saved import current_run, owning
@@ -93,8 +95,8 @@ class NightSuite:
         return results
 
     def _start(self, experiment: Experiment, night: OpenNight, blank: NightResult) -> NightResult:
-        capped = select(experiment, budget=self._budget_for(experiment))
-        capped = self._limit_concurrency(capped)
+        request = RunRequest(rehearse=self.rehearse, budget=self._budget_for(experiment))
+        capped = self._limit_concurrency(request.apply(experiment))
         baseline = {}
         if not self.new_baseline:
             baseline = choose_baseline(Lake(self.data), capped, self.rehearse)
@@ -108,7 +110,7 @@ class NightSuite:
 
         @contextmanager
         def owned_run() -> Iterator[RunFolder]:
-            with create_run(capped, self.data, self.rehearse, self.notify, night=plan) as folder:
+            with create_run(capped, self.data, request, self.notify, night=plan) as folder:
                 night.write(folder.run_id, experiment)
                 with self._counting_spend(folder):
                     yield folder
@@ -121,8 +123,8 @@ class NightSuite:
         experiment = folder.read().experiment
         spent_earlier = 0 if is_tonight else SpendLedger(folder).total()
         self.load_keys(experiment, self.rehearse)
-        budget = self._budget_for(experiment, spent_earlier)
-        owned_run = reopen(folder, None, budget, self.notify)
+        request = RunRequest(budget=self._budget_for(experiment, spent_earlier))
+        owned_run = reopen(folder, request, self.notify)
         with self._counting_spend(folder, spent_earlier):
             result = _night_result(Lake(self.data), self.conduct(owned_run), blank)
         return replace(result, lines=(*result.lines, "This night was cut off, and then resumed."))

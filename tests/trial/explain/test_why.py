@@ -4,7 +4,8 @@ import json
 import re
 
 from abtrial.comparing.runs import compare_run
-from abtrial.explain.changes import SetupFiles, changes_between
+from abtrial.explain.changes import changes_between
+from abtrial.explain.setups import SetupFiles
 from abtrial.loading.experiment import load
 from abtrial.loading.sources import freeze
 from abtrial.model.fingerprint import fingerprint

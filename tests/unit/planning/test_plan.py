@@ -8,7 +8,8 @@ from abtrial.errors import InputError
 from abtrial.loading.starter import starter_path
 from abtrial.model.checks import Analysis
 from abtrial.model.experiment import Variant
-from abtrial.planning.plan import obstacles, plan
+from abtrial.planning.outlook import obstacles
+from abtrial.planning.plan import plan
 from abtrial.store.lake import Lake
 from helpers.lakes import make_run, stage_run
 
@@ -41,7 +42,7 @@ def test_rates_and_cost_come_from_real_runs_only(data):
         plan(real.experiment, lake, effect=20)
 
 
-def test_a_margin_out_of_reach_is_told_beforehand():
+def test_a_margin_that_a_tie_cannot_meet_is_told_beforehand():
     experiment = make_run(seeds=15, repeats=3, analysis=Analysis(primary="passed", margin=0.1))
     (said,) = obstacles(experiment.experiment)
     assert "need 36 seeds, and there are 15" in said and "scope: suite" in said
@@ -56,3 +57,12 @@ def test_a_cost_needs_its_size(data):
     power = plan(experiment, Lake(data), baseline=2).power
     assert power.effect == 0.4 < power.smallest_detectable < 2
     assert 0.05 < power.power < power.power_with_twice_the_seeds
+
+
+def test_a_margin_that_luck_can_meet_is_not_called_out_of_reach(data):
+    analysis = Analysis(primary="passed", margin=0.1)
+    made = plan(make_run(seeds=15, repeats=3, analysis=analysis).experiment, Lake(data))
+    assert made.power.power > 0.05 and not made.power.can_be_shown
+    assert "comes out ahead by luck" in made.power.sentences[0]
+    assert "only if the variant comes out ahead" in made.warnings[0]
+    assert not any("out of reach" in warning for warning in made.warnings)

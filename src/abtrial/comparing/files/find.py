@@ -117,7 +117,7 @@ def read_pair(paths: Sequence[Path]) -> Rows:
 
 def _labels_of_pair(logs: Sequence[Rows], paths: Sequence[Path]) -> list[str]:
     """Name two arms by their variants, file names or paths: the first of these that differ."""
-    variants = []
+    variants: list[str] = []
     stems = []
     for path, log in zip(paths, logs, strict=True):
         names = _variants_of(log)

@@ -1,0 +1,156 @@
+"""Whether an experiment is better run with a fixed design or until decided."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from abtrial.analysis.words import format_value
+from abtrial.model.checks import Measured
+from abtrial.model.experiment import Experiment
+from abtrial.model.record import Record
+from abtrial.planning.outlook import PowerAnalysis
+from abtrial.planning.power import QUICK_RUNS, SIGMA, TAU, Design, design_of
+from abtrial.schedulers.until_decided.rounds import route_of, rules_of
+from abtrial.schedulers.until_decided.sequential import (
+    Route,
+    SequentialCheck,
+    SequentialPlan,
+    simulate,
+)
+from abtrial.stats.paired import Floats
+
+SEQUENTIAL_RUNS = 200
+USUAL_CAP = 200
+"""Trials for each variant, when the experiment sets no cap."""
+NO_CHANGE = "no net change"
+"""The simulated variant still helps some seeds and hurts others."""
+
+_Choice = Literal["fixed", "until_decided"]
+
+
+class Prospect(Record):
+    """What each design would make of one truth."""
+
+    truth: str
+    finding: str
+    fixed: float
+    """The chance of the finding, like `until_decided`."""
+    until_decided: float
+    trials: float
+    """The mean, when run until decided."""
+
+
+class Designs(Record):
+    """The fixed design beside running until decided."""
+
+    cap: int
+    prospects: tuple[Prospect, ...]
+    recommended: _Choice
+    reason: str
+
+
+def compare_designs(
+    experiment: Experiment, check: Measured, outlook: PowerAnalysis
+) -> Designs | None:
+    """Simulate both designs. Return None for an unbounded check, whose harm both test alike."""
+    design = design_of(experiment, check, outlook.baseline)
+    if not design.scale.levels or design.seeds < 2:
+        return None
+    rules = rules_of(experiment)
+    gated = len(rules.checks)
+    treatments = design.criteria.treatments
+    route = route_of(experiment) if experiment.analysis.primary else "gate"
+    cap = experiment.limits.max_trials or USUAL_CAP * (1 + treatments)
+
+    def prospect(truth: str, *, gain: float, finding: str, fixed: float, route: Route) -> Prospect:
+        endings, trials = _simulate_until_decided(design, gain, gated=gated, route=route, cap=cap)
+        share = endings[finding] / endings.total()
+        return Prospect(
+            truth=truth, finding=finding, fixed=fixed, until_decided=share, trials=trials
+        )
+
+    false_alarm = design.alarm(0, gated * treatments, QUICK_RUNS)
+    no_change = prospect(NO_CHANGE, gain=0, finding="regression", fixed=false_alarm, route=route)
+    # A dropped variant's doubts are one command away, so its prospects are the gate's.
+    loss = prospect(
+        f"a loss of {format_value(outlook.loss, check.type)}",
+        gain=-outlook.loss,
+        finding="regression",
+        fixed=outlook.alarm,
+        route="gate",
+    )
+    prospects = [no_change, loss]
+    if experiment.analysis.primary:
+        truth = NO_CHANGE
+        if outlook.effect:
+            truth = f"a gain of {format_value(outlook.effect, check.type)}"
+        prospects.append(
+            prospect(truth, gain=outlook.effect, finding="ship", fixed=outlook.power, route=route)
+        )
+
+    if route == "ship" and not replace(rules, wanted=route).checkpoints:
+        reason = (
+            "With so few seeds only a fixed design can ship. If it leaves a doubt about harm, "
+            "`resume --until-decided` settles it."
+        )
+        return Designs(cap=cap, prospects=tuple(prospects), recommended="fixed", reason=reason)
+    aim = prospects[-1] if route == "ship" else loss
+    fixed_trials = len(experiment.variants) * len(experiment.seeds) * experiment.repeats
+    recommended, reason = _recommend(aim, fixed_trials)
+    return Designs(cap=cap, prospects=tuple(prospects), recommended=recommended, reason=reason)
+
+
+def _recommend(aim: Prospect, fixed_trials: int) -> tuple[_Choice, str]:
+    """Choose the design that better reaches the finding which the experiment is after."""
+    if aim.until_decided > aim.fixed + 0.05:
+        return "until_decided", f"It is likelier to say {aim.finding}."
+    if aim.until_decided > aim.fixed - 0.05 and aim.trials < 0.9 * fixed_trials:
+        return "until_decided", f"It is as likely, for fewer trials, to say {aim.finding}."
+    return "fixed", "It is about as likely to decide, and its cost is known beforehand."
+
+
+def _simulate_until_decided(
+    design: Design, gain: float, *, gated: int, route: Route, cap: int
+) -> tuple[Counter[str], float]:
+    """Return how many runs end in each state, and their mean number of trials.
+
+    Of the `gated` checks, only the first ever varies.
+    """
+    primary = SequentialCheck("", design.scale, True, design.margin)
+    guardrails = [SequentialCheck("", design.scale)] * (gated - 1)
+    criteria = design.criteria
+    plan = SequentialPlan(
+        [primary, *guardrails], range(design.seeds), criteria.treatments, criteria.scope, route
+    )
+    control_logit = design.central_logit(design.baseline)
+    variant_logit = design.central_logit(design.variant_mean(gain))
+    rng = np.random.default_rng(0)
+    endings: Counter[str] = Counter()
+    trials = 0
+    for _ in range(SEQUENTIAL_RUNS):
+        difficulty, effect = rng.standard_normal((2, design.seeds))
+        control = special.expit(control_logit + SIGMA * difficulty - TAU / 2 * effect)
+        variant = special.expit(variant_logit + SIGMA * difficulty + TAU / 2 * effect)
+        tests, spent = simulate(plan, _trial_drawer(design, gated, rng, control, variant), cap)
+        endings[tests[0].state] += 1
+        trials += spent
+    return endings, trials / SEQUENTIAL_RUNS
+
+
+def _trial_drawer(
+    design: Design, gated: int, rng: np.random.Generator, control: Floats, variant: Floats
+) -> Callable[[int, list[int]], Floats]:
+    """Return a function that draws an arm's trials, given each seed's chance of the top score."""
+    low, high = design.scale.extremes()
+
+    def draw(arm: int, seeds: list[int]) -> Floats:
+        chances = control if arm == 0 else variant
+        values = np.full((len(seeds), gated), float(high))
+        values[rng.random(len(seeds)) >= chances[seeds], 0] = low
+        return values
+
+    return draw

@@ -1,0 +1,188 @@
+"""What a fixed design is likely to show of one check, in figures and in words."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from abtrial.analysis.choices import roles
+from abtrial.analysis.words import chance, format_value
+from abtrial.errors import InputError
+from abtrial.model.catalog import checks_of
+from abtrial.model.checks import Measured
+from abtrial.model.experiment import Experiment
+from abtrial.model.record import Record
+from abtrial.planning import power
+from abtrial.planning.power import QUICK_RUNS, Design, design_of
+from abtrial.schedulers.until_decided.sequential import MOST_REPEATS
+from abtrial.text import pluralize
+
+_NOTABLE_POWER = 0.03
+"""The least difference in power that is worth acting on."""
+
+
+class PowerAnalysis(Record):
+    """Simulated for one check. Gains are in its own units, and positive is better."""
+
+    check: str
+    baseline: float
+    seeds: int
+    """Those that the check applies to."""
+    fewest_seeds: int | None
+    """With which a gain on every seed, or a tie within a margin, meets the goal; absent if over
+    10,000."""
+    can_be_shown: bool
+    """Whether there are that many. With fewer, a margin is met only if the variant leads."""
+    effect: float
+    """The true gain that the next three figures suppose."""
+    power: float
+    power_with_twice_the_seeds: float
+    power_with_twice_the_repeats: float
+    smallest_detectable: float | None
+    """The least true gain that ships 80% of the time; absent if there is none."""
+    loss: float
+    alarm: float
+    """The chance that a true loss of `loss` is called a regression."""
+    sentences: tuple[str, ...]
+    assumptions: str
+
+
+def power_analysis(
+    experiment: Experiment, check: Measured, baseline: float | None, effect: float | None
+) -> PowerAnalysis | None:
+    """Simulate the experiment. Return None for an unbounded check whose usual size is unknown."""
+    design = design_of(experiment, check, baseline)
+    levels = design.scale.levels
+    if not levels and design.baseline <= 0:
+        return None
+    if levels and not levels[0] <= design.baseline <= levels[-1]:
+        raise InputError(
+            f"The mean of `{check.name}` lies between {levels[0]:g} and {levels[-1]:g}. "
+            "Give --baseline in those units."
+        )
+    # The gain and the loss to plan for are a fifth of the scale, if there is room for that.
+    span = levels[-1] - levels[0] if levels else design.baseline
+    loss = span / 5
+    if levels:
+        loss = min(loss, span - design.headroom)
+    if effect is None:
+        effect = 0 if design.margin else min(span / 5, design.headroom)
+    elif not 0 <= effect <= design.headroom + 1e-9:
+        raise InputError(
+            f"From a baseline of {design.baseline:g}, `{check.name}` can gain between 0 and "
+            f"{design.headroom:.3g}. Give --effect in those units, or another --baseline."
+        )
+
+    gated_checks = len(roles(checks_of(experiment), experiment.analysis))
+    outlook = PowerAnalysis(
+        check=check.name,
+        baseline=design.baseline,
+        seeds=design.seeds,
+        fewest_seeds=design.fewest_seeds(),
+        can_be_shown=design.has_enough_seeds(),
+        effect=effect,
+        power=design.power(effect),
+        power_with_twice_the_seeds=design.scaled(seeds=2).power(effect, QUICK_RUNS),
+        power_with_twice_the_repeats=design.scaled(repeats=2).power(effect, QUICK_RUNS),
+        smallest_detectable=design.smallest_detectable(),
+        loss=loss,
+        alarm=design.alarm(loss, gated_checks * design.criteria.treatments, QUICK_RUNS),
+        sentences=(),
+        assumptions=_assumptions(design),
+    )
+    return outlook.model_copy(update={"sentences": tuple(_sentences(outlook, design))})
+
+
+def _sentences(outlook: PowerAnalysis, design: Design) -> Iterator[str]:
+    def in_units(value: float) -> str:
+        return format_value(value, design.scale.type)
+
+    goal = "superiority"
+    if design.margin is not None:
+        goal = f"non-inferiority within {design.margin:g}"
+    truth = f"gains {in_units(outlook.effect)}" if outlook.effect else "is exactly as good"
+    sentence = f"If the variant {truth}, the chance of showing {goal} is {chance(outlook.power)}."
+    if design.margin and not outlook.effect and outlook.power and not outlook.can_be_shown:
+        sentence += " With so few seeds, that happens only when it comes out ahead by luck."
+    yield sentence
+
+    if outlook.smallest_detectable is None:
+        yield f"No gain, not even {in_units(design.headroom)}, would be shown 80% of the time."
+    elif outlook.smallest_detectable:
+        smallest = in_units(outlook.smallest_detectable)
+        yield f"The smallest true gain with an 80% chance of that is about {smallest}."
+    yield (
+        f"Twice the seeds give {chance(outlook.power_with_twice_the_seeds)}; twice the repeats, "
+        f"{chance(outlook.power_with_twice_the_repeats)}. {_advice_on_size(outlook, design)}"
+    )
+    yield (
+        f"A loss of {in_units(outlook.loss)} is called a regression {chance(outlook.alarm)} of "
+        "the time."
+    )
+
+
+def _advice_on_size(outlook: PowerAnalysis, design: Design) -> str:
+    with_seeds = outlook.power_with_twice_the_seeds
+    with_repeats = outlook.power_with_twice_the_repeats
+    if outlook.power >= power.WANTED_POWER:
+        return "The design is large enough."
+    if max(with_seeds, with_repeats) < outlook.power + _NOTABLE_POWER:
+        return "Neither helps much."
+    if 2 * design.repeats > MOST_REPEATS and design.margin is None:
+        return f"Add seeds: over {MOST_REPEATS} repeats make `ship` come too easily."
+    if abs(with_seeds - with_repeats) < _NOTABLE_POWER:
+        return "They help alike; seeds also cover more kinds of task."
+    if with_seeds > with_repeats:
+        return "More seeds help most."
+    return "More repeats help most."
+
+
+def _assumptions(design: Design) -> str:
+    if not design.scale.levels:
+        return (
+            f"Simulated as log-normal, with spreads of {power.COST_SIGMA} between seeds, "
+            f"{power.COST_TAU} in the effect and {power.COST_NOISE} between repeats. "
+            "Guardrails are left out."
+        )
+    extremes = "" if design.scale.type == "binary" else " Only its best and worst levels occur."
+    return (
+        f"Simulated with seeds that differ in difficulty (σ = {power.SIGMA}) and in the variant's "
+        f"effect (τ = {power.TAU:g}), on the logit scale.{extremes} Guardrails are left out."
+    )
+
+
+def obstacles(experiment: Experiment) -> Iterator[str]:
+    """Yield a warning for each verdict that the design is too small to reach, or cannot reach."""
+    if len(experiment.variants) == 1:
+        yield "There is one variant: the run gives description and thresholds, and no verdict."
+        return
+    analysis = experiment.analysis
+    checks = checks_of(experiment)
+    designs = {name: design_of(experiment, checks[name]) for name in roles(checks, analysis)}
+    if not analysis.primary:
+        yield "No primary check is named, so the run can find a regression but never say `ship`."
+    if not any(design.can_regress for design in designs.values()):
+        yield "No outcome could show a regression, so `abtrial gate` needs `analysis.thresholds`."
+    for name, design in designs.items():
+        if design.seeds < 2:
+            seeds = pluralize(design.seeds, "seed")
+            yield f"{name} applies to {seeds}: the verdict will be invalid."
+        elif (name == analysis.primary or design.margin) and not design.has_enough_seeds():
+            yield _too_few_seeds(name, design)
+
+
+def _too_few_seeds(check: str, design: Design) -> str:
+    fewest = design.fewest_seeds()
+    needed = f"{fewest:,}" if fewest else f"over {power.MAX_SEEDS:,}"
+    shortfall = f"{needed} seeds, and there are {design.seeds}"
+    if design.margin is None:
+        return (
+            f"Superiority at {check} cannot be shown: even a gain on every seed needs {shortfall}."
+        )
+    # The margin is not out of reach: an equal variant meets it whenever it is lucky enough.
+    sentence = (
+        f"The margin of {design.margin:g} at {check} is met only if the variant comes out ahead: "
+        f"arms that tie need {shortfall}."
+    )
+    on_these_seeds = replace(design, criteria=design.criteria._replace(scope="suite"))
+    if design.criteria.scope == "tasks" and on_these_seeds.has_enough_seeds():
+        sentence += " `scope: suite` could show it, for these seeds only."
+    return sentence

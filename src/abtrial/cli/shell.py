@@ -22,6 +22,10 @@ def shell_command(trial: str, command: Sequence[str]) -> None:
     from abtrial.trial.shell import open_shell
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    command = command[1:] if command[:1] == ("--",) else command
-    code = open_shell(data_folder(), trial, command, notify)
-    raise click.exceptions.Exit(code if code >= 0 else 128 - code)
+    if command and command[0] == "--":
+        command = command[1:]
+    exit_code = open_shell(data_folder(), trial, command, notify)
+    if exit_code < 0:
+        # Shells report death by a signal as 128 plus the signal's number.
+        exit_code = 128 - exit_code
+    raise click.exceptions.Exit(exit_code)

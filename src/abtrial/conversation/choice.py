@@ -1,4 +1,4 @@
-"""Telling when an agent's choice of skills is plain, so that a trigger trial can stop."""
+"""Notice when an agent has chosen its skills, so that a trigger trial can stop."""
 
 from dataclasses import dataclass
 
@@ -16,40 +16,50 @@ class ChoiceWatch:
     """Follows one attempt's output."""
 
     expect: Expect
-    turns: int
+    max_replies: int
     folder: AttemptFolder
     format: Format
-    read: int = 0
+    bytes_read: int = 0
 
-    def is_plain(self, turn: Turn) -> str | None:
-        """The output is read again only when it has grown."""
-        if (printed := self.folder.stdout.stat().st_size) == self.read:
+    def reason_to_stop(self, turn: Turn) -> str | None:
+        """Return why going on would show no more. The output is read only when it has grown."""
+        size = self.folder.stdout.stat().st_size
+        if size == self.bytes_read:
             return None
-        self.read = printed
-        return plain_choice(self.expect, read_last_turn(self.folder, self.format, turn), self.turns)
+        self.bytes_read = size
+        so_far = read_last_turn(self.folder, self.format, turn)
+        return self._stop_for_skills(so_far) or self._stop_for_replies(so_far)
+
+    def _stop_for_skills(self, so_far: Transcript) -> str | None:
+        """Return a reason to stop if the skills loaded so far decide the trial."""
+        expect = self.expect
+        loaded = [step.skill for step in so_far.steps if step.skill and step.ok]
+        if expect.missed(loaded):
+            return None
+        loaded_all = expect.among and not Expect(skills=expect.among).missed(loaded)
+        if loaded_all or expect.unwanted(loaded):
+            return f"Stopped once it had loaded {', '.join(dict.fromkeys(loaded))}."
+        return None
+
+    def _stop_for_replies(self, so_far: Transcript) -> str | None:
+        """Return a reason to stop if the agent has looked around for long enough."""
+        # A reply is over when the next begins. Where replies have no ids, each call counts as one.
+        replies: set[str | int] = set()
+        for step in so_far.replies:
+            if step.message_id:
+                replies.add(step.message_id)
+            elif step.kind == "call":
+                replies.add(step.step)
+        if len(replies) > self.max_replies:
+            return f"Stopped after {self.max_replies} replies, which is `limits.trigger_turns`."
+        return None
 
 
 def watch_choice(
     experiment: Experiment, seed: str, folder: AttemptFolder, format: Format
 ) -> ChoiceWatch | None:
-    turns = experiment.limits.trigger_turns
-    if turns and experiment.stops_at_choice(seed):
-        return ChoiceWatch(experiment.expectations[seed], turns, folder, format)
-    return None
-
-
-def plain_choice(expect: Expect, so_far: Transcript, turns: int) -> str | None:
-    """Why going on would tell no more. An agent may look around first, for `turns` replies."""
-    loaded = [step.skill for step in so_far.steps if step.skill and step.ok]
-    all_in = expect.among and not Expect(skills=expect.among).missed(loaded)
-    if not expect.missed(loaded) and (all_in or expect.unwanted(loaded)):
-        return f"Stopped once it had loaded {', '.join(dict.fromkeys(loaded))}."
-    # A reply is over when the next begins. Where replies have no ids, each call counts as one.
-    replies = {
-        step.message_id or step.step
-        for step in so_far.replies
-        if step.message_id or step.kind == "call"
-    }
-    if len(replies) > turns:
-        return f"Stopped after {turns} replies, which is `limits.trigger_turns`."
+    """Return a watch on the attempt, if the seed's trials stop once the agent has chosen."""
+    max_replies = experiment.limits.trigger_turns
+    if max_replies and experiment.stops_at_choice(seed):
+        return ChoiceWatch(experiment.expectations[seed], max_replies, folder, format)
     return None

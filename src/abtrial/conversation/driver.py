@@ -1,4 +1,4 @@
-"""A simulated user."""
+"""Write the turns of a simulated user, from a script or with a model."""
 
 import re
 from collections.abc import Sequence
@@ -39,39 +39,60 @@ class UserRefused(UserFailed):
 
 
 def turn_limit(driver: Driver | None) -> int:
-    if driver and driver.model:
+    """Return the most turns that the user takes."""
+    if driver is None:
+        return 1
+    if driver.model:
         return driver.max_turns or MODEL_TURNS
-    lines = 1 + len(driver.script if driver else ())
-    return min(lines, (driver and driver.max_turns) or lines)
+    scripted_turns = 1 + len(driver.script)
+    return min(scripted_turns, driver.max_turns or scripted_turns)
 
 
 def scripted_line(driver: Driver | None, seed: Seed, turn: int) -> str | None:
-    """The user's words in a turn, counted from 1; `None` if a model is to write them."""
-    if driver and driver.model:
-        return seed.text if turn == 1 and driver.open_with_seed else None
-    return seed.fill(driver.script[turn - 2]) if driver and turn > 1 else seed.text
+    """Return the user's words in a turn, counted from 1, or None if a model is to write them."""
+    if driver is None:
+        return seed.text
+    if driver.model and (turn > 1 or not driver.open_with_seed):
+        return None
+    if turn == 1:
+        return seed.text
+    return seed.fill(driver.script[turn - 2])
 
 
 def model_line(driver: Driver, seed: Seed, dialogue: Dialogue, http: httpx2.Client) -> str | None:
-    """What the driver's model says next; `None` when it is done."""
+    """Ask the driver's model what the user says next. Return None when the user is done.
+
+    `http` leads to the gateway. For Anthropic's API, the provider calls the SDK's `messages`.
+    """
     persona = seed.fill(driver.persona).strip() or "An ordinary user, who writes briefly."
-    brief = _BRIEF.format(persona=persona, goal=seed.text, end=END)
-    opening = [] if dialogue and dialogue[0][0] == "agent" else [("agent", _OPENING)]
-    messages = [  # the model plays the user, so the roles change places
-        {"role": "user" if who == "agent" else "assistant", "content": text.strip() or SILENCE}
-        for who, text in (*opening, *dialogue)
-    ]
-    question = Question(driver.model or "", brief, messages, settings=driver.settings)
+    question = Question(
+        model=driver.model or "",
+        system=_BRIEF.format(persona=persona, goal=seed.text, end=END),
+        messages=_messages(dialogue),
+        settings=driver.settings,
+    )
     try:
-        text, stop = provider_of(driver).ask(question, http)
+        answer = provider_of(driver).ask(question, http)
     except (NoAnswer, RunStopped) as error:
         raise UserFailed(f"the driver failed: {error}") from None
-    if stop in ("refused", "filtered"):
+    if answer.stop in ("refused", "filtered"):
         raise UserRefused("the driver's model refused to go on")
-    if not (text := text.strip()):
+    text = answer.text.strip()
+    if not text:
         raise UserFailed("the driver's model said nothing")
     if not re.search(re.escape(END), text, re.IGNORECASE):
         return text
-    if not any(who == "user" for who, _ in dialogue):
+    if not any(speaker == "user" for speaker, _ in dialogue):
         raise UserFailed("the driver's model ended the conversation before its first turn")
     return None
+
+
+def _messages(dialogue: Dialogue) -> list[dict[str, str]]:
+    """Return the dialogue as the driver's model sees it. It plays the user, so the roles swap."""
+    messages = []
+    if not dialogue or dialogue[0][0] != "agent":
+        messages.append({"role": "user", "content": _OPENING})
+    for speaker, text in dialogue:
+        role = "user" if speaker == "agent" else "assistant"
+        messages.append({"role": role, "content": text.strip() or SILENCE})
+    return messages

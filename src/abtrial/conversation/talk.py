@@ -1,4 +1,4 @@
-"""A trial's conversation: the user's turns, one after another, until someone ends it."""
+"""Hold a trial's conversation: the user's turns, one after another, until someone ends it."""
 
 import re
 from statistics import fmean
@@ -24,87 +24,119 @@ INTERRUPTION = '(The user interrupted you, having heard only: "{heard}")\n\n'
 
 
 class Conversation:
-    """Without a driver, it is the seed and one answer. Failures go into `model.faults`."""
+    """The exchange between a user and an agent. Without a driver, it is the seed and one answer.
+
+    Failures are recorded in the model session's `faults`, and not raised.
+    """
 
     def __init__(
         self, session: AgentSession, gateway: Gateway, trial: Trial, token: RandomToken
     ) -> None:
-        self._session, self._gateway, self._trial, self._token = session, gateway, trial, token
+        self._session = session
+        self._gateway = gateway
+        self._trial = trial
+        self._token = token
         self._experiment = gateway.run.experiment
-        self._seed, self._variant = self._experiment.seeds[trial.seed], session.variant
-        self._driver, self._line = self._variant.driver, Channel(gateway, trial, session.folder)
-        self._speaks = bool(self._variant.augment and self._variant.augment.reply)
+        self._seed = self._experiment.seeds[trial.seed]
+        self._variant = session.variant
+        self._driver = self._variant.driver
+        self._channel = Channel(gateway, trial, session.folder)
+        self._replies_are_spoken = bool(self._variant.augment and self._variant.augment.reply)
         self._dialogue: list[tuple[str, str]] = []
         self._completed = False
         self.note = ""
         """Why a conversation that completed went no further, if the user had more to say."""
 
     def run(self) -> None:
+        """Hold the conversation until the user, the agent or a limit ends it."""
         try:
             self._completed = self._converse()
         except UserFailed as error:
-            stopped, faults = self._gateway.stopped, self._session.model.faults
+            faults = self._session.model.faults
+            stopped = self._gateway.stopped
             if stopped:
                 faults["interrupted"] = stopped
             elif isinstance(error, UserRefused) and self._session.turns:
-                faults["agent_error"] = str(error)  # another try would choose among its answers
+                # The agent's words caused this, so another attempt would pick among its answers.
+                faults["agent_error"] = str(error)
             else:
                 faults["infra_error"] = str(error)
 
     def metrics(self) -> dict[str, float]:
-        """Latency is the agent's alone: the driver and `augment` work between its turns."""
+        """Return the conversation's metrics.
+
+        Latency is the agent's alone, since the driver and `augment` work between its turns.
+        """
         turns = self._session.turns
-        if not (turns and self._experiment.conversational):
+        if not turns or not self._experiment.conversational:
             return {}
-        seconds = [turn.seconds or 0 for turn in turns]
+        latencies_s = [turn.seconds or 0 for turn in turns]
         return {
             "user_turns": sum(not turn.cue for turn in turns),
-            "turn_latency_s": fmean(seconds),
-            "max_turn_latency_s": max(seconds),
-            **self._line.metrics(self._completed),
+            "turn_latency_s": fmean(latencies_s),
+            "max_turn_latency_s": max(latencies_s),
+            **self._channel.metrics(self._completed),
         }
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return (
-            (flag("not_interrupted"),) if self._completed and self._line.never_interrupted else ()
-        )
+        if self._completed and self._channel.never_interrupted:
+            return (flag("not_interrupted"),)
+        return ()
 
     def _converse(self) -> bool:
-        """False if the agent could take no more."""
-        driver, limit, before = self._driver, turn_limit(self._driver), Listened("")
-        for number in range(0 if driver and driver.first == "agent" else 1, limit + 1):
-            turn = self._user_turn(number, before.said) if number else Turn(prompt=CUE, cue=True)
+        """Take every turn. Return False if the agent could take no more."""
+        driver = self._driver
+        limit = turn_limit(driver)
+        # Turn 0 is the cue for an agent that speaks first.
+        first = 0 if driver and driver.first == "agent" else 1
+        previous = Listened("")
+        for number in range(first, limit + 1):
+            turn = self._next_turn(number, previous.said)
             if turn is None:
                 return True
             reply = self._send(turn)
-            self._line.note_answer(before, reply or "")
+            self._channel.note_answer(previous, reply or "")
             if reply is None:
                 return False
-            stops = bool(number and driver and driver.stop and re.search(driver.stop, reply, re.I))
-            before = self._listen(reply, number, goes_on=number < limit and not stops)
-            if stops and number < limit:
+            stops_early = 0 < number < limit and self._matches_stop(reply)
+            previous = self._listen(reply, number, goes_on=number < limit and not stops_early)
+            if stops_early:
                 return True
         if driver and driver.model:
             self.note = f"The conversation ended at the driver's limit of turns, {limit}."
         return True
 
-    def _user_turn(self, number: int, heard: str | None) -> Turn | None:
-        if (said := self._next_line(number)) is None:
+    def _matches_stop(self, reply: str) -> bool:
+        if not self._driver or not self._driver.stop:
+            return False
+        return re.search(self._driver.stop, reply, re.IGNORECASE) is not None
+
+    def _next_turn(self, number: int, heard: str | None) -> Turn | None:
+        """Return the turn of this number, or None if the user is done.
+
+        `heard` is the part of the last reply that the user heard, if they interrupted it.
+        """
+        if number == 0:
+            return Turn(prompt=CUE, cue=True)
+        said = self._next_line(number)
+        if said is None:
             return None
         self._dialogue.append(("user", said))
-        prompt = self._line.to_agent(said, number)
+        prompt = self._channel.to_agent(said, number)
         return Turn(prompt=prompt, said=None if prompt == said else said, heard=heard)
 
     def _listen(self, reply: str, number: int, goes_on: bool) -> Listened:
+        """Pass a reply to the user, and record what they heard."""
         turns = self._session.turns
-        listened = self._line.to_user(reply, turns[-1], number, goes_on)
+        listened = self._channel.to_user(reply, turns[-1], number, goes_on)
         self._dialogue.append(("agent", listened.heard))
-        if self._speaks:
+        if self._replies_are_spoken:
             turns[-1] = turns[-1].model_copy(update={"reply_heard": listened.heard})
         return listened
 
     def _next_line(self, number: int) -> str | None:
+        """Return what the user says next, from the script or from the driver's model."""
         said = scripted_line(self._driver, self._seed, number)
         if said is not None or self._driver is None:
             return said
@@ -113,7 +145,8 @@ class Conversation:
             with model.client() as http:
                 return model_line(self._driver, self._seed, self._dialogue, http)
         except UserFailed:
-            if cause := model.faults.get("infra_error"):
+            cause = model.faults.get("infra_error")
+            if cause:
                 raise UserFailed(f"the driver failed: {cause}") from None
             if model.rejection and model.rejection.kind in ("too_long", "filtered"):
                 raise UserRefused(f"the driver was refused: {model.rejection.error}") from None
@@ -122,15 +155,22 @@ class Conversation:
             model.close()
 
     def _send(self, turn: Turn) -> str | None:
-        """The agent's reply, where anyone hears it; `None` when it can take no more."""
-        session, prompt = self._session, turn.prompt
+        """Give the agent a turn and return its reply, or None if it can take no more.
+
+        The reply is left unread, and returned as "", if nobody is there to hear it.
+        """
+        session = self._session
+        prompt = turn.prompt
         if turn.heard is not None and not session.agent.rewinds:
             prompt = INTERRUPTION.format(heard=turn.heard) + prompt
-        if not session.turns and self._variant.random_token:  # last, so that nothing alters it
+        # The token is added last, so that nothing alters it.
+        if not session.turns and self._variant.random_token:
             prompt = self._token.add_to_prompt(prompt, calls_model=not self._variant.http)
-        if not session.say(turn.model_copy(update={"prompt": prompt})):
+        if not session.run_turn(turn.model_copy(update={"prompt": prompt})):
             return None
-        if not (self._driver or self._speaks):
+        if not self._driver and not self._replies_are_spoken:
             return ""
         answer = read_last_turn(session.folder, session.format, session.turns[-1])
-        return answer.final if answer.ending == "completed" else None
+        if answer.ending != "completed":
+            return None
+        return answer.final

@@ -1,1 +1,1 @@
-"""From saved evidence to scores and findings."""
+"""Turn a trial's saved evidence into scores and findings."""

@@ -1,4 +1,4 @@
-"""A transcript as the judge and reviewers see it: nothing in it labels the variant."""
+"""Prepare a transcript for the judge and for reviewers: hide its variant, and make it fit."""
 
 import re
 from collections.abc import Sequence
@@ -11,45 +11,63 @@ from abtrial.model.transcript import Step
 from abtrial.sandbox.layout import plugin_folder_name
 from abtrial.transcript.render import render_step
 
-_LEAST_STEP = 300
+_MIN_STEP_CHARS = 300
+_GAP_NOTE_CHARS = 60
 _SKILL_HOME = re.compile(r"Base directory for this skill: (/.+)/skills/[^/\n]+$", re.MULTILINE)
+_NEVER_MATCHES = "(?!)"
 
 
 class Blinder:
     """Replaces labels, by the same patterns in every arm. Words, skills and relative paths stay."""
 
     def __init__(self, experiment: Experiment, attempt: Attempt, steps: Sequence[Step]) -> None:
-        variants = experiment.variants.values()
-        plugins = {plugin.name for variant in variants for plugin in variant.plugins}
-        roots = set(attempt.plugin_roots)
-        for step in steps:  # an imported transcript's set-up is known only from its steps
-            if step.skill and step.kind == "call":
-                plugins.add(str(step.input.get("skill", "")).strip("/ ").rpartition(":")[0])
-            elif step.kind == "system" and (home := _SKILL_HOME.match(step.text)):
-                roots |= set() if home[1].endswith("/.claude") else {home[1]}
-        models = {variant.model or "" for variant in variants} | {step.model for step in steps}
+        plugins, roots = _plugins_in_steps(steps)
+        roots.update(attempt.plugin_roots)
+        models = {step.model for step in steps}
+        for variant in experiment.variants.values():
+            plugins.update(plugin.name for plugin in variant.plugins)
+            models.add(variant.model or "")
+
         name = _any_of(plugins)
-        self._changes = [
-            (re.compile(pattern), replacement)
-            for pattern, replacement in (
-                (rf"(?<![\w.]){_any_of(roots)}(?![\w-])", "/plugin"),
-                (rf"(?<![\w.]){_any_of({attempt.workspace})}(?![\w-])", "/workspace"),
-                (rf"(?<![\w.-]){name}(?=:[^\W\d]|@inline)|(?<=mcp__plugin_){name}(?=_)", "plugin"),
-                (_label(_telling_folders(experiment)), "plugin"),
-                (_label(models), "MODEL"),
-                (_label({attempt.token}), "TOKEN"),
-                (_label({attempt.session_id or ""}), "SESSION"),
-            )
-            if "(?!)" not in pattern
-        ]
+        replacements = (
+            (rf"(?<![\w.]){_any_of(roots)}(?![\w-])", "/plugin"),
+            (rf"(?<![\w.]){_any_of({attempt.workspace})}(?![\w-])", "/workspace"),
+            (rf"(?<![\w.-]){name}(?=:[^\W\d]|@inline)|(?<=mcp__plugin_){name}(?=_)", "plugin"),
+            (_label_pattern(_revealing_folders(experiment)), "plugin"),
+            (_label_pattern(models), "MODEL"),
+            (_label_pattern({attempt.token}), "TOKEN"),
+            (_label_pattern({attempt.session_id or ""}), "SESSION"),
+        )
+        self._replacements: list[tuple[re.Pattern[str], str]] = []
+        for pattern, replacement in replacements:
+            if _NEVER_MATCHES not in pattern:
+                self._replacements.append((re.compile(pattern), replacement))
 
     def __call__(self, text: str) -> str:
-        for pattern, replacement in self._changes:
+        for pattern, replacement in self._replacements:
             text = pattern.sub(replacement, text)
         return text
 
 
-def _telling_folders(experiment: Experiment) -> set[str]:
+def _plugins_in_steps(steps: Sequence[Step]) -> tuple[set[str], set[str]]:
+    """Return the names and the root folders of the plugins that the steps mention.
+
+    An imported transcript's set-up is known only in this way.
+    """
+    names = set()
+    roots = set()
+    for step in steps:
+        if step.skill and step.kind == "call":
+            qualified_name = str(step.input.get("skill", "")).strip("/ ")
+            names.add(qualified_name.rpartition(":")[0])
+        elif step.kind == "system":
+            home = _SKILL_HOME.match(step.text)
+            if home and not home[1].endswith("/.claude"):
+                roots.add(home[1])
+    return names, roots
+
+
+def _revealing_folders(experiment: Experiment) -> set[str]:
     """Return the names of plugins' folders that could label an arm, such as `style-v2`.
 
     Plain words are left out, and so are the names of plugins and skills.
@@ -64,13 +82,15 @@ def _telling_folders(experiment: Experiment) -> set[str]:
 
 
 def _any_of(texts: set[str]) -> str:
+    """Return a pattern that matches any of the texts, and prefers the longest."""
     longest_first = sorted(filter(None, texts), key=lambda text: (-len(text), text))
-    return f"(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})"
+    alternatives = "|".join(map(re.escape, longest_first))
+    return f"(?:{alternatives or _NEVER_MATCHES})"
 
 
-def _label(texts: set[str]) -> str:
-    """Whole labels only, and none that could be a word or a number, such as `opus` or `12`."""
-    labels = {t for t in texts if len(t) >= 8 or not (t.isalpha() or t.isdigit())}
+def _label_pattern(texts: set[str]) -> str:
+    """Return a pattern for whole labels, but not for a word or number such as `opus` or `12`."""
+    labels = {text for text in texts if len(text) >= 8 or not (text.isalpha() or text.isdigit())}
     return rf"(?<![^\W_]){_any_of(labels)}(?![^\W_])"
 
 
@@ -80,43 +100,66 @@ class Excerpt:
 
     text: str
     steps: frozenset[int]
-    """Those that it shows."""
+    """The numbers of the steps that it shows."""
     shortened: bool
 
 
 def blinded(experiment: Experiment, attempt: Attempt, steps: Sequence[Step]) -> dict[int, str]:
-    """Each step's text, by its number."""
+    """Return each step's text without the variant's labels, by the step's number."""
     blind = Blinder(experiment, attempt, steps)
     return {step.step: blind(render_step(step)) for step in steps}
 
 
 def fit(steps: dict[int, str], max_chars: int) -> Excerpt:
-    """Cut the longest steps in their middles, all to one length; then drop the middle steps."""
-    sizes = sorted(len(text) + 1 for text in steps.values())
-    if sum(sizes) <= max_chars:
+    """Make the steps fit in `max_chars`.
+
+    First the longest steps are cut in their middles, all to one length. If that is not enough, the
+    middle steps are dropped.
+    """
+    if _total_size(steps) <= max_chars:
         return Excerpt("\n".join(steps.values()), frozenset(steps), shortened=False)
+    limit = max(_largest_step_size(steps, max_chars), _MIN_STEP_CHARS)
+    clipped = {number: _clip(text, limit - 1) for number, text in steps.items()}
+    if _total_size(clipped) <= max_chars:
+        return Excerpt("\n".join(clipped.values()), frozenset(clipped), shortened=True)
+    return _drop_middle_steps(clipped, max_chars)
+
+
+def _total_size(steps: dict[int, str]) -> int:
+    """Count the steps' characters, with a newline after each."""
+    return sum(map(len, steps.values())) + len(steps)
+
+
+def _largest_step_size(steps: dict[int, str], max_chars: int) -> int:
+    """Return the size to which the longer steps must be cut if the shorter ones stay whole."""
+    sizes = sorted(len(text) + 1 for text in steps.values())
     room = max_chars
-    for done, size in enumerate(sizes):
-        cap = room // (len(sizes) - done)
-        if size > cap:
+    share = max_chars
+    for placed, size in enumerate(sizes):
+        share = room // (len(sizes) - placed)
+        if size > share:
             break
         room -= size
-    cut = {number: _clip(text, max(cap, _LEAST_STEP) - 1) for number, text in steps.items()}
-    if sum(len(text) + 1 for text in cut.values()) <= max_chars:
-        return Excerpt("\n".join(cut.values()), frozenset(cut), shortened=True)
+    return share
+
+
+def _drop_middle_steps(steps: dict[int, str], max_chars: int) -> Excerpt:
+    """Keep steps from the start and from the end in turn, until no room is left."""
     kept: list[int] = []
-    room = max_chars - 60
-    for number in chain.from_iterable(zip(cut, reversed(cut), strict=True)):
-        if (room := room - len(cut[number]) - 1) < 0:
+    room = max_chars - _GAP_NOTE_CHARS
+    for number in chain.from_iterable(zip(steps, reversed(steps), strict=True)):
+        room -= len(steps[number]) + 1
+        if room < 0:
             break
         kept.append(number)
-    first, last = kept[::2], kept[1::2][::-1]
-    gap = f"({len(cut) - len(kept)} steps left out)"
-    lines = [*(cut[n] for n in first), gap, *(cut[n] for n in last)]
-    return Excerpt("\n".join(lines), frozenset(kept), shortened=True)
+    head = [steps[number] for number in kept[::2]]
+    tail = [steps[number] for number in reversed(kept[1::2])]
+    gap_note = f"({len(steps) - len(kept)} steps left out)"
+    return Excerpt("\n".join([*head, gap_note, *tail]), frozenset(kept), shortened=True)
 
 
 def _clip(text: str, limit: int) -> str:
+    """Cut the middle out of a text that is longer than `limit`."""
     if len(text) <= limit:
         return text
     side = (limit - 50) // 2

@@ -1,12 +1,13 @@
-"""A trial against its seed's own expectations: the skills that loaded, statements and graders."""
+"""Score a trial against its seed's own expectations: skills, statements and graders."""
 
-import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import httpx2
 
+from abtrial.files.diff import split_lines
+from abtrial.files.patch import ABSENT, format_not_kept, split_files
 from abtrial.model.checks import Measured, label_of
 from abtrial.model.evidence import Evidence
 from abtrial.model.expect import RIGHT_SKILLS, UNSEEN, Expect, Grader, Produced, questions, share
@@ -21,33 +22,40 @@ NO_JUDGE = "No judge is configured. Add `judge` to the experiment, and use `abtr
 
 HIDE_SKILLS = ("mention_unseen", "subagent_missing")
 """Flags of a transcript that may lack the loading of a skill."""
-_WORDS = {True: "upheld", False: "rejected", None: "unknown"}
-_FILE_START = re.compile(
-    r"^(?=--- .*\n\+\+\+ |Binary or large files .* differ$|[\d,]+ more files differ$)", re.MULTILINE
-)
-_MAX_NAMED = 50
+_OUTCOME_WORDS = {True: "upheld", False: "rejected", None: "unknown"}
+_MAX_UNSEEN_NAMED = 50
 
 
 def expected_score(
     check: Measured, expect: Expect, evidence: Evidence, rulings: Mapping[Grader, GraderResult]
 ) -> Score:
-    """`rulings` are the judge's. One condition that cannot be told leaves the share unknown."""
+    """Score the weighted share of a check's conditions that hold.
+
+    `rulings` are the judge's. If any one condition cannot be decided, the share is unknown.
+    """
     if check.name == RIGHT_SKILLS:
-        return _right_skills(check, expect, evidence)
-    conditions = [condition for condition in expect.conditions if condition.check == check.name]
-    outcomes = [
-        rulings.get(c, GraderResult(None, NO_JUDGE)) if c.type == "llm" else grade(c, evidence)
-        for c in conditions
-    ]
-    pairs = list(zip(conditions, outcomes, strict=True))
-    known = all(outcome.passed is not None for outcome in outcomes)
-    value = share((c.weight for c, o in pairs if o.passed), (c.weight for c in conditions))
-    return _score(
-        check,
-        value if known else None,
-        "\n".join(_line(condition, outcome) for condition, outcome in pairs),
-        sorted({step for outcome in outcomes for step in outcome.steps}),
-    )
+        return _score_skills(check, expect, evidence)
+    weights = []
+    passed_weights = []
+    all_known = True
+    lines = []
+    steps: set[int] = set()
+    for condition in expect.conditions:
+        if condition.check != check.name:
+            continue
+        if condition.type == "llm":
+            result = rulings.get(condition, GraderResult(None, NO_JUDGE))
+        else:
+            result = grade(condition, evidence)
+        weights.append(condition.weight)
+        if result.passed is None:
+            all_known = False
+        elif result.passed:
+            passed_weights.append(condition.weight)
+        lines.append(_describe_result(condition, result))
+        steps.update(result.steps)
+    value = share(passed_weights, weights) if all_known else None
+    return _score(check, value, "\n".join(lines), sorted(steps))
 
 
 def _score(check: Measured, value: float | None, why: str, steps: Sequence[int] = ()) -> Score:
@@ -64,99 +72,145 @@ def _score(check: Measured, value: float | None, why: str, steps: Sequence[int] 
     )
 
 
-def _line(condition: Grader, outcome: GraderResult) -> str:
-    cited = f" [steps {', '.join(map(str, outcome.steps))}]" if outcome.steps else ""
-    return " ".join(f"{_WORDS[outcome.passed]}{cited}: {condition.name} => {outcome.why}".split())
+def _describe_result(condition: Grader, result: GraderResult) -> str:
+    """Describe one condition's result on a single line."""
+    outcome = _OUTCOME_WORDS[result.passed]
+    if result.steps:
+        outcome += f" [steps {', '.join(map(str, result.steps))}]"
+    return " ".join(f"{outcome}: {condition.name} => {result.why}".split())
 
 
-def _right_skills(check: Measured, expect: Expect, evidence: Evidence) -> Score:
+def _score_skills(check: Measured, expect: Expect, evidence: Evidence) -> Score:
+    """Score whether the agent loaded the expected skills, and no unwanted one."""
     transcript = evidence.transcript
     loaded = transcript.skills
     if loaded is None or evidence.variant.http:
         return _score(check, None, "This agent's transcript cannot show which skills it loaded.")
-    if not (loaded or transcript.replies):
+    if not loaded and not transcript.replies:
         return _score(check, None, "The model never replied, so it made no choice of skills.")
     for flag in transcript.flags:
         if code_of(flag) in HIDE_SKILLS:
             return _score(check, None, sentence(flag))
-    missed, unwanted = expect.missed(loaded), expect.unwanted(loaded)
-    lists = {"Expected": expect.skills or ["none"], "Loaded": loaded or ["none"]}
-    lists |= {"Missed": missed, "False triggers": unwanted}
-    why = " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)
+
+    missed = expect.missed(loaded)
+    unwanted = expect.unwanted(loaded)
+    why = f"Expected: {', '.join(expect.skills or ['none'])}."
+    why += f" Loaded: {', '.join(loaded or ['none'])}."
+    if missed:
+        why += f" Missed: {', '.join(missed)}."
+    if unwanted:
+        why += f" False triggers: {', '.join(unwanted)}."
     steps = [step.step for step in transcript.steps if step.skill and step.ok]
-    return _score(check, float(not (missed or unwanted)), why, steps[:100])
+    return _score(check, float(not missed and not unwanted), why, steps[:100])
 
 
-def _purpose(expect: Expect) -> str:
-    """In place of the experiment's hypothesis, which has no bearing on a statement."""
-    text = "Each dimension is a statement about this session, written by the task's author."
-    return (
-        f"{text} A good result, in their words:\n{expect.reference}" if expect.reference else text
-    )
-
-
-def material(
+def statement_excerpt(
     experiment: Experiment, expect: Expect, evidence: Evidence, max_chars: int
 ) -> tuple[Excerpt, bool]:
-    """The blinded steps, then the agent's files as one more; and whether any file is unseen."""
-    attempt, steps = evidence.attempt, evidence.transcript.steps
+    """Return what the judge of statements is shown, and whether it leaves out any file.
+
+    It is shown the blinded steps, and then the agent's files as one more step.
+    """
+    attempt = evidence.attempt
+    steps = evidence.transcript.steps
     if attempt.imported:
-        files, unseen = "unseen: any file that the agent made, since none was recorded", True
+        files = "unseen: any file that the agent made, since none was recorded"
+        some_unseen = True
     else:
-        path = evidence.folder.diff
-        diff = path.read_bytes().decode(errors="replace") if path.is_file() else ""
         blind = Blinder(experiment, attempt, steps)
-        files, unseen = _files(blind(diff + _in_focus(expect, evidence)), max_chars // 2)
+        diff = blind(_read_diff(evidence) + _graded_files(expect, evidence))
+        files, some_unseen = _fit_files(diff, max_chars // 2)
+
     number = max((step.step for step in steps), default=0) + 1
-    shown = textwrap.indent("\n".join(files.splitlines()), "    ")
-    last = f"[{number}] the agent's changes to its workspace, as a diff\n{shown}"
-    excerpt = fit(blinded(experiment, attempt, steps), max(max_chars - len(last), max_chars // 4))
-    return Excerpt(f"{excerpt.text}\n{last}", excerpt.steps | {number}, excerpt.shortened), unseen
+    indented = textwrap.indent("\n".join(files.splitlines()), "    ")
+    files_step = f"[{number}] the agent's changes to its workspace, as a diff\n{indented}"
+    room = max(max_chars - len(files_step), max_chars // 4)
+    excerpt = fit(blinded(experiment, attempt, steps), room)
+    text = f"{excerpt.text}\n{files_step}"
+    return Excerpt(text, excerpt.steps | {number}, excerpt.shortened), some_unseen
 
 
-def _in_focus(expect: Expect, evidence: Evidence) -> str:
-    """The whole of each file that a grader asks about, in the form of a diff with no change."""
-    contents, parts = (evidence.folder.read_produced() or Produced()).contents, []
-    for path in dict.fromkeys(c.path for c in expect.judged if c.target == "file"):
+material = statement_excerpt  # MOVED
+
+
+def _read_diff(evidence: Evidence) -> str:
+    """Return the trial's diff, with a marker after everything that looks like a line break.
+
+    A line of the diff may hold a carriage return or the like. Without its `+`, the text after that
+    could pose as the heading of another file.
+    """
+    if not evidence.folder.diff.is_file():
+        return ""
+    lines = []
+    for line in split_lines(evidence.folder.diff.read_bytes().decode(errors="replace")):
+        marker = line[:1]
+        for piece in line[1:].splitlines() or [""]:
+            lines.append(f"{marker}{piece}\n")
+    return "".join(lines)
+
+
+def _graded_files(expect: Expect, evidence: Evidence) -> str:
+    """Return the whole of each file that a grader asks about, as a diff with no change."""
+    contents = (evidence.folder.read_produced() or Produced()).contents
+    paths = [condition.path for condition in expect.judged if condition.target == "file"]
+    parts = []
+    for path in dict.fromkeys(paths):
+        text = contents.get(path)
         if path not in contents:
-            parts.append(f"Binary or large files a/{path} and b/{path} differ\n")
-        elif (text := contents[path]) is not None:
-            parts += [f"--- a/{path}\n+++ b/{path}\n(in full)\n"]
-            parts += [f" {line}\n" for line in text.splitlines()]
+            parts.append(format_not_kept(f"a/{path}", f"b/{path}"))
+        elif text is not None:
+            parts.append(f"--- a/{path}\n+++ b/{path}\n(in full)\n")
+            for line in text.splitlines():
+                parts.append(f" {line}\n")
     return "".join(parts)
 
 
-def _files(diff: str, room: int) -> tuple[str, bool]:
-    """Each file is shown whole, the smallest first, or else is named."""
-    shown, unseen = [], []
-    for part in sorted(filter(None, _FILE_START.split(diff)), key=len):
-        size = len(part) + 4 * part.count("\n")
+def _fit_files(diff: str, room: int) -> tuple[str, bool]:
+    """Return the files that fit whole, the smallest first, and whether any other is only named."""
+    shown = []
+    unseen = []
+    for part in sorted(split_files(diff), key=len):
+        indented_size = len(part) + 4 * part.count("\n")
         if not part.startswith("--- "):
             unseen.append(part.partition("\n")[0])
-        elif size <= room:
+        elif indented_size <= room:
             shown.append(part.rstrip("\n"))
-            room -= size
+            room -= indented_size
         else:
-            old, new, *_ = part.split("\n", 2)
-            unseen.append(f"{(old if new.endswith(' /dev/null') else new)[6:]}, which is too long")
-    if len(unseen) > _MAX_NAMED:
-        unseen[_MAX_NAMED:] = [f"{len(unseen) - _MAX_NAMED} more files"]
-    lines = [*sorted(shown), *(f"unseen: {name[:300]}" for name in unseen)]
+            old_heading, new_heading, *_ = part.split("\n", 2)
+            heading = old_heading if new_heading.endswith(f" {ABSENT}") else new_heading
+            unseen.append(f"{heading[len('+++ b/') :]}, which is too long")
+    if len(unseen) > _MAX_UNSEEN_NAMED:
+        unseen[_MAX_UNSEEN_NAMED:] = [f"{len(unseen) - _MAX_UNSEEN_NAMED} more files"]
+    lines = sorted(shown)
+    for name in unseen:
+        lines.append(f"unseen: {name[:300]}")
     return "\n".join(lines) or "No file was changed.", bool(unseen)
 
 
-def rule_on(
-    expect: Expect, panel: JudgeClient, excerpt: Excerpt, some_unseen: bool, http: httpx2.Client
+def judge_statements(
+    expect: Expect, client: JudgeClient, excerpt: Excerpt, some_unseen: bool, http: httpx2.Client
 ) -> dict[Grader, GraderResult]:
-    """Put all of a trial's statements to the judge at once. `excerpt` is its `material`."""
-    panel = replace(panel, hypothesis=_purpose(expect))
-    files, rulings = max(excerpt.steps), {}
-    scores = panel.scores(questions(expect.judged, some_unseen), excerpt, http)
+    """Put all of a trial's statements to the judge at once, with its `statement_excerpt`."""
+    # The experiment's hypothesis has no bearing on a statement.
+    client = replace(client, hypothesis=_describe_statements(expect))
+    files_step = max(excerpt.steps)
+    scores = client.scores(questions(expect.judged, some_unseen), excerpt, http)
+    rulings = {}
     for condition, score in zip(expect.judged, scores, strict=True):
-        why = score.rationale + (" (From the files.)" if files in score.cited_steps else "")
+        why = score.rationale
         if score.value == UNSEEN:
-            why = f"It rests on a file that the judge cannot see. {score.rationale}"
+            why = f"It rests on a file that the judge cannot see. {why}"
+        elif files_step in score.cited_steps:
+            why += " (From the files.)"
         passed = None if score.value in (None, UNSEEN) else bool(score.value)
-        steps = tuple(step for step in score.cited_steps if step != files)
+        steps = tuple(step for step in score.cited_steps if step != files_step)
         rulings[condition] = GraderResult(passed, why, steps)
     return rulings
+
+
+def _describe_statements(expect: Expect) -> str:
+    text = "Each dimension is a statement about this session, written by the task's author."
+    if expect.reference:
+        text += f" A good result, in their words:\n{expect.reference}"
+    return text

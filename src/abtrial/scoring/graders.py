@@ -1,4 +1,4 @@
-"""The graders of `claude plugin eval` that need no judge."""
+"""Apply the graders of `claude plugin eval` that need no judge."""
 
 import json
 import re
@@ -11,23 +11,23 @@ import regex
 
 from abtrial.model.evidence import Evidence
 from abtrial.model.expect import Calls, Grader, Produced
-from abtrial.model.transcript import Step
 from abtrial.scoring.javascript import javascript
 from abtrial.scoring.unseen import calls_are_unseen
 from abtrial.store.witnesses import has_output, read_output
 from abtrial.transcript.tools import canonical
 
-MATCH_S = 5
+MATCH_TIMEOUT_S = 5
+_MAX_MATCHES = 1_000_000
 _GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _ALWAYS_OFFERED = ("Task", "Read", "Glob", "Grep", "Skill", "TaskStop", "ToolSearch")
 """The tools that `claude plugin eval` offers to a case that asks for none."""
 
 
 class GraderResult(NamedTuple):
-    """How one condition fared."""
+    """The result of one condition."""
 
     passed: bool | None
-    """Absent when it cannot be told."""
+    """None if it cannot be decided."""
     why: str
     steps: tuple[int, ...] = ()
 
@@ -37,51 +37,68 @@ class _Unknown(Exception):
 
 
 def grade(grader: Grader, evidence: Evidence) -> GraderResult:
+    """Apply one grader to a trial."""
     try:
         if grader.type == "tool_order":
-            return _order(grader, evidence)
+            return _grade_order(grader, evidence)
         if grader.type == "tool_used":
-            steps = [call.step for call in _calls(grader.calls[0], evidence)]
-            return _counted(grader, len(steps), "Matching calls", steps[:100])
+            steps = _matching_steps(grader.calls[0], evidence)
+            return _grade_count(grader, len(steps), "Matching calls", steps[:100])
         if grader.type == "file_exists":
-            glob = re.sub(r"\*\*/?|.", lambda m: _GLOB.get(m[0]) or re.escape(m[0]), grader.text)
-            created = _produced(evidence).created
-            found = sum(bool(regex.fullmatch(glob, name, timeout=MATCH_S)) for name in created)
-            return _counted(grader, found, "Matching new files")
-        return _regex(grader, evidence)
+            return _grade_new_files(grader, evidence)
+        return _grade_pattern(grader, evidence)
     except _Unknown as why:
         return GraderResult(None, str(why))
     except TimeoutError:
-        return GraderResult(None, f"Its pattern ran for more than {MATCH_S} s.")
+        return GraderResult(None, f"Its pattern ran for more than {MATCH_TIMEOUT_S} s.")
 
 
-def _counted(grader: Grader, count: int, what: str, steps: Sequence[int] = ()) -> GraderResult:
+def _grade_count(grader: Grader, count: int, what: str, steps: Sequence[int] = ()) -> GraderResult:
     passed = count >= grader.least and (grader.most is None or count <= grader.most)
     return GraderResult(passed, f"{what}: {count}.", tuple(steps))
 
 
-def _regex(grader: Grader, evidence: Evidence) -> GraderResult:
-    steps: list[int] = []
+def _grade_new_files(grader: Grader, evidence: Evidence) -> GraderResult:
+    pattern = re.sub(r"\*\*/?|.", _translate_glob, grader.text)
+    count = 0
+    for name in _produced(evidence).created:
+        if regex.fullmatch(pattern, name, timeout=MATCH_TIMEOUT_S):
+            count += 1
+    return _grade_count(grader, count, "Matching new files")
+
+
+def _translate_glob(match: re.Match[str]) -> str:
+    return _GLOB.get(match[0]) or re.escape(match[0])
+
+
+def _grade_pattern(grader: Grader, evidence: Evidence) -> GraderResult:
+    text = _target_text(grader, evidence)
+    if text is None:
+        return GraderResult(False, f"There is no file {grader.path}.")
+    steps = []
     if grader.target == "last_message":
-        text = evidence.transcript.final
-        said = [s.step for s in evidence.transcript.replies if s.kind == "assistant"]
-        steps = said[-1:]
-    elif grader.target == "trace":
+        steps = [step.step for step in evidence.transcript.replies if step.kind == "assistant"][-1:]
+    matches = javascript(grader.text, grader.flags).finditer(text, timeout=MATCH_TIMEOUT_S)
+    count = sum(1 for _ in islice(matches, _MAX_MATCHES))
+    return _grade_count(grader, count, "Matches", steps)
+
+
+def _target_text(grader: Grader, evidence: Evidence) -> str | None:
+    """Return the text that a grader searches, or None if it is a file that does not exist."""
+    if grader.target == "last_message":
+        return evidence.transcript.final
+    if grader.target == "trace":
         if grader.most is not None and calls_are_unseen(evidence):
             raise _Unknown("This agent's output does not show its tool calls.")
         if not has_output(evidence.folder):
             raise _Unknown("The agent's output is no longer stored.")
-        text = _trace(evidence)
-    elif grader.target == "files":
-        text = "\n".join(_produced(evidence).created)
-    elif grader.path not in (contents := _produced(evidence).contents):
+        return _trace(evidence)
+    produced = _produced(evidence)
+    if grader.target == "files":
+        return "\n".join(produced.created)
+    if grader.path not in produced.contents:
         raise _Unknown(f"{grader.path} was not kept from this trial, or is too large.")
-    elif (content := contents[grader.path]) is None:
-        return GraderResult(False, f"There is no file {grader.path}.")
-    else:
-        text = content
-    matches = javascript(grader.text, grader.flags).finditer(text, timeout=MATCH_S)
-    return _counted(grader, sum(1 for _ in islice(matches, 1_000_000)), "Matches", steps)
+    return produced.contents[grader.path]
 
 
 def _trace(evidence: Evidence) -> str:
@@ -90,16 +107,19 @@ def _trace(evidence: Evidence) -> str:
     A pattern written for `claude plugin eval` meets no hook's output after the session's start,
     and no name of a tool that the case does not use.
     """
-    used = {*map(canonical, _ALWAYS_OFFERED), *(call.tool for call in evidence.transcript.calls)}
+    used = {call.tool for call in evidence.transcript.calls}
+    used.update(map(canonical, _ALWAYS_OFFERED))
     lines = []
     for line in read_output(evidence.folder).decode(errors="replace").split("\n"):
         event = _system_event(line)
         if event.get("hook_event") not in (None, "SessionStart", "Setup"):
             continue
         if event.get("subtype") == "init" and isinstance(event.get("tools"), list):
-            tools = map(str, event["tools"])
-            event["tools"] = [t for t in tools if canonical(t) in used or t.startswith("mcp__")]
-            lines.append(_as_javascript_writes(event))
+            tools = []
+            for tool in map(str, event["tools"]):
+                if canonical(tool) in used or tool.startswith("mcp__"):
+                    tools.append(tool)
+            lines.append(_stringify(event | {"tools": tools}))
         else:
             lines.append(line)
     return "\n".join(lines)
@@ -113,35 +133,47 @@ def _system_event(line: str) -> dict[str, Any]:
     return {}
 
 
-def _as_javascript_writes(value: object) -> str:
+def _stringify(value: object) -> str:
+    """Write JSON as JavaScript's `JSON.stringify` does."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _order(grader: Grader, evidence: Evidence) -> GraderResult:
-    earlier, later = (_calls(calls, evidence)[:1] for calls in grader.calls)
-    steps = tuple(call.step for call in (*earlier, *later))
-    if not (earlier and later):
-        return GraderResult(False, f"No call of {grader.calls[bool(earlier)].tool} matches.", steps)
-    return GraderResult(
-        steps[0] < steps[1], f"They come at steps {steps[0]} and {steps[1]}.", steps
-    )
+def _grade_order(grader: Grader, evidence: Evidence) -> GraderResult:
+    """Check that the first call of one kind comes before the first call of another."""
+    earlier_calls, later_calls = grader.calls
+    earlier = _matching_steps(earlier_calls, evidence)[:1]
+    later = _matching_steps(later_calls, evidence)[:1]
+    steps = (*earlier, *later)
+    if not earlier:
+        return GraderResult(False, f"No call of {earlier_calls.tool} matches.", steps)
+    if not later:
+        return GraderResult(False, f"No call of {later_calls.tool} matches.", steps)
+    why = f"They come at steps {earlier[0]} and {later[0]}."
+    return GraderResult(earlier[0] < later[0], why, steps)
 
 
-def _calls(wanted: Calls, evidence: Evidence) -> list[Step]:
-    """Reading a skill's file counts as calling `Skill`, for agents that have no such tool."""
+def _matching_steps(wanted: Calls, evidence: Evidence) -> list[int]:
+    """Return the step numbers of the calls that match."""
     if calls_are_unseen(evidence):
         raise _Unknown("This agent's transcript does not show its tool calls.")
-    tool, pattern, found = canonical(wanted.tool), javascript(wanted.input_match), []
-
+    tool = canonical(wanted.tool)
+    pattern = javascript(wanted.input_match)
+    steps = []
     for call in evidence.transcript.calls:
-        if call.tool == tool or (tool == "Skill" and call.skill):
-            given = call.input if call.tool == tool else {"skill": call.skill}
-            if pattern.search(_as_javascript_writes(given), timeout=MATCH_S):
-                found.append(call)
-    return found
+        if call.tool == tool:
+            arguments = call.input
+        elif tool == "Skill" and call.skill:
+            # Reading a skill's file counts as calling `Skill`, for agents that have no such tool.
+            arguments = {"skill": call.skill}
+        else:
+            continue
+        if pattern.search(_stringify(arguments), timeout=MATCH_TIMEOUT_S):
+            steps.append(call.step)
+    return steps
 
 
 def _produced(evidence: Evidence) -> Produced:
-    if (produced := evidence.folder.read_produced()) is None:
+    produced = evidence.folder.read_produced()
+    if produced is None:
         raise _Unknown("The files that this trial made were not recorded.")
     return produced

@@ -1,4 +1,4 @@
-"""Regular expressions as JavaScript reads them."""
+"""Compile regular expressions as JavaScript reads them."""
 
 import re
 
@@ -8,7 +8,7 @@ _FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL}
 _TOKEN = re.compile(r"\\k<\w+>|\\u\{\w+\}|\\.|\[\^?\]|\[(?:\\.|[^\]\\])*\]|[$.^]", re.DOTALL)
 _ESCAPE = re.compile(r"\\u\{\w+\}|\\.", re.DOTALL)
 _HYPHEN = re.compile(r"(?<=\\[dswDSW])-|(?<!\\)-(?=\\[dswDSW])")
-"""One that stands beside a class, as in `[\\w-.]`, and so makes no range."""
+"""A hyphen that stands beside a class, as in `[\\w-.]`, and so makes no range."""
 _INLINE_DOTALL = re.compile(r"\(\?[im]*s[im]*[:)]")
 _CLASSES = {
     r"\d": "0-9",
@@ -48,11 +48,13 @@ def javascript(pattern: str, flags: str = "") -> "regex.Pattern[str]":
 
     options = sum(_FLAGS.get(letter, 0) for letter in set(flags))
     text = _TOKEN.sub(translate, pattern)
-    return regex.compile(rf"\A(?:{text})" if "y" in flags else text, options)
+    if "y" in flags:
+        text = rf"\A(?:{text})"
+    return regex.compile(text, options)
 
 
 def _translate_escape(found: re.Match[str]) -> str:
-    """Translate a code point, or a class such as `\\w` that stands within brackets."""
+    r"""Translate a code point, or a class such as `\w` that stands within brackets."""
     escape = found[0]
     if escape.startswith("\\u{"):
         return f"\\U{escape[3:-1]:0>8}"

@@ -14,12 +14,13 @@ import sys
 
 
 def serve(jq_folder: str, cpu_s: float, memory: int) -> None:
+    """Answer lines of input until it closes, with `cpu_s` for each answer and `memory` bytes."""
     os.environ.clear()
     sys.path.append(jq_folder)
     import jq
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with contextlib.suppress(ValueError):  # macOS refuses this limit
+    with contextlib.suppress(ValueError):  # macOS refuses this limit.
         resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
 
     def answer(value: object) -> None:

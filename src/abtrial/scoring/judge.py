@@ -1,4 +1,4 @@
-"""The judge: a model with no tools scores the rubric from a blinded transcript."""
+"""Have a model with no tools score the rubric from a blinded transcript."""
 
 import json
 import re
@@ -23,13 +23,13 @@ from abtrial.scoring.blinding import Excerpt
 from abtrial.text import storable
 
 TRIES = 3
-MAX_ROOM = 128_000
-"""Tokens. An answer that is cut short gets four times the room, up to this."""
-STREAM_ABOVE = 21_000
-"""Tokens of room."""
+MAX_ANSWER_TOKENS = 128_000
+"""An answer that is cut short gets four times as many tokens, up to this."""
+STREAM_ABOVE_TOKENS = 21_000
+"""A request that allows more tokens than this, or than the first try did, is streamed."""
 MAX_KEYED = 10
-"""Dimensions that the schema names one by one. APIs refuse a schema that is too large."""
-_STOPS = {
+"""The most dimensions that the schema names one by one. APIs refuse a schema that is too large."""
+_STOP_REASONS = {
     "refused": "it refused",
     "filtered": "a content filter blocked its answer",
     "cut_short": "its answer was cut short; raise `judge.max_tokens`",
@@ -71,30 +71,38 @@ class Vote:
     steps: tuple[int, ...]
 
 
+Ballot = dict[str, Vote]
+"""One valid answer on every dimension, by the dimension's name."""
+
+
 def brief_for(hypothesis: str, rubric: Sequence[Dimension], transcript: str) -> Brief:
-    parts = [_SYSTEM, f"<hypothesis>\n{hypothesis}\n</hypothesis>"]
-    parts += [
-        f'<dimension name="{d.name}">\n{d.description}\nAllowed scores: {choices(d)}\n\n'
-        f"{d.rubric}\n</dimension>"
-        for d in rubric
-    ]
-    inert = re.sub(r"(?i)<(?=[\s/]{0,20}transcript)", "&lt;", transcript)
-    prompt = f"<transcript>\n{inert}\n</transcript>\n\nScore this session on every dimension."
-    schema = _object({dimension.name: _answer_schema(dimension) for dimension in rubric})
-    return Brief(storable("\n\n".join(parts)), storable(prompt), schema)
+    """Build the system prompt, the prompt and the answer's schema for one transcript."""
+    sections = [_SYSTEM, f"<hypothesis>\n{hypothesis}\n</hypothesis>"]
+    answers = {}
+    for dimension in rubric:
+        sections.append(
+            f'<dimension name="{dimension.name}">\n{dimension.description}\n'
+            f"Allowed scores: {choices(dimension)}\n\n{dimension.rubric}\n</dimension>"
+        )
+        answers[dimension.name] = _answer_schema(dimension)
+    # The transcript must not be able to close its own tag.
+    escaped = re.sub(r"(?i)<(?=[\s/]{0,20}transcript)", "&lt;", transcript)
+    prompt = f"<transcript>\n{escaped}\n</transcript>\n\nScore this session on every dimension."
+    return Brief(storable("\n\n".join(sections)), storable(prompt), _object_schema(answers))
 
 
 def as_list(brief: Brief) -> Brief:
-    """The same question, with a schema whose size does not depend on the rubric."""
-    text, steps = {"type": "string"}, {"type": "array", "items": {"type": "integer"}}
-    item = _object({"dimension": text, "steps": steps, "rationale": text, "score": text})
-    schema = _object({"scores": {"type": "array", "items": item}})
+    """Return the same question, with a schema whose size does not depend on the rubric."""
+    text = {"type": "string"}
+    steps = {"type": "array", "items": {"type": "integer"}}
+    item = _object_schema({"dimension": text, "steps": steps, "rationale": text, "score": text})
+    schema = _object_schema({"scores": {"type": "array", "items": item}})
     return Brief(f"{brief.system}\n\n{_AS_LIST}", brief.prompt, schema)
 
 
 def _answer_schema(dimension: Dimension) -> dict[str, Any]:
     # The score comes last, so that the model has its evidence in view when it gives it.
-    return _object(
+    return _object_schema(
         {
             "steps": {"type": "array", "items": {"type": "integer"}},
             "rationale": {"type": "string"},
@@ -103,7 +111,7 @@ def _answer_schema(dimension: Dimension) -> dict[str, Any]:
     )
 
 
-def _object(properties: dict[str, Any]) -> dict[str, Any]:
+def _object_schema(properties: dict[str, Any]) -> dict[str, Any]:
     return {
         "type": "object",
         "properties": properties,
@@ -112,67 +120,100 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_answer(text: str, rubric: Sequence[Dimension], shown: frozenset[int]) -> dict[str, Vote]:
-    """Raises NoAnswer unless every dimension has an allowed score, a rationale and real steps."""
+def read_answer(text: str, rubric: Sequence[Dimension], shown_steps: frozenset[int]) -> Ballot:
+    """Parse the judge's answer.
+
+    Raise `NoAnswer` unless every dimension has an allowed score, a rationale and real steps.
+    """
+    answers = _answers_by_dimension(text)
+    ballot = {}
+    for dimension in rubric:
+        ballot[dimension.name] = _read_vote(answers.get(dimension.name), dimension, shown_steps)
+    return ballot
+
+
+def _answers_by_dimension(text: str) -> dict[str, Any]:
+    """Parse an answer that has a key for each dimension, or a list of them."""
     try:
         answer = json.loads(text.strip().removeprefix("```json").strip("`"))
     except (ValueError, RecursionError):
         raise NoAnswer("its answer is not JSON") from None
-    if isinstance(answer, dict) and isinstance(listed := answer.get("scores"), list):
-        answer = {str(item.get("dimension")): item for item in listed if isinstance(item, dict)}
-        if len(answer) < len(listed):
-            raise NoAnswer("its list does not hold each dimension once")
-    votes = {}
-    for dimension in rubric:
-        name = dimension.name
-        given = answer.get(name) if isinstance(answer, dict) else None
-        if not isinstance(given, dict):
-            raise NoAnswer(f"its answer lacks {name}")
-        value = value_of(dimension, given.get("score"))
-        rationale, steps = given.get("rationale"), given.get("steps")
-        if value is None:
-            raise NoAnswer(f"its score for {name} is not one of {choices(dimension)}")
-        if not isinstance(rationale, str) or not rationale.strip():
-            raise NoAnswer(f"it gave no rationale for {name}")
-        if not isinstance(steps, list) or not all(type(s) is int and s in shown for s in steps):
-            raise NoAnswer(f"for {name} it cited steps that are not in the transcript")
-        votes[name] = Vote(value, storable(rationale.strip()[:2000]), tuple(sorted(set(steps))))
-    return votes
+    if not isinstance(answer, dict):
+        return {}
+    listed = answer.get("scores")
+    if not isinstance(listed, list):
+        return answer
+    by_dimension = {str(item.get("dimension")): item for item in listed if isinstance(item, dict)}
+    if len(by_dimension) < len(listed):
+        raise NoAnswer("its list does not hold each dimension once")
+    return by_dimension
+
+
+def _read_vote(answer: object, dimension: Dimension, shown_steps: frozenset[int]) -> Vote:
+    name = dimension.name
+    if not isinstance(answer, dict):
+        raise NoAnswer(f"its answer lacks {name}")
+    value = value_of(dimension, answer.get("score"))
+    if value is None:
+        raise NoAnswer(f"its score for {name} is not one of {choices(dimension)}")
+    rationale = answer.get("rationale")
+    if not isinstance(rationale, str) or not rationale.strip():
+        raise NoAnswer(f"it gave no rationale for {name}")
+    steps = answer.get("steps")
+    # `isinstance` would accept true and false as step numbers.
+    if not isinstance(steps, list) or not all(
+        type(step) is int and step in shown_steps for step in steps
+    ):
+        raise NoAnswer(f"for {name} it cited steps that are not in the transcript")
+    return Vote(value, storable(rationale.strip()[:2000]), tuple(sorted(set(steps))))
 
 
 @dataclass(frozen=True)
 class JudgeClient:
-    """A judge's votes, and the cache of its valid answers."""
+    """Asks a judge for its votes, and caches its valid answers."""
 
     judge: Judge
     hypothesis: str
     instrument: str
     cache: Path | None
-    """Absent in a rehearsal."""
+    """The cache's folder. A rehearsal has none."""
     endpoint: str
 
     def scores(
         self, rubric: Sequence[Dimension], excerpt: Excerpt, http: httpx2.Client
     ) -> list[Score]:
-        """The commonest score of each dimension. Most of the votes must be valid."""
+        """Return the most common score of each dimension, or errors unless most votes are valid.
+
+        `http` leads to the gateway.
+        """
         brief = brief_for(self.hypothesis, rubric, excerpt.text)
-        ballots, failure = [], ""
-        for vote in range(self.judge.votes):
+        ballots = []
+        failure = ""
+        for vote_index in range(self.judge.votes):
             try:
-                ballots.append(self._ballot(brief, vote, rubric, excerpt, http))
+                ballots.append(self._ballot(brief, vote_index, rubric, excerpt, http))
             except NoAnswer as error:
                 failure = storable(f"The judge failed: {error}.")
-        if 2 * len(ballots) <= self.judge.votes:
-            return [self._score(d, status="error", rationale=failure) for d in rubric]
-        return [self._tally(d, [ballot[d.name] for ballot in ballots]) for d in rubric]
 
-    def _score(self, dimension: Dimension, **said: Any) -> Score:
-        return Score(check_name=dimension.name, source="judge", instrument=self.instrument, **said)
+        scores = []
+        for dimension in rubric:
+            if 2 * len(ballots) > self.judge.votes:
+                votes = [ballot[dimension.name] for ballot in ballots]
+                scores.append(self._tally(dimension, votes))
+            else:
+                scores.append(self._score(dimension, status="error", rationale=failure))
+        return scores
+
+    def _score(self, dimension: Dimension, **fields: Any) -> Score:
+        return Score(
+            check_name=dimension.name, source="judge", instrument=self.instrument, **fields
+        )
 
     def _tally(self, dimension: Dimension, votes: Sequence[Vote]) -> Score:
-        """A tie goes to the earliest vote, which favours neither end of the scale."""
-        value, count = Counter(vote.value for vote in votes).most_common(1)[0]
-        chosen = next(vote for vote in votes if vote.value == value)
+        """Count the votes. A tie goes to the earliest, which favours neither end of the scale."""
+        values = [vote.value for vote in votes]
+        value, count = Counter(values).most_common(1)[0]
+        chosen = votes[values.index(value)]
         return self._score(
             dimension,
             value=value,
@@ -185,40 +226,47 @@ class JudgeClient:
     def _ballot(
         self,
         brief: Brief,
-        vote: int,
+        vote_index: int,
         rubric: Sequence[Dimension],
         excerpt: Excerpt,
         http: httpx2.Client,
-    ) -> dict[str, Vote]:
+    ) -> Ballot:
+        """Return one ballot, from the cache if it is there."""
         if self.cache is None:
-            return read_answer(self._answer(brief, rubric, excerpt, http), rubric, excerpt.steps)
+            text = self._ask_until_valid(brief, rubric, excerpt, http)
+            return read_answer(text, rubric, excerpt.steps)
         options = hashed(self.judge, include={"api", "model", "effort", "max_tokens", "headers"})
-        key = fingerprint(self.endpoint, options, vote, asdict(brief))
+        key = fingerprint(self.endpoint, options, vote_index, asdict(brief))
         path = self.cache / key[:2] / f"{key}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):  # equal transcripts may be judged at once
+        # Equal transcripts may be judged at the same time, and only one should be paid for.
+        with FileLock(path.with_suffix(".lock")):
             with suppress(OSError, ValueError, NoAnswer):
                 return read_answer(path.read_text(encoding="utf-8"), rubric, excerpt.steps)
-            text = self._answer(brief, rubric, excerpt, http)
+            text = self._ask_until_valid(brief, rubric, excerpt, http)
             write_whole(path, text)
         return read_answer(text, rubric, excerpt.steps)
 
-    def _answer(
+    def _ask_until_valid(
         self, brief: Brief, rubric: Sequence[Dimension], excerpt: Excerpt, http: httpx2.Client
     ) -> str:
-        """A valid answer. A retry has more room, or tells the judge what was wrong."""
-        asked = brief = as_list(brief) if len(rubric) > MAX_KEYED else brief
-        room, tries = self.judge.max_tokens, 0
+        """Return a valid answer. A retry allows more tokens, or tells the judge what was wrong."""
+        if len(rubric) > MAX_KEYED:
+            brief = as_list(brief)
+        next_brief = brief
+        max_tokens = self.judge.max_tokens
+        tries = 0
         while True:
-            text, stop = self._ask(asked, room, http)
-            if stop == "cut_short" and room == self.judge.max_tokens < MAX_ROOM:
-                room = min(4 * room, MAX_ROOM)
+            text, stop = self._ask(next_brief, max_tokens, http)
+            can_grow = max_tokens == self.judge.max_tokens and max_tokens < MAX_ANSWER_TOKENS
+            if stop == "cut_short" and can_grow:
+                max_tokens = min(4 * max_tokens, MAX_ANSWER_TOKENS)
                 continue
             tries += 1
             if stop == SCHEMA_FAILED and tries < TRIES:
                 continue
             if stop != "complete":
-                raise NoAnswer(_STOPS.get(stop, f"it stopped for the reason {stop}"))
+                raise NoAnswer(_STOP_REASONS.get(stop, f"it stopped for the reason {stop}"))
             text = storable(text)
             try:
                 read_answer(text, rubric, excerpt.steps)
@@ -227,17 +275,23 @@ class JudgeClient:
                 if tries == TRIES:
                     raise
                 note = f"\n\nAn earlier answer was rejected because {error}."
-                asked = replace(brief, prompt=brief.prompt + note)
+                next_brief = replace(brief, prompt=brief.prompt + note)
 
-    def _ask(self, brief: Brief, room: int, http: httpx2.Client) -> Answer:
-        judge, messages = self.judge, [{"role": "user", "content": brief.prompt}]
-        stream = room > min(judge.max_tokens, STREAM_ABOVE)
+    def _ask(self, brief: Brief, max_tokens: int, http: httpx2.Client) -> Answer:
+        """Send one request. For Anthropic's API, the provider calls the SDK's `messages`."""
+        judge = self.judge
         question = Question(
-            judge.model, brief.system, messages, room, brief.schema, judge.effort, stream=stream
+            model=judge.model,
+            system=brief.system,
+            messages=[{"role": "user", "content": brief.prompt}],
+            max_tokens=max_tokens,
+            schema=brief.schema,
+            effort=judge.effort,
+            stream=max_tokens > min(judge.max_tokens, STREAM_ABOVE_TOKENS),
         )
         try:
             return provider_of(judge).ask(question, http)
         except NoAnswer as error:
-            if room == judge.max_tokens:
+            if max_tokens == judge.max_tokens:
                 raise
             raise NoAnswer(f"its answer was cut short, and with more room: {error}") from None

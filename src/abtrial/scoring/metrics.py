@@ -1,4 +1,4 @@
-"""Built-in metrics."""
+"""Compute the built-in metrics of a trial, such as its cost, duration and tokens."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,71 +17,104 @@ from abtrial.transcript.tools import is_write
 
 
 def spend(exchanges: Iterable[Exchange]) -> float | None:
-    """US dollars; None when any cost is unknown."""
-    return _sum(exchange.cost_usd for exchange in exchanges)
+    """Return the exchanges' cost in US dollars, or None if any cost is unknown."""
+    return _sum_if_known([exchange.cost_usd for exchange in exchanges])
 
 
-def _sum(costs: Iterable[float | None]) -> float | None:
-    listed = list(costs)
-    return None if None in listed else float(sum(filter(None, listed)))
+def _sum_if_known(costs: Sequence[float | None]) -> float | None:
+    if None in costs:
+        return None
+    return float(sum(filter(None, costs)))
 
 
-def _own(exchanges: Iterable[Exchange]) -> list[Exchange]:
-    """A reply that the API broke off counts toward the run's cap, and not against the variant."""
-    return [e for e in exchanges if e.failure not in ("cut", "outage", "rate_limit")]
+def _charged_to_variant(exchanges: Iterable[Exchange]) -> list[Exchange]:
+    """Leave out the exchanges that the API broke off. They count only toward the run's cap."""
+    return [each for each in exchanges if each.failure not in ("cut", "outage", "rate_limit")]
 
 
 def _answered(exchanges: Iterable[Exchange]) -> list[Exchange]:
-    return [e for e in exchanges if e.status == 200 and not e.error]
+    return [exchange for exchange in exchanges if exchange.status == 200 and not exchange.error]
 
 
 def _gateway_has_tokens(exchanges: Sequence[Exchange]) -> bool:
-    return bool(exchanges) and all(e.usage != Usage() for e in _answered(exchanges))
+    if not exchanges:
+        return False
+    return all(exchange.usage != Usage() for exchange in _answered(exchanges))
 
 
 def metrics_of(
     transcript: Transcript, attempt: Attempt | None = None, exchanges: Sequence[Exchange] = ()
 ) -> dict[str, float | None]:
-    """Each metric by name; None where no witness tells. The gateway outranks the transcript."""
+    """Return each metric by name, with None where no witness records it.
+
+    The gateway's log outranks the transcript.
+    """
+    metrics: dict[str, float | None] = {
+        "duration_s": transcript.duration_s,
+        "turns": _count_turns(transcript, exchanges),
+        "tool_calls": None,
+        "tool_errors": None,
+        **_tokens_and_cost(transcript, exchanges),
+        "first_write_call": _first_write_call(transcript),
+    }
+    if transcript.shows_calls:
+        calls = transcript.calls
+        metrics["tool_calls"] = len(calls)
+        metrics["tool_errors"] = sum(call.ok is False for call in calls)
+    if attempt:
+        if attempt.duration_s is not None:
+            metrics["duration_s"] = attempt.duration_s
+        metrics.update(attempt.metrics)
+    return metrics
+
+
+def _count_turns(transcript: Transcript, exchanges: Sequence[Exchange]) -> int | None:
+    """Count the main agent's replies, by their ids or else by the gateway's log."""
+    reply_ids = set()
+    for step in transcript.steps:
+        if step.kind in ("assistant", "thinking", "call") and not step.subagent:
+            reply_ids.add(step.message_id)
+    if transcript.shows_calls and "" not in reply_ids:
+        return len(reply_ids)
     answered = _answered(exchanges)
+    if not answered:
+        return None
+    return sum(not exchange.subagent for exchange in answered)
+
+
+def _tokens_and_cost(
+    transcript: Transcript, exchanges: Sequence[Exchange]
+) -> dict[str, float | None]:
     usage = transcript.usage
-    usd = transcript.cost_usd
-    uncached = None
+    cost_usd = transcript.cost_usd
+    uncached_cost_usd = None
     if _gateway_has_tokens(exchanges):
-        own = _own(exchanges)
-        usage = total(e.usage for e in own)
-        usd = spend(own)
-        uncached = _sum(e.uncached_cost_usd for e in own)
-    replies = {
-        step.message_id
-        for step in transcript.steps
-        if step.kind in ("assistant", "thinking", "call") and not step.subagent
-    }
-    shown = transcript.shows_calls
-    turns = len(replies) if shown and "" not in replies else None
-    if turns is None and answered:
-        turns = sum(not e.subagent for e in answered)
-    calls = transcript.calls
-    timed = attempt.duration_s if attempt else None
-    return {
-        "duration_s": transcript.duration_s if timed is None else timed,
-        "turns": turns,
-        "tool_calls": len(calls) if shown else None,
-        "tool_errors": sum(call.ok is False for call in calls) if shown else None,
-        **(dict(usage) if usage else dict.fromkeys(Usage.model_fields)),
-        "cost_usd": usd,
-        "uncached_cost_usd": uncached,
-        "first_write_call": next((n for n, call in enumerate(calls, 1) if is_write(call)), None),
-        **(attempt.metrics if attempt else {}),
-    }
+        charged = _charged_to_variant(exchanges)
+        usage = total(exchange.usage for exchange in charged)
+        cost_usd = spend(charged)
+        uncached_cost_usd = _sum_if_known([exchange.uncached_cost_usd for exchange in charged])
+    metrics: dict[str, float | None] = dict.fromkeys(Usage.model_fields)
+    if usage:
+        metrics.update(dict(usage))
+    metrics["cost_usd"] = cost_usd
+    metrics["uncached_cost_usd"] = uncached_cost_usd
+    return metrics
+
+
+def _first_write_call(transcript: Transcript) -> int | None:
+    """Return the number of the first call that writes a file, counting calls from 1."""
+    for number, call in enumerate(transcript.calls, 1):
+        if is_write(call):
+            return number
+    return None
 
 
 def metric_scores(
     evidence: Evidence, checks: Iterable[Measured], prices: Mapping[str, Price]
 ) -> list[Score]:
-    """A score for each of these metrics, and for any other that the runner measured."""
-    values = metrics_of(evidence.transcript, evidence.attempt, evidence.exchanges)
-    values = _waits_and_load(evidence) | values
+    """Return a score for each of these metrics, and for any other that the attempt recorded."""
+    values = _request_metrics(evidence)
+    values |= metrics_of(evidence.transcript, evidence.attempt, evidence.exchanges)
     if calls_are_unseen(evidence):
         values |= {"tool_calls": None, "tool_errors": None}
     calls = evidence.transcript.calls
@@ -89,7 +122,8 @@ def metric_scores(
         "first_write_call": [call.step for call in calls if is_write(call)][:1],
         "tool_errors": [call.step for call in calls if call.ok is False][:100],
     }
-    scores, instruments = [], {check.name: check.instrument for check in checks}
+    instruments = {check.name: check.instrument for check in checks}
+    scores = []
     for name in dict.fromkeys([*instruments, *evidence.attempt.metrics]):
         score = Score(
             check_name=name,
@@ -99,10 +133,11 @@ def metric_scores(
             cited_steps=tuple(cited.get(name, ())),
         )
         if score.value is None:
-            score = score.model_copy(update=_why_absent(name, evidence))
+            status, rationale = _explain_missing(name, evidence)
+            score = score.model_copy(update={"status": status, "rationale": rationale})
         elif name == "cost_usd":
-            again = _cost_with_cold_start(score.value, evidence, prices)
-            score = score.model_copy(update={"second_reading": again})
+            cold_cost = _cost_with_cold_start(score.value, evidence, prices)
+            score = score.model_copy(update={"second_reading": cold_cost})
         scores.append(score)
     return scores
 
@@ -119,7 +154,7 @@ def _cost_with_cold_start(
         savings = _logged_savings(evidence.exchanges)
     else:
         savings = _recorded_savings(evidence.transcript, prices)
-    saved = _sum(savings)
+    saved = _sum_if_known(savings)
     if saved is None or math.isclose(usd + saved, usd):
         return None
     return max(usd + saved, 0)
@@ -128,8 +163,8 @@ def _cost_with_cold_start(
 def _logged_savings(exchanges: Sequence[Exchange]) -> list[float | None]:
     """Return what the cache saved each first request in the gateway's log. A write costs extra."""
     savings: dict[tuple[str, bool], float | None] = {}
-    for exchange in _own(exchanges):
-        key = exchange.model, exchange.subagent
+    for exchange in _charged_to_variant(exchanges):
+        key = (exchange.model, exchange.subagent)
         if key in savings or not prompt_tokens(exchange.usage):
             continue
         if exchange.cost_usd is None or exchange.uncached_cost_usd is None:
@@ -147,7 +182,8 @@ def _recorded_savings(transcript: Transcript, prices: Mapping[str, Price]) -> li
         plain = Usage(input_tokens=prompt_tokens(usage), output_tokens=usage.output_tokens)
         if plain == usage:
             continue
-        if price := price_of(model, prices):
+        price = price_of(model, prices)
+        if price:
             rates = rates_for(price, usage)
             savings.append(cost(rates, plain) - cost(rates, usage, request.hour_writes))
         else:
@@ -155,27 +191,37 @@ def _recorded_savings(transcript: Transcript, prices: Mapping[str, Price]) -> li
     return savings
 
 
-def _waits_and_load(evidence: Evidence) -> dict[str, float | None]:
-    sent = [*(e for lost in evidence.lost for e in lost.exchanges), *evidence.exchanges]
-    waits, met = evidence.first_tokens_s, [e.in_flight for e in evidence.exchanges if e.in_flight]
-    all_timed = all(turn.first_token_s is not None for turn in evidence.attempt.turns)
-    failed = sum(e.failure not in (None, *OWN_FAILURES) for e in sent)
-    return {
-        "first_token_s": fmean(waits) if waits and all_timed else None,
-        "failed_requests": failed if sent else None,
-        "requests_in_flight": fmean(met) if met else None,
-    }
+def _request_metrics(evidence: Evidence) -> dict[str, float | None]:
+    """Return the metrics of how the endpoint served the trial's requests."""
+    metrics: dict[str, float | None] = {}
+    waits = evidence.first_tokens_s
+    if waits and all(turn.first_token_s is not None for turn in evidence.attempt.turns):
+        metrics["first_token_s"] = fmean(waits)
+
+    sent = list(evidence.exchanges)
+    for lost in evidence.lost:
+        sent += lost.exchanges
+    if sent:
+        not_failed = (None, *OWN_FAILURES)
+        metrics["failed_requests"] = sum(exchange.failure not in not_failed for exchange in sent)
+
+    in_flight = [exchange.in_flight for exchange in evidence.exchanges if exchange.in_flight]
+    if in_flight:
+        metrics["requests_in_flight"] = fmean(in_flight)
+    return metrics
 
 
-def _why_absent(name: str, evidence: Evidence) -> dict[str, str]:
-    unknown = [e for e in _own(evidence.exchanges) if e.cost_usd is None]
-    if name in ("cost_usd", "uncached_cost_usd") and unknown:
-        why = "A model's price is unknown: add it to `prices`."
-        if all(e.error or e.usage == Usage() for e in unknown):
-            why = "A request's tokens were not reported, and it may have been billed."
-        return {"status": "error", "rationale": why}
+def _explain_missing(name: str, evidence: Evidence) -> tuple[str, str]:
+    """Return the status and the rationale for a metric that has no value."""
+    if name in ("cost_usd", "uncached_cost_usd"):
+        charged = _charged_to_variant(evidence.exchanges)
+        unpriced = [exchange for exchange in charged if exchange.cost_usd is None]
+        if any(exchange.usage != Usage() and not exchange.error for exchange in unpriced):
+            return "error", "A model's price is unknown: add it to `prices`."
+        if unpriced:
+            return "error", "A request's tokens were not reported, and it may have been billed."
     if evidence.transcript.steps_missing:
-        return {"status": "error", "rationale": sentence("no_steps")}
+        return "error", sentence("no_steps")
     if name == "first_write_call" and not calls_are_unseen(evidence):
-        return {"status": "not_applicable", "rationale": "No file-writing tool was called."}
-    return {"status": "not_applicable", "rationale": "No witness of this trial records it."}
+        return "not_applicable", "No file-writing tool was called."
+    return "not_applicable", "No witness of this trial records it."

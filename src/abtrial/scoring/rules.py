@@ -1,16 +1,9 @@
-"""Rules: jq programs over a transcript, each giving a value and the steps that decided it."""
+"""Score rules: jq programs over a transcript that give a value and the steps that decided it."""
 
-import contextlib
-import importlib.util
 import json
-import os
 import re
-import signal
-import subprocess
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from importlib.resources import files
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -20,95 +13,48 @@ from abtrial.model.checks import Rule, choices, label_of, value_of
 from abtrial.model.experiment import Seed
 from abtrial.model.results import Score
 from abtrial.model.transcript import Step, Transcript
+from abtrial.scoring.jq_process import CPU_S, JqFailed, JqProcess
 from abtrial.scoring.unseen import WHY_UNSEEN, Subject, subjects_of
 from abtrial.transcript.shell import effects_of
 from abtrial.transcript.tools import is_write
 
 _NO_CALL = {"name": "", "write": False, "shell_write": False, "read": ()}
 
+_Outcome = dict[str, Any]
+"""What one rule gave: `value`, `rationale` and `steps`, or else `error` or `unseen`."""
+
 
 def rule_input(transcript: Transcript, seed: Seed) -> bytes:
-    """`{steps, final, seed}` as JSON. jq picks out calls and hooks, to parse each text once."""
+    """Return `{steps, final, seed}` as JSON.
+
+    jq picks the calls and hooks out of the steps, so that it parses each text only once.
+    """
     trial = {
-        "steps": [_step(step) for step in transcript.steps],
+        "steps": [_step_fields(step) for step in transcript.steps],
         "final": transcript.final,
         "seed": {**seed.meta, "id": seed.id, "text": seed.text},
     }
     return to_json(trial, inf_nan_mode="null", fallback=str)
 
 
-def _step(step: Step) -> dict[str, Any]:
-    """Every step has a call's fields, so that the prelude's tests hold on any of them."""
+def _step_fields(step: Step) -> dict[str, Any]:
+    """Return a step as rules see it. Each has a call's fields, so any test can apply to it."""
     fields = vars(step) | _NO_CALL
-    del fields["time"]  # a stored run lacks it, and a rule must score old and new alike
-    fields.pop("trial_id", None)  # a step from the lake has one
+    del fields["time"]  # A stored run lacks it, and a rule must score old and new runs alike.
+    fields.pop("trial_id", None)  # Only a step from the lake has one.
     if step.kind == "call":
-        fields |= {"name": step.tool, "write": is_write(step)}
+        fields["name"] = step.tool
+        fields["write"] = is_write(step)
         if step.tool == "Bash":
-            shown, fields["shell_write"], _ = effects_of(str(step.input.get("command", "")))
-            fields["read"] = shown if step.ok else ()
+            files_read, shell_write, _ = effects_of(str(step.input.get("command", "")))
+            fields["shell_write"] = shell_write
+            if step.ok:
+                fields["read"] = files_read
         elif step.tool == "Read" and step.ok:
             fields["read"] = [str(step.input.get("file_path", ""))]
     elif step.skill:
         fields["name"] = "Skill"
     return fields
-
-
-CPU_S = 5.0
-MEMORY_MB = 1024
-
-
-class JqFailed(Exception):
-    """The program did not compile, or its process ended."""
-
-
-class JqProcess:
-    """Runs jq for one thread at a time. It ends when its input closes."""
-
-    def __init__(self, cpu_s: float = CPU_S) -> None:
-        spec = importlib.util.find_spec("jq")
-        assert spec and spec.origin
-        worker = Path(__file__).with_name("jq_worker.py")
-        arguments = [worker, Path(spec.origin).parent, cpu_s, MEMORY_MB << 20]
-        self._cpu_s = cpu_s
-        self._child = subprocess.Popen(
-            [sys.executable, "-I", "-S", *map(str, arguments)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            # Some builds of Python need this one to start. The child clears it.
-            env={name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & set(os.environ)},
-            start_new_session=True,  # or Ctrl-C would look like a rule's failure
-        )
-
-    def compile(self, program: str) -> str:
-        """Run this program from now on. Returns jq's complaint, if it has one."""
-        self.send(json.dumps(program).encode())
-        return str(self.receive())
-
-    def send(self, line: bytes) -> None:
-        assert self._child.stdin
-        with contextlib.suppress(BrokenPipeError):  # `receive` tells why
-            self._child.stdin.write(line + b"\n")
-            self._child.stdin.flush()
-
-    def receive(self) -> Any:
-        assert self._child.stdout
-        line = self._child.stdout.readline()
-        if line.endswith(b"\n"):
-            return json.loads(line)
-        code = self._child.wait()
-        self.close()
-        if code == -signal.SIGPROF:
-            raise JqFailed(f"it ran for more than {self._cpu_s:g} s of CPU")
-        if code in (-signal.SIGABRT, -signal.SIGSEGV):
-            raise JqFailed(f"it needed more than {MEMORY_MB} MB of memory, or crashed jq")
-        raise JqFailed(f"jq's process ended with status {code}")
-
-    def close(self) -> None:
-        self._child.kill()
-        with contextlib.suppress(BrokenPipeError):
-            self._child.__exit__(None, None, None)
 
 
 # All rules are one program, so that a trial is parsed once. jq accepts `import` and `include` only
@@ -174,59 +120,72 @@ _TAIL = """;
 _CATCHES = re.compile(r"\btry\b|\?|//")
 
 
-def _opening(definitions: str) -> str:
+def _preamble(definitions: str) -> str:
+    """Return all of the program that comes before the rules."""
     prelude = files("abtrial.scoring").joinpath("prelude.jq").read_text(encoding="utf-8")
     return f"{_HEAD}{prelude}{_GUARDS}\n{definitions}\n\n"
 
 
-def _program(definitions: str, rules: Sequence[Rule]) -> str:
-    branches = (f"if $_index == {i} then (\n{r.jq}\n\n) else " for i, r in enumerate(rules))
-    return f"{_opening(definitions)}{''.join(branches)}null{' end' * len(rules)}{_TAIL}"
+def _build_program(definitions: str, rules: Sequence[Rule]) -> str:
+    branches = ""
+    for index, rule in enumerate(rules):
+        branches += f"if $_index == {index} then (\n{rule.jq}\n\n) else "
+    return f"{_preamble(definitions)}{branches}null{' end' * len(rules)}{_TAIL}"
 
 
 def compile_errors(definitions: str, rules: Sequence[Rule]) -> dict[str, str]:
-    """Why each rule does not compile, by name. A fault in the definitions is every rule's."""
+    """Return why each broken rule does not compile, by name.
+
+    An error in the definitions is reported for every rule.
+    """
     errors: dict[str, str] = {}
     process = None
     for rule in rules:
-        # A rule must balance its own brackets, and also fit inside ours.
+        # The first text tries the definitions alone. Then a rule must balance its own brackets,
+        # and also fit inside ours.
         for text in (".", f"{rule.jq}\n\n", f"({rule.jq}\n\n)"):
             try:
                 process = process or JqProcess()
-                error = process.compile(f"{_opening(definitions)}{text}; _rule(0; null)")
+                error = process.compile(f"{_preamble(definitions)}{text}; _rule(0; null)")
             except JqFailed as failure:
-                process, error = None, str(failure)
+                process = None
+                error = str(failure)
             if error:
-                errors[rule.name] = _explain(error, definitions, None if text == "." else rule.jq)
+                rule_text = None if text == "." else rule.jq
+                errors[rule.name] = _explain_error(error, definitions, rule_text)
                 break
     if process:
         process.close()
     return errors
 
 
-def _explain(error: str, definitions: str, rule: str | None) -> str:
-    """jq's complaint, in the lines that the user wrote."""
-    found = re.match(r"jq: error: (.*) at <top-level>, line (\d+)", error)
-    if not found:
+def _explain_error(error: str, definitions: str, rule_text: str | None) -> str:
+    """Restate jq's error in terms of the lines that the user wrote."""
+    match = re.match(r"jq: error: (.*) at <top-level>, line (\d+)", error)
+    if not match:
         return error
-    number, text, where = int(found[2]) - _opening(definitions).count("\n"), rule, ""
-    if text is None or number < 1:
-        number += definitions.count("\n") + 2
-        text, where = definitions, "in the definitions, "
+    line_number = int(match[2]) - _preamble(definitions).count("\n")
+    if rule_text is None or line_number < 1:
+        line_number += definitions.count("\n") + 2
+        text = definitions
+        where = "in the definitions, "
+    else:
+        text = rule_text
+        where = ""
     lines = text.rstrip().split("\n")
     if re.search("unexpected (import|include|module)", error):
         return f"{where}rules cannot read files; put shared functions under `definitions`"
-    if not 1 <= number <= len(lines):
+    if not 1 <= line_number <= len(lines):
         return f"{where}it ends too soon: look for an open bracket, quote or `if`, or a missing `;`"
-    return f"{where}{found[1]}, on line {number}: {lines[number - 1].strip()}"
+    return f"{where}{match[1]}, on line {line_number}: {lines[line_number - 1].strip()}"
 
 
 class RuleRunner:
-    """Scores trials by rules. Threads may share it: each borrows a child process."""
+    """Scores trials by rules. Threads may share it, since each borrows a child process."""
 
     def __init__(self, definitions: str, rules: Sequence[Rule], cpu_s: float = CPU_S) -> None:
         self._rules = list(rules)
-        self._program = _program(definitions, rules)
+        self._program = _build_program(definitions, rules)
         self._catches = [bool(_CATCHES.search(definitions + rule.jq)) for rule in rules]
         self._subjects = [subjects_of(rule.jq, definitions) for rule in rules]
         self._cpu_s = cpu_s
@@ -243,66 +202,89 @@ class RuleRunner:
 
         A rule that asks about something `unseen` gets no value.
         """
-        chosen = [i for i, rule in enumerate(self._rules) if rule.name in wanted]
-        outcomes: dict[int, dict[str, Any]] = {}
+        chosen = [index for index, rule in enumerate(self._rules) if rule.name in wanted]
+        outcomes: dict[int, _Outcome] = {}
+        runnable = []
         for index in chosen:
-            if hidden := self._subjects[index].intersection(unseen):
+            hidden = self._subjects[index].intersection(unseen)
+            if hidden:
                 outcomes[index] = {"unseen": min(hidden)}
-        trial = rule_input(transcript, seed) if len(outcomes) < len(chosen) else b""
-        blind = json.dumps("calls" in unseen).encode()
-        while left := [index for index in chosen if index not in outcomes]:
-            try:
-                process = self._borrow()
-                asked = json.dumps([[index, self._catches[index]] for index in left]).encode()
-                process.send(b'{"todo":%b,"calls_unseen":%b,"trial":%b}' % (asked, blind, trial))
-                for index in left:
-                    outcomes[index] = process.receive()
-                self._idle.put(process)
-            except JqFailed as failure:
-                failed = next(index for index in left if index not in outcomes)
-                outcomes[failed] = {"error": str(failure)}
-        known = {step.step for step in transcript.steps}
+            else:
+                runnable.append(index)
+        if runnable:
+            trial = rule_input(transcript, seed)
+            outcomes |= self._run(runnable, trial, calls_unseen="calls" in unseen)
+
+        known_steps = {step.step for step in transcript.steps}
         scores = []
         for index in chosen:
             rule = self._rules[index]
-            scores.append(_score(rule, wanted[rule.name], outcomes[index], known))
+            fields = _score_fields(rule, outcomes[index], known_steps)
+            scores.append(
+                Score(check_name=rule.name, source="rule", instrument=wanted[rule.name], **fields)
+            )
         return scores
 
+    def _run(self, indexes: list[int], trial: bytes, calls_unseen: bool) -> dict[int, _Outcome]:
+        """Run some rules on a trial. If one ends the process, the rest go on in a new one."""
+        outcomes: dict[int, _Outcome] = {}
+        while len(outcomes) < len(indexes):
+            remaining = indexes[len(outcomes) :]
+            todo = [[index, self._catches[index]] for index in remaining]
+            request = b'{"todo":%b,"calls_unseen":%b,"trial":%b}' % (
+                json.dumps(todo).encode(),
+                json.dumps(calls_unseen).encode(),
+                trial,
+            )
+            try:
+                process = self._borrow()
+                process.send(request)
+                for index in remaining:
+                    outcomes[index] = process.receive()
+                self._idle.put(process)
+            except JqFailed as failure:
+                failed = indexes[len(outcomes)]
+                outcomes[failed] = {"error": str(failure)}
+        return outcomes
+
     def _borrow(self) -> JqProcess:
+        """Take an idle process, or start one."""
         try:
             return self._idle.get_nowait()
         except Empty:
             process = JqProcess(self._cpu_s)
-        if error := process.compile(self._program):
+        error = process.compile(self._program)
+        if error:
             process.close()
             raise JqFailed(error)
         return process
 
     def close(self) -> None:
+        """End the idle processes."""
         while not self._idle.empty():
             self._idle.get().close()
 
 
-def _score(rule: Rule, instrument: str, outcome: dict[str, Any], known: set[int]) -> Score:
-    said: dict[str, Any]
-    given = outcome.get("value")
+def _score_fields(rule: Rule, outcome: _Outcome, known_steps: set[int]) -> dict[str, Any]:
+    """Return the fields of the score that a rule's outcome stands for."""
     if outcome.get("error") == "calls unseen":
-        outcome = {"unseen": "calls"}
+        return {"status": "error", "rationale": WHY_UNSEEN["calls"]}
     if "unseen" in outcome:
-        said = {"status": "error", "rationale": WHY_UNSEEN[outcome["unseen"]]}
-    elif "error" in outcome:
-        said = {"status": "error", "rationale": f"The rule failed: {outcome['error']}."}
-    elif given is None:
-        said = {"status": "not_applicable", "rationale": "The rule gave null."}
-    elif (value := value_of(rule, given)) is None:
+        return {"status": "error", "rationale": WHY_UNSEEN[outcome["unseen"]]}
+    if "error" in outcome:
+        return {"status": "error", "rationale": f"The rule failed: {outcome['error']}."}
+    given = outcome.get("value")
+    if given is None:
+        return {"status": "not_applicable", "rationale": "The rule gave null."}
+    value = value_of(rule, given)
+    if value is None:
+        # jq sends an array or an object as a list that holds the start of its JSON.
         shown = given[0] if isinstance(given, list) else json.dumps(given)[:80]
         why = f"The rule gave {shown}, but a {rule.type} check takes {choices(rule)}."
-        said = {"status": "error", "rationale": why}
-    else:
-        said = {
-            "value": value,
-            "label": label_of(rule, value),
-            "rationale": outcome["rationale"],
-            "cited_steps": [int(step) for step in outcome["steps"] if step in known],
-        }
-    return Score(check_name=rule.name, source="rule", instrument=instrument, **said)
+        return {"status": "error", "rationale": why}
+    return {
+        "value": value,
+        "label": label_of(rule, value),
+        "rationale": outcome["rationale"],
+        "cited_steps": [int(step) for step in outcome["steps"] if step in known_steps],
+    }

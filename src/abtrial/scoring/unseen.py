@@ -1,4 +1,4 @@
-"""What a trial's record cannot show, and which rules depend on it.
+"""Find what a trial's record cannot show, and which rules depend on it.
 
 `never(runs("rm -rf"))` is true of any transcript that holds no calls. So a rule about calls gets no
 value on a trial whose calls cannot be seen. A rule that only might be about calls is taken to be.
@@ -11,11 +11,13 @@ from typing import Literal
 from abtrial.model.evidence import Evidence
 from abtrial.model.flags import code_of
 
-Subject = Literal["calls", "skills"]
+Subject = Literal["calls", "hooks", "skills"]
 
 WHY_UNSEEN: dict[Subject, str] = {
     "calls": "The rule asks about tool calls or hooks, and this agent's transcript cannot show "
     "them. For `agent: command`, set `transcript`; for a bot, set `http.tool_calls`.",
+    "hooks": "The rule asks about hooks, and this agent's transcript cannot show them. "
+    "Only Claude Code's own records do.",
     "skills": "The rule asks about skills, and a prompt may have loaded one without a trace.",
 }
 NOTE_FOR_JUDGE = (
@@ -33,6 +35,8 @@ _CALL_FIELDS = {
     *(".name", ".tool", ".raw_tool", ".input", ".result", ".ok", ".skill", ".call_id"),
     *(".write", ".shell_write", ".read", '"call"', '"hook"'),
 }
+_HOOK_WORDS = {".hooks", "hook_fired", '"hook"'}
+_FORMATS_WITH_HOOKS = ("claude-code", "claude-session")
 _SPEAKERS = {'"user"', '"assistant"', '"system"'}
 
 _TOKEN = re.compile(r'#[^\n]*|\.\.|[.$]?[A-Za-z_]\w*|[()";]')
@@ -42,7 +46,7 @@ _QUOTED_FIELD = re.compile(r'(?:\[\s*|\.)"(calls|hooks|steps)"')
 
 
 def calls_are_unseen(evidence: Evidence) -> bool:
-    """Tell whether the agent may have made tool calls that its transcript does not hold."""
+    """Return whether the agent may have made tool calls that its transcript does not hold."""
     variant = evidence.variant
     transcript = evidence.transcript
     if variant.http and not variant.http.tool_calls:
@@ -56,10 +60,24 @@ def calls_are_unseen(evidence: Evidence) -> bool:
     return recorded or (variant.agent == "command" and variant.transcript == "text")
 
 
+def hooks_are_unseen(evidence: Evidence) -> bool:
+    """Return whether hooks may have fired that the transcript does not hold."""
+    transcript = evidence.transcript
+    if any(step.kind == "hook" for step in transcript.steps):
+        return False
+    if transcript.format == "text":
+        # Without the attempt's record the format is a guess, so the variant has to tell.
+        return evidence.variant.agent != "claude-code"
+    return transcript.format not in _FORMATS_WITH_HOOKS
+
+
 def unseen_in(evidence: Evidence) -> set[Subject]:
+    """Return the subjects about which a trial's transcript is no evidence."""
     unseen: set[Subject] = set()
     if calls_are_unseen(evidence):
         unseen.add("calls")
+    elif hooks_are_unseen(evidence):
+        unseen.add("hooks")
     if "mention_unseen" in map(code_of, evidence.transcript.flags):
         unseen.add("skills")
     return unseen
@@ -80,38 +98,39 @@ def subjects_of(program: str, definitions: str) -> set[Subject]:
         or (reads_steps and not words & _SPEAKERS)
     ):
         subjects.add("calls")
+        if words & _HOOK_WORDS:
+            subjects.add("hooks")
     if "is_skill" in words or (".skill" in words and "calls" in subjects):
         subjects.add("skills")
     return subjects
 
 
 def _words_reached(program: str, definitions: str) -> set[str]:
-    shared = _bodies(_tokens(definitions))
+    """Return the words of a program, and of every definition that it reaches."""
+    unvisited = _definition_words(_tokens(definitions))
     words = set(_tokens(program))
-    due = words & shared.keys()
-    while due:
-        words |= shared.pop(due.pop())
-        due = words & shared.keys()
+    called = words & unvisited.keys()
+    while called:
+        words |= unvisited.pop(called.pop())
+        called = words & unvisited.keys()
     return words
 
 
-def _bodies(tokens: Iterator[str]) -> dict[str, set[str]]:
+def _definition_words(tokens: Iterator[str]) -> dict[str, set[str]]:
     """Return the words of each outermost definition, by its name."""
     bodies: dict[str, set[str]] = {}
     body: set[str] = set()
-    depth = 0
-    brackets = []
+    unclosed: list[str] = []
     for token in tokens:
         if token == "def":
             name = next(tokens, "")
-            if not depth:
+            if "def" not in unclosed:
                 body = bodies.setdefault(name, set())
-            depth += 1
-            brackets.append("def")
+            unclosed.append("def")
         elif token == "(":
-            brackets.append("(")
-        elif brackets and (brackets[-1], token) in (("(", ")"), ("def", ";")):
-            depth -= brackets.pop() == "def"
+            unclosed.append("(")
+        elif unclosed and (unclosed[-1], token) in (("(", ")"), ("def", ";")):
+            unclosed.pop()
         else:
             body.add(token)
     return bodies
@@ -120,14 +139,17 @@ def _bodies(tokens: Iterator[str]) -> dict[str, set[str]]:
 def _tokens(program: str) -> Iterator[str]:
     """Yield a jq program's names, fields, strings and round brackets, without its comments."""
     text = _QUOTED_FIELD.sub(r".\1 ", _NOT_ABOUT_CALLS.sub(".seed", program))
+    # This tells for each open bracket whether it began an interpolation within a string.
     interpolating: list[bool] = []
     position = 0
-    while found := _TOKEN.search(text, position):
-        token = found[0]
-        position = found.end()
+    while match := _TOKEN.search(text, position):
+        token = match[0]
+        position = match.end()
+        resumes_string = False
         if token == "(":
             interpolating.append(False)
-        resumes_string = token == ")" and bool(interpolating) and interpolating.pop()
+        elif token == ")" and interpolating:
+            resumes_string = interpolating.pop()
         if token == '"' or resumes_string:
             part = _STRING_PART.match(text, position)
             assert part

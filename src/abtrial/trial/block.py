@@ -1,4 +1,4 @@
-"""A block's trials talk at the same time, and while they do, nothing else of the run happens."""
+"""Make the trials of a block talk at the same time, while nothing else of the run happens."""
 
 import threading
 import time
@@ -10,31 +10,38 @@ from abtrial.model.run import Trial
 
 
 class BlockBarrier:
-    """A trial that was not lined up, or is on a later attempt, waits for nobody."""
+    """Holds a block's trials until all are ready to talk, and again until all have finished.
+
+    A trial that was not lined up, or is on a later attempt, waits for nobody.
+    """
 
     def __init__(self, gateway: Gateway) -> None:
-        self._gateway, self._changed = gateway, threading.Condition()
+        self._gateway = gateway
+        self._changed = threading.Condition()
         self._preparing: set[Trial] = set()
         self._talking: set[Trial] = set()
 
     def line_up(self, trials: Sequence[Trial]) -> None:
+        """Make these trials the next block."""
         with self._changed:
-            self._preparing, self._talking = set(trials), set(trials)
+            self._preparing = set(trials)
+            self._talking = set(trials)
 
     @contextmanager
     def together(self, trial: Trial) -> Iterator[None]:
+        """Wait for the block's other trials before the `with` block, and again after it."""
         if trial not in self._preparing:
             yield
             return
         self._wait_for_all(self._preparing, trial)
-        # A pause that the block before brought on is not this one's wait.
+        # A pause that the previous block caused must not count as this block's waiting time.
         while time.monotonic() < self._gateway.resume_at and not self._gateway.stopped:
             time.sleep(0.05)
         yield
         self._wait_for_all(self._talking, trial)
 
     def leave(self, trial: Trial) -> None:
-        """For a trial that is over, whether or not it got to talk."""
+        """Stop waiting for a trial that is over, whether or not it got to talk."""
         with self._changed:
             self._preparing.discard(trial)
             self._talking.discard(trial)

@@ -1,4 +1,4 @@
-"""How an attempt ended: one table over what the gateway and the sandbox saw.
+"""Decide how an attempt ended, by one table over what the gateway and the sandbox saw.
 
 Only a failure that they saw, and that no request's content caused, is the infrastructure's, and
 only that is tried again. The agent's own account comes last, and can never buy another attempt.
@@ -17,69 +17,89 @@ from abtrial.model.transcript import SCORED_ENDINGS, Ending, Transcript
 from abtrial.scoring.witnesses.offered import variant_faults
 
 MAX_TURNS_EXIT = 98
-"""How an agent reports that ending when the gateway writes its transcript."""
+"""The exit code by which an agent reports `max_turns` when the gateway writes its transcript."""
+
+_KILLED_EXITS = (-9, 137)
+_CANNOT_RUN_EXITS = (126, 127)
 
 
 @dataclass(frozen=True)
 class AttemptFacts:
-    """The facts of one attempt."""
+    """Everything that the ending of one attempt depends on."""
 
     proven: bool
     """Whether the variant has had a healthy trial."""
     answered: bool
     """Whether the model replied to any request."""
     failure: Failure | None = None
-    """The infrastructure's, with no answer after it."""
+    """A failure of the infrastructure that no answer followed."""
     rejection: Failure | None = None
-    """The latest that a request's own content caused."""
+    """The latest failure that a request's own content caused."""
     faults: Mapping[Ending, str] = field(default_factory=dict)
     """Why the gateway, the sandbox or the conversation stopped the agent."""
     wiring: Sequence[str] = ()
-    """What of the variant did not reach the agent."""
+    """The parts of the variant that did not reach the agent."""
     own: Ending = "completed"
-    """The transcript's account, once the exit code has had its say."""
+    """The ending that the agent's transcript and exit code report."""
     own_reason: str = ""
 
     @property
     def all_failed(self) -> bool:
+        """Return whether the agent sent requests, and none of them was answered."""
         return not self.answered and bool(self.failure or self.rejection)
 
 
+FindReason = Callable[[AttemptFacts], str | None]
+"""Returns the reason for an ending, or None if the rule does not apply."""
+
+
 class EndingRule(NamedTuple):
+    """One row of the table of endings."""
+
     ending: Ending
     when: str
-    reason: Callable[[AttemptFacts], str | None]
-    """`None` if the row does not apply."""
+    reason: FindReason
 
 
-def _stopped_as(ending: Ending) -> Callable[[AttemptFacts], str | None]:
-    return lambda seen: seen.faults.get(ending)
+def _stopped_as(ending: Ending) -> FindReason:
+    def find_reason(facts: AttemptFacts) -> str | None:
+        return facts.faults.get(ending)
+
+    return find_reason
 
 
-def _reported_as(ending: Ending) -> Callable[[AttemptFacts], str | None]:
-    return lambda seen: seen.own_reason if seen.own == ending else None
+def _reported_as(ending: Ending) -> FindReason:
+    def find_reason(facts: AttemptFacts) -> str | None:
+        return facts.own_reason if facts.own == ending else None
+
+    return find_reason
 
 
-def _not_wired(seen: AttemptFacts) -> str | None:
-    return "\n".join(seen.wiring) if seen.wiring and not seen.proven else None
+def _not_wired(facts: AttemptFacts) -> str | None:
+    if facts.proven or not facts.wiring:
+        return None
+    return "\n".join(facts.wiring)
 
 
-def _never_accepted(seen: AttemptFacts) -> str | None:
-    last = seen.failure or seen.rejection
-    if seen.proven or seen.answered or not last or last.kind not in ("rejected", "unavailable"):
+def _never_accepted(facts: AttemptFacts) -> str | None:
+    last = facts.failure or facts.rejection
+    if facts.proven or facts.answered or not last or last.kind not in ("rejected", "unavailable"):
         return None
     return f"its request was refused: {last.error}. Check `model`, `settings` and `headers`."
 
 
-def _left_failed(seen: AttemptFacts) -> str | None:
-    """Also if the agent finished: it may have taken the error, or half a reply, for an answer."""
-    return f"the model endpoint failed: {seen.failure.error}" if seen.failure else None
-
-
-def _all_rejected(seen: AttemptFacts) -> str | None:
-    if seen.answered or not seen.rejection:
+def _left_failed(facts: AttemptFacts) -> str | None:
+    # This holds even if the agent finished, since it may have taken the error or half a reply
+    # for an answer.
+    if not facts.failure:
         return None
-    return f"the endpoint refused the request: {seen.rejection.error}"
+    return f"the model endpoint failed: {facts.failure.error}"
+
+
+def _all_rejected(facts: AttemptFacts) -> str | None:
+    if facts.answered or not facts.rejection:
+        return None
+    return f"the endpoint refused the request: {facts.rejection.error}"
 
 
 TABLE = (
@@ -128,35 +148,36 @@ TABLE = (
     EndingRule(
         "agent_error",
         "Anything else: a crash, a blocking hook, an API error that only the agent reports",
-        lambda seen: seen.own_reason,
+        lambda facts: facts.own_reason,
     ),
 )
 """The first row that applies gives the ending."""
 
 
-def decide(seen: AttemptFacts) -> tuple[Ending, str]:
-    reasons = ((row.ending, row.reason(seen)) for row in TABLE)
-    return next((ending, reason) for ending, reason in reasons if reason is not None)
+def decide(facts: AttemptFacts) -> tuple[Ending, str]:
+    """Return the ending and the reason of the first rule that applies."""
+    for rule in TABLE:
+        reason = rule.reason(facts)
+        if reason is not None:
+            return rule.ending, reason
+    raise AssertionError("The last rule applies to every attempt.")
 
 
 class Ended(NamedTuple):
+    """How an attempt ended."""
+
     ending: Ending
     reason: str
     flags: tuple[str, ...]
     healthy: bool
-    """Whether it proves the variant's wiring. From then on, its faults are outcomes."""
+    """Whether it proves the variant's wiring. From then on, the variant's faults are outcomes."""
 
 
 def ending_of(session: AgentSession, transcript: Transcript, proven: bool) -> Ended:
-    model, own = session.model, transcript.ending
-    if model.recorder and session.exit_code == MAX_TURNS_EXIT:
-        own, own_reason = "max_turns", "it reached its own limit of turns"
-    elif own in ("max_turns", "budget") or (own == "completed" and session.exit_code == 0):
-        own_reason = transcript.reason
-    else:
-        told = own in ("agent_error", "infra_error") and transcript.reason
-        own, own_reason = "agent_error", told or _exit(session)
-    seen = AttemptFacts(
+    """Gather the facts of a finished session, and decide its ending."""
+    model = session.model
+    own, own_reason = _reported_ending(session, transcript)
+    facts = AttemptFacts(
         proven=proven,
         answered=model.answered,
         failure=model.failure,
@@ -166,15 +187,28 @@ def ending_of(session: AgentSession, transcript: Transcript, proven: bool) -> En
         own=own,
         own_reason=own_reason,
     )
-    ending, reason = decide(seen)
-    flags = _flags(read_log(session.folder.gateway_log), ending in SCORED_ENDINGS)
+    ending, reason = decide(facts)
+    scored = ending in SCORED_ENDINGS
+    flags = _failure_flags(read_log(session.folder.gateway_log), scored)
     if transcript.ending == "infra_error" and ending == "agent_error" and not flags:
         flags = (flag("api_error_unseen"),)
-    return Ended(ending, reason, flags, ending in SCORED_ENDINGS and not seen.all_failed)
+    return Ended(ending, reason, flags, healthy=scored and not facts.all_failed)
 
 
-def _flags(exchanges: Sequence[Exchange], scored: bool) -> tuple[str, ...]:
-    """The failures that reached the agent, whether or not it recovered."""
+def _reported_ending(session: AgentSession, transcript: Transcript) -> tuple[Ending, str]:
+    """Return the ending and the reason that the agent's transcript and exit code give."""
+    ending = transcript.ending
+    if session.model.recorder and session.exit_code == MAX_TURNS_EXIT:
+        return "max_turns", "it reached its own limit of turns"
+    if ending in ("max_turns", "budget") or (ending == "completed" and session.exit_code == 0):
+        return ending, transcript.reason
+    if ending in ("agent_error", "infra_error") and transcript.reason:
+        return "agent_error", transcript.reason
+    return "agent_error", _describe_exit(session)
+
+
+def _failure_flags(exchanges: Sequence[Exchange], scored: bool) -> tuple[str, ...]:
+    """Flag the failures that reached the agent, whether or not it recovered."""
     flags = []
     for exchange in exchanges:
         if exchange.kind != "model":
@@ -193,31 +227,35 @@ def _flags(exchanges: Sequence[Exchange], scored: bool) -> tuple[str, ...]:
 
 
 def _wiring_faults(session: AgentSession, transcript: Transcript) -> list[str]:
-    model, variant = session.model, session.variant
-    faults = variant_faults(variant, transcript)
-    crashed = session.exit_code and not (model.faults or model.failure or model.rejection)
-    cannot_run = session.exit_code in (126, 127)
-    telling = cannot_run or not session.agent.may_fail_silently
-    if session.unstartable:
-        faults.append(session.unstartable)
-    elif crashed and telling and not session.folder.stdout.stat().st_size:
-        faults.append(f"the agent did not start: {_exit(session)}")
-    elif model.recorder and not (
-        model.answered or model.faults or model.failure or model.rejection
-    ):
+    """List the signs that the variant was set up wrongly, as opposed to doing badly."""
+    model = session.model
+    faults = variant_faults(session.variant, transcript)
+    has_other_cause = bool(model.faults or model.failure or model.rejection)
+    crashed = bool(session.exit_code) and not has_other_cause
+    should_print = session.exit_code in _CANNOT_RUN_EXITS or not session.agent.may_fail_silently
+    if session.start_error:
+        faults.append(session.start_error)
+    elif crashed and should_print and not session.folder.stdout.stat().st_size:
+        faults.append(f"the agent did not start: {_describe_exit(session)}")
+    elif model.recorder and not model.answered and not has_other_cause:
         variable = next(iter(model.provider.client_env("", None)))
         faults.append(
             "its transcript comes from the gateway, but it sent no request there "
-            f"({_exit(session)}). Have its `command` take the model's address from ${variable}."
+            f"({_describe_exit(session)}). "
+            f"Have its `command` take the model's address from ${variable}."
         )
     return faults
 
 
-def _exit(session: AgentSession) -> str:
-    if session.exit_code in (-9, 137):
+def _describe_exit(session: AgentSession) -> str:
+    if session.exit_code in _KILLED_EXITS:
         return "it was killed, most likely for want of memory (`limits.memory_mb`)"
     if not session.turns:
         return "it was never spoken to"
-    said = session.folder.stderr.read_bytes()[-500:].decode(errors="replace").strip()
-    how = f"it exited with code {session.exit_code}" if session.exit_code else "it gave no result"
-    return f"{how}: {said}" if said else how
+    description = "it gave no result"
+    if session.exit_code:
+        description = f"it exited with code {session.exit_code}"
+    stderr = session.folder.stderr.read_bytes()[-500:].decode(errors="replace").strip()
+    if stderr:
+        description += f": {stderr}"
+    return description

@@ -1,8 +1,7 @@
-"""Keeping an earlier run's trials, where nothing that they depend on has changed."""
+"""Reuse an earlier run's trials, where nothing that they depend on has changed."""
 
 import shutil
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,32 +24,38 @@ class ReuseSource:
     folder: RunFolder
     run: Run
     keys: frozenset[str]
-    """Of its trials, but for chases, whose seeds were chosen by their outcomes."""
+    """The keys of its trials, except chases, whose seeds were chosen by their outcomes."""
 
     @classmethod
     def at(cls, folder: RunFolder) -> "ReuseSource":
+        """Read the run in a folder."""
         run = folder.read()
-        keys = (trial.key for batch in all_rounds(run) for trial in batch if not trial.chase)
+        keys: set[str] = set()
+        for trials in all_rounds(run):
+            keys.update(trial.key for trial in trials if not trial.chase)
         return cls(folder, run, frozenset(keys))
 
     def attempts_for(self, run: Run, trial: Trial) -> list[AttemptFolder]:
-        """Those at the same trial, if it was scored under the same conditions."""
+        """Return the earlier attempts at a trial, if it was scored under the same conditions."""
         if trial.key not in self.keys:
             return []
-        old, new = (trial_hash(each, trial.variant, trial.seed) for each in (self.run, run))
-        attempts = self.folder.attempts(trial) if old == new else []
-        with suppress(DamagedFile):
-            if attempts and (last := attempts[-1].read()) and last.ending in SCORED_ENDINGS:
-                return attempts if has_output(attempts[-1]) else []
+        earlier_hash = trial_hash(self.run, trial.variant, trial.seed)
+        if earlier_hash != trial_hash(run, trial.variant, trial.seed):
+            return []
+        attempts = self.folder.attempts(trial)
+        if attempts and _can_be_scored(attempts[-1]):
+            return attempts
         return []
 
     def copy(self, run: Run, trial: Trial, image: str, folder: RunFolder) -> None:
-        """Give the run this trial, unless its image is no longer `image`. It is scored anew."""
+        """Copy a trial into `folder`, to be scored again, unless it ran in another image."""
         attempts = self.attempts_for(run, trial)
-        last = attempts[-1].read() if attempts else None
+        if not attempts:
+            return
+        last = attempts[-1].read()
         if not last or (last.image or "") != image:
             return
-        # Built aside and then moved, so that a kill leaves no half of an attempt.
+        # The copies are built aside and then moved, so that a kill leaves no half of an attempt.
         scratch = folder.path / "reusing" / trial.key
         shutil.rmtree(scratch, ignore_errors=True)
         copies = [_copy_unjudged(attempt, scratch) for attempt in attempts]
@@ -58,9 +63,18 @@ class ReuseSource:
         write_whole(copies[-1].record, marked.model_dump_json())
         target = folder.path / "trials" / trial.key
         target.mkdir(parents=True, exist_ok=True)
-        for copy in reversed(copies):  # the scored one first
+        # The scored attempt moves first, so that a kill never leaves only failed ones.
+        for copy in reversed(copies):
             copy.path.rename(target / copy.path.name)
         scratch.rmdir()
+
+
+def _can_be_scored(folder: AttemptFolder) -> bool:
+    try:
+        attempt = folder.read()
+        return attempt is not None and attempt.ending in SCORED_ENDINGS and has_output(folder)
+    except DamagedFile:
+        return False
 
 
 class EarlierReviews:
@@ -72,8 +86,11 @@ class EarlierReviews:
         self._by_run: dict[str, dict[str, list[ScoreRow]]] = {}
         self._reading = threading.Lock()
 
-    def of(self, trial: Trial, attempt: Attempt) -> list[ScoreRow]:
-        """Return those from the run that paid for it and the run it came from, oldest first."""
+    def for_trial(self, trial: Trial, attempt: Attempt) -> list[ScoreRow]:
+        """Return a trial's reviews, oldest first.
+
+        They come from the run that paid for the trial, and from the run that it was copied from.
+        """
         if not attempt.reused_from:
             return []
         rows = []
@@ -95,8 +112,12 @@ class EarlierReviews:
 
 
 def _copy_unjudged(attempt: AttemptFolder, into: Path) -> AttemptFolder:
+    """Copy an attempt's folder, leaving the judge's requests out of its log."""
     copy = AttemptFolder(Path(shutil.copytree(attempt.path, into / attempt.path.name)))
     if copy.gateway_log.exists():
-        kept = (each for each in read_log(copy.gateway_log) if each.role != "judge")
-        write_whole(copy.gateway_log, "".join(f"{each.model_dump_json()}\n" for each in kept))
+        lines = []
+        for exchange in read_log(copy.gateway_log):
+            if exchange.role != "judge":
+                lines.append(f"{exchange.model_dump_json()}\n")
+        write_whole(copy.gateway_log, "".join(lines))
     return copy

@@ -1,4 +1,4 @@
-"""Stage 2: the agent's session, how it ended, and what it left behind."""
+"""Stage 2: run the agent, decide how it ended, and collect what it left behind."""
 
 from contextlib import suppress
 from typing import TypeVar
@@ -6,32 +6,62 @@ from typing import TypeVar
 from abtrial.agents.transcripts import read_attempt
 from abtrial.conversation.talk import Conversation
 from abtrial.files.places import write_whole
+from abtrial.gateway.secrets import Redactor
 from abtrial.model.evidence import AttemptFolder, Evidence
 from abtrial.model.record import Record
 from abtrial.model.run import Attempt, Verified
 from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.sandbox.session import ExecFailed, ExecServerDied
-from abtrial.trial import collect
+from abtrial.trial.collect import Change, diff_of, find_changes, save_produced, save_record
+from abtrial.trial.context import RunContext
 from abtrial.trial.endings import ending_of
-from abtrial.trial.produced import save_produced
-from abtrial.trial.provision import Provisioned, RunContext, is_proven, mark_proven
+from abtrial.trial.provision import Provisioned, is_proven, mark_proven
 from abtrial.trial.touched import save_tests
 from abtrial.trial.verify import Verifier
 
-Kept = TypeVar("Kept", bound=Record)
+RecordT = TypeVar("RecordT", bound=Record)
 
 
-def run_trial(worker: RunContext, ready: Provisioned) -> Evidence:
+def run_trial(context: RunContext, ready: Provisioned) -> Evidence:
+    """Hold the conversation, run the seed's `verify` commands, and save the attempt."""
     trial = ready.trial
     session = ready.session
-    conversation = Conversation(session, worker.gateway, trial, ready.token)
-    checks = worker.run.experiment.seeds[trial.seed].verify
-    frozen = worker.frozen_files(session.variant)
-    tests = save_tests(session.box, checks, ready.files_before, frozen)
-    with worker.block.together(trial):
+    conversation = Conversation(session, context.gateway, trial, ready.token)
+    checks = context.run.experiment.seeds[trial.seed].verify
+    frozen = context.frozen_files(session.variant)
+    saved_tests = save_tests(session.sandbox, checks, ready.files_before, frozen)
+    with context.talking(trial):
         conversation.run()
         session.model.close()
-    attempt = Attempt(
+
+    attempt = _describe_attempt(ready, conversation)
+    proven = is_proven(context.folder, trial.variant)
+    transcript = read_attempt(session.folder, attempt, session.variant.agent)
+    ended = ending_of(session, transcript, proven)
+    outcome: dict[str, object] = {
+        "ending": ended.ending,
+        "reason": ended.reason or conversation.note,
+        "flags": ended.flags + conversation.flags,
+    }
+    if ended.ending in SCORED_ENDINGS:
+        verified = _collect_and_verify(context, ready, saved_tests)
+        # The machine may also have been paused while the commands ran.
+        pause = session.pause_fault()
+        if pause:
+            outcome |= {"ending": "infra_error", "reason": pause}
+        else:
+            outcome["verified"] = verified
+
+    save_attempt(context, session.folder, attempt.model_copy(update=outcome))
+    if ended.healthy and not proven:
+        mark_proven(context.folder, trial.variant)
+    return context.scorer.evidence(trial)
+
+
+def _describe_attempt(ready: Provisioned, conversation: Conversation) -> Attempt:
+    """Return the attempt's record, with a placeholder for the ending that is yet to be decided."""
+    session = ready.session
+    return Attempt(
         ending="completed",
         format=session.agent.format,
         turns=tuple(session.turns),
@@ -41,70 +71,79 @@ def run_trial(worker: RunContext, ready: Provisioned) -> Evidence:
         duration_s=session.seconds,
         exit_code=session.exit_code,
         agent_version=session.variant.agent_version,
-        image=session.box.image or None,
-        workspace=session.box.place.workspace,
-        plugin_roots=session.box.place.plugins,
+        image=session.sandbox.image or None,
+        workspace=session.sandbox.place.workspace,
+        plugin_roots=session.sandbox.place.plugins,
         metrics=conversation.metrics(),
         stopped_at_choice="completed" in session.model.faults,
     )
-    proven = is_proven(worker.folder, trial.variant)
-    transcript = read_attempt(session.folder, attempt, session.variant.agent)
-    ending, reason, flags, healthy = ending_of(session, transcript, proven)
-    flags += conversation.flags
-    verified = _collect(worker, ready, tests) if ending in SCORED_ENDINGS else ()
-    if ending in SCORED_ENDINGS and (paused := session.pause_fault()):  # such as during `verify`
-        ending = "infra_error"
-        reason = paused
-        verified = ()
-    ended = {"ending": ending, "reason": reason or conversation.note, "verified": verified}
-    save_attempt(worker, session.folder, attempt.model_copy(update=ended | {"flags": flags}))
-    if healthy and not proven:
-        mark_proven(worker.folder, trial.variant)
-    return worker.scorer.evidence(trial)
 
 
-def save_attempt(worker: RunContext, folder: AttemptFolder, attempt: Attempt) -> None:
-    """Only what the agent, a user or a command wrote is redacted, never a name or a number."""
+def save_attempt(context: RunContext, folder: AttemptFolder, attempt: Attempt) -> None:
+    """Write the attempt's record, redacting only what the agent, a user or a command wrote."""
+    redact = context.gateway.redact
+    turns = []
+    for turn in attempt.turns:
+        turns.append(_redact_fields(turn, redact, "prompt", "said", "heard", "reply_heard"))
+    verified = [_redact_fields(outcome, redact, "output") for outcome in attempt.verified]
+    attempt = attempt.model_copy(update={"turns": tuple(turns), "verified": tuple(verified)})
+    write_whole(folder.record, _redact_fields(attempt, redact, "reason").model_dump_json())
 
-    def redacted(record: Kept, *fields: str) -> Kept:
-        texts = {name: text for name in fields if (text := getattr(record, name))}
-        return record.model_copy(
-            update={k: worker.gateway.redact.text(v) for k, v in texts.items()}
-        )
 
-    parts = {
-        "turns": tuple(
-            redacted(turn, "prompt", "said", "heard", "reply_heard") for turn in attempt.turns
-        ),
-        "verified": tuple(redacted(verified, "output") for verified in attempt.verified),
-    }
-    write_whole(
-        folder.record, redacted(attempt, "reason").model_copy(update=parts).model_dump_json()
+def _redact_fields(record: RecordT, redact: Redactor, *fields: str) -> RecordT:
+    redacted = {}
+    for name in fields:
+        text = getattr(record, name)
+        if text:
+            redacted[name] = redact.text(text)
+    return record.model_copy(update=redacted)
+
+
+def _collect_and_verify(
+    context: RunContext, ready: Provisioned, saved_tests: dict[str, bytes]
+) -> tuple[Verified, ...]:
+    """Save the agent's work and run the seed's commands on it.
+
+    If the agent has wrecked its sandbox, the attempt stands with whatever could be saved.
+    """
+    checks = context.run.experiment.seeds[ready.trial.seed].verify
+    try:
+        changes = _collect(context, ready, saved_tests)
+    except (ExecServerDied, ExecFailed):
+        why = "The agent left a sandbox that could not be looked through."
+        return tuple(Verified(name=check.name, exit_code=None, output=why) for check in checks)
+    verifier = Verifier(
+        sandbox=ready.session.sandbox,
+        env=ready.session.env(),
+        inputs=context.folder.inputs,
+        since=ready.since,
+        redact=context.gateway.redact,
     )
+    return tuple(verifier.verify(checks, changes))
 
 
 def _collect(
-    worker: RunContext, ready: Provisioned, tests: dict[str, bytes]
-) -> tuple[Verified, ...]:
-    """If the agent has wrecked its sandbox, the attempt stands with what could be saved."""
-    session, box, redact = ready.session, ready.session.box, worker.gateway.redact
+    context: RunContext, ready: Provisioned, saved_tests: dict[str, bytes]
+) -> list[Change]:
+    """Save the agent's record, its diff and the files that graders need. Return its changes."""
+    session = ready.session
+    sandbox = session.sandbox
+    redact = context.gateway.redact
     try:
-        try:
-            box.sweep()
-        except ExecServerDied:  # by a process that the agent left behind
-            box.revive()
-            box.sweep()
-        with suppress(ExecFailed):
-            collect.save_record(session, redact)
-        frozen = worker.frozen_files(session.variant)
-        changes = collect.changes_in(box, ready.files_before, frozen, tests)
-        if diff := collect.diff_of(changes, redact):
-            write_whole(session.folder.diff, diff)
-        if expect := worker.run.experiment.expectations.get(ready.trial.seed):
-            save_produced(session, expect, ready.names_before, redact)
-    except (ExecServerDied, ExecFailed):
-        unseen = "The agent left a sandbox that could not be looked through."
-        checks = worker.run.experiment.seeds[ready.trial.seed].verify
-        return tuple(Verified(name=c.name, exit_code=None, output=unseen) for c in checks)
-    verifier = Verifier(box, session.env(), worker.folder.inputs, ready.since, redact)
-    return tuple(verifier.verify(worker.run.experiment.seeds[ready.trial.seed].verify, changes))
+        sandbox.kill_processes()
+    except ExecServerDied:
+        # A process that the agent left behind has killed the exec server.
+        sandbox.revive()
+        sandbox.kill_processes()
+    with suppress(ExecFailed):
+        save_record(session, redact)
+
+    frozen = context.frozen_files(session.variant)
+    changes = find_changes(sandbox, ready.files_before, frozen, saved_tests)
+    diff = diff_of(changes, redact)
+    if diff:
+        write_whole(session.folder.diff, diff)
+    expect = context.run.experiment.expectations.get(ready.trial.seed)
+    if expect:
+        save_produced(session, expect, ready.names_before, redact)
+    return changes

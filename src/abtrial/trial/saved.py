@@ -1,6 +1,6 @@
-"""A finished run as `rescore` and `review` find it.
+"""Read a finished run back, for `rescore`, `review` and the like.
 
-Its steps are the lake's, so step numbers always hold.
+Steps come from the lake and are not parsed again, so cited step numbers stay valid.
 """
 
 import os
@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -28,6 +29,8 @@ INSTRUMENTS = ("definitions", "rules", "rubric", "expectations", "judge", "analy
 """The parts of an experiment that `rescore` replaces."""
 _HIDE_STEPS = (*HIDE_SKILLS, "no_tools_offered")
 """The flags that tell scoring what a transcript cannot show."""
+_MAX_LOOKUPS = 20
+"""For more trials than this, one pass over all steps is faster than a lookup for each."""
 
 
 def current_run(lake: Lake, run_id: str) -> Run:
@@ -55,24 +58,37 @@ def _locate_in_project(file: Path, data: Path, run_id: str) -> Path:
 
     The project may have been copied, moved or cloned on another machine since the run began.
     """
-    here = Path.cwd()
     if file.is_relative_to(BUNDLED):
         return file
-    for root in data.parents:
-        for old_root in file.parents:
-            if old_root != root and RunFolder(old_root / data.relative_to(root), run_id).exists:
-                copy = root / file.relative_to(old_root)
-                if here.is_relative_to(root):
-                    return copy
-                # Elsewhere, the user may have copied only the data.
-                return copy if copy.is_file() and not here.is_relative_to(old_root) else file
-    if os.path.isfile(file):  # noqa: PTH113 (it does not raise in another user's folder)
+    in_copy = _locate_in_copied_project(file, data, run_id)
+    if in_copy:
+        return in_copy
+    # Unlike `Path.is_file`, this does not raise in another user's folder.
+    if os.path.isfile(file):  # noqa: PTH113
         return file
     for old_root in reversed(file.parents[1:]):
-        for root in (data.parent, here):
-            if (moved := root / file.relative_to(old_root)).is_file():
+        for root in (data.parent, Path.cwd()):
+            moved = root / file.relative_to(old_root)
+            if moved.is_file():
                 return moved
     return file
+
+
+def _locate_in_copied_project(file: Path, data: Path, run_id: str) -> Path | None:
+    """Choose between a file and its copy, or return None if no other project holds the run."""
+    here = Path.cwd()
+    for root in data.parents:
+        for old_root in file.parents:
+            if old_root == root or not RunFolder(old_root / data.relative_to(root), run_id).exists:
+                continue
+            copy = root / file.relative_to(old_root)
+            if here.is_relative_to(root):
+                return copy
+            # A user who works outside the copy may have copied only the data.
+            if copy.is_file() and not here.is_relative_to(old_root):
+                return copy
+            return file
+    return None
 
 
 def _stored_run(lake: Lake, run_id: str) -> Run:
@@ -86,7 +102,7 @@ def _stored_run(lake: Lake, run_id: str) -> Run:
     committed = lake.run(run_id)
     instruments = {name: getattr(committed.experiment, name) for name in INSTRUMENTS}
     if committed.experiment.judge == redact(run.experiment).judge:
-        del instruments["judge"]  # only the folder has its credentials
+        del instruments["judge"]  # Only the folder has the judge's credentials.
     return run.model_copy(
         update={
             "experiment": run.experiment.model_copy(update=instruments),
@@ -98,16 +114,16 @@ def _stored_run(lake: Lake, run_id: str) -> Run:
 
 @contextmanager
 def owning(folder: RunFolder) -> Iterator[list[Path]]:
-    """Be the one process that changes a stored run, once what a crash left is in order.
+    """Lock a stored run for this process, and repair what a crash may have left.
 
-    Gives the damaged files that were set aside.
+    Yield the damaged files that were set aside.
     """
     with folder.owned():
         yield Lake(folder.data).recover(folder.run_id)
 
 
 def saved_evidence(folder: RunFolder, run: Run, row: TrialRow, steps: Iterable[Step]) -> Evidence:
-    """Enough for rules, the judge and a reviewer. Other witnesses are not read again."""
+    """Rebuild enough of a trial's evidence for rules, the judge and a reviewer."""
     trial = Trial(run_id=run.run_id, variant=row.variant, seed=row.seed, repeat=row.repeat)
     attempts = folder.attempts(trial) or [AttemptFolder(folder.path / "trials" / trial.key)]
     attempt = attempts[-1].read() or Attempt(ending=row.ending, format="text")
@@ -119,7 +135,7 @@ def saved_evidence(folder: RunFolder, run: Run, row: TrialRow, steps: Iterable[S
         attempt=attempt.model_copy(update={"ending": row.ending}),
         transcript=Transcript(
             format=attempt.format,
-            steps=tuple(sorted(steps, key=lambda step: step.step)),
+            steps=tuple(sorted(steps, key=attrgetter("step"))),
             steps_missing="no_steps" in row.flags,
             flags=tuple(flag for flag in row.flags if code_of(flag) in _HIDE_STEPS),
         ),
@@ -129,27 +145,27 @@ def saved_evidence(folder: RunFolder, run: Run, row: TrialRow, steps: Iterable[S
 def steps_by_trial(
     snapshot: Snapshot, wanted: Mapping[str, object]
 ) -> Iterator[tuple[str, list[StepRow]]]:
-    """The steps of each wanted trial, with one trial in memory at a time."""
-    left = dict.fromkeys(wanted)
-    if len(left) > 20:
-        for trial_id, steps in groupby(snapshot.rows(StepRow), lambda row: row.trial_id):
+    """Yield the steps of each wanted trial, with one trial in memory at a time."""
+    remaining = dict.fromkeys(wanted)
+    if len(remaining) > _MAX_LOOKUPS:
+        for trial_id, steps in groupby(snapshot.rows(StepRow), attrgetter("trial_id")):
             if trial_id in wanted:
-                del left[trial_id]
+                del remaining[trial_id]
                 yield trial_id, list(steps)
-    for trial_id in left:
+    for trial_id in remaining:
         yield trial_id, list(snapshot.rows(StepRow, trial_id=trial_id))
 
 
-R = TypeVar("R", bound=TrialRow | ScoreRow | FindingRow)
+RowT = TypeVar("RowT", bound=TrialRow | ScoreRow | FindingRow)
 
 
-class Spool(Generic[R]):
-    """For one thread. Its file has no name, and is gone when the `with` block ends."""
+class Spool(Generic[RowT]):
+    """Rows by trial id, kept in a temporary file to save memory. Only one thread may use it."""
 
-    def __init__(self, rows: Iterable[R]) -> None:
+    def __init__(self, rows: Iterable[RowT]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets: dict[str, int] = {}
-        for trial_id, group in groupby(rows, lambda row: row.trial_id):
+        for trial_id, group in groupby(rows, attrgetter("trial_id")):
             self[trial_id] = [*self[trial_id], *group]
 
     def __enter__(self) -> Self:
@@ -158,17 +174,17 @@ class Spool(Generic[R]):
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def __getitem__(self, trial_id: str) -> list[R]:
+    def __getitem__(self, trial_id: str) -> list[RowT]:
         if trial_id not in self._offsets:
             return []
         self._file.seek(self._offsets[trial_id])
-        rows: list[R] = pickle.load(self._file)
+        rows: list[RowT] = pickle.load(self._file)
         return rows
 
-    def __setitem__(self, trial_id: str, rows: list[R]) -> None:
+    def __setitem__(self, trial_id: str, rows: list[RowT]) -> None:
         self._offsets[trial_id] = self._file.seek(0, os.SEEK_END)
         pickle.dump(rows, self._file)
 
-    def __iter__(self) -> Iterator[R]:
+    def __iter__(self) -> Iterator[RowT]:
         for trial_id in self._offsets:
             yield from self[trial_id]

@@ -1,30 +1,35 @@
-"""Stages 3 to 5: from a trial's saved evidence to its rows. Run, rescore and import share them."""
+"""Stages 3 to 5: turn a trial's saved evidence into rows. Run, rescore and import share them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Self
+
+import httpx2
 
 from abtrial.agents.transcripts import read_attempt
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.session import ModelSession
 from abtrial.model.catalog import applies, built_in, checks_of
-from abtrial.model.checks import FIRST_TOKEN, CheckSource, Measured
+from abtrial.model.checks import FIRST_TOKEN, CheckSource, Dimension, Measured
 from abtrial.model.evidence import AttemptFolder, Evidence, Lost, Scored, read_log
-from abtrial.model.expect import Expect, Expected
+from abtrial.model.expect import Expect, Expected, Grader
+from abtrial.model.experiment import Experiment, Judge
 from abtrial.model.flags import flag, sentence
 from abtrial.model.results import Score, ScoreRow, TrialResult, TrialRow
 from abtrial.model.run import Attempt, Exchange, Role, Run, Trial
 from abtrial.providers.provider import provider_of
 from abtrial.scoring.blinding import Excerpt, blinded, fit
-from abtrial.scoring.expectations import expected_score, material, rule_on
+from abtrial.scoring.expectations import expected_score, judge_statements, statement_excerpt
+from abtrial.scoring.graders import GraderResult
 from abtrial.scoring.judge import JudgeClient
 from abtrial.scoring.metrics import metric_scores, spend
+from abtrial.scoring.named_tools import named_tools, tool_flags
 from abtrial.scoring.reviews import with_reviews
 from abtrial.scoring.rules import RuleRunner
+from abtrial.scoring.twins import twin_findings
 from abtrial.scoring.unseen import NOTE_FOR_JUDGE, calls_are_unseen, unseen_in
-from abtrial.scoring.verify import unlisted_scores, verify_findings, verify_flags, verify_score
-from abtrial.scoring.witnesses.cross_checks import twin_findings, witness_findings
-from abtrial.scoring.witnesses.offered import named_tools, tool_flags
+from abtrial.scoring.verify import unlisted_scores, verify_flags, verify_score
+from abtrial.scoring.witnesses.cross_checks import witness_findings
 from abtrial.store.folder import RunFolder
 from abtrial.store.witnesses import decompress
 from abtrial.trial.reuse import EarlierReviews
@@ -33,12 +38,18 @@ NO_JUDGE = "No judge is configured. Score it with `abtrial review`."
 
 
 class Scorer:
-    """What scoring a run needs. Threads may share it. Closing it ends the rules' processes."""
+    """Everything that scoring a run needs.
+
+    Threads may share it. Leaving its `with` block ends the rules' processes. `gateway` may be None
+    unless the judge has work to do.
+    """
 
     def __init__(self, folder: RunFolder, run: Run, gateway: Gateway | None) -> None:
-        """Only a judge that has work needs the gateway."""
-        self.folder, self.run, self.gateway = folder, run, gateway
-        self.experiment = experiment = run.experiment
+        experiment = run.experiment
+        self.folder = folder
+        self.run = run
+        self.gateway = gateway
+        self.experiment = experiment
         self.checks = checks_of(experiment)
         self.times_first_token = FIRST_TOKEN in built_in(experiment)
         self.named_tools = named_tools(experiment.definitions, experiment.rules)
@@ -52,7 +63,8 @@ class Scorer:
         self.rules.close()
 
     def evidence(self, trial: Trial) -> Evidence:
-        folder = self.folder.attempts(trial)[-1]
+        """Read the evidence of a trial's last attempt from its folder."""
+        *earlier_folders, folder = self.folder.attempts(trial)
         decompress(folder)
         attempt = folder.read() or Attempt(ending="interrupted", format="text")
         variant = self.experiment.variant_on(trial.variant, trial.seed)
@@ -63,166 +75,195 @@ class Scorer:
             folder=folder,
             attempt=attempt,
             transcript=read_attempt(folder, attempt, variant.agent),
-            exchanges=_of_agent(folder),
-            lost=tuple(
-                Lost(earlier.turns, _of_agent(each))
-                for each in self.folder.attempts(trial)[:-1]
-                if (earlier := each.read()) and earlier.ending == "infra_error"
-            ),
+            exchanges=_agent_exchanges(folder),
+            lost=_lost_attempts(earlier_folders),
         )
 
     def spent(self, evidence: Evidence, role: Role) -> float | None:
-        """US dollars, over all the trial's attempts. A reused one was paid for by another run."""
-        trial = evidence.trial
+        """Return the US dollars that a role spent over all of a trial's attempts, if known."""
         if evidence.attempt.reused_from and role != "judge":
-            return 0
-        logs = (read_log(folder.gateway_log) for folder in self.folder.attempts(trial))
-        return spend(exchange for log in logs for exchange in log if exchange.role == role)
+            return 0  # Another run paid for it.
+        exchanges = []
+        for folder in self.folder.attempts(evidence.trial):
+            for exchange in read_log(folder.gateway_log):
+                if exchange.role == role:
+                    exchanges.append(exchange)
+        return spend(exchanges)
 
-    def due(
+    def split_checks(
         self, evidence: Evidence, source: CheckSource, only: Collection[str] | None = None
     ) -> tuple[list[Measured], list[Score]]:
-        """The source's checks that can be scored, and the scores of those that cannot."""
-        due, absent = [], []
+        """Return a source's checks that can be scored, and empty scores for those that cannot."""
+        scorable = []
+        empty_scores = []
         for check in self.checks.values():
             if check.source != source or (only is not None and check.name not in only):
                 continue
             if not applies(check, evidence.seed, self.experiment):
-                score = _absent(check, "The check does not apply to this seed.")
-                absent.append(score.model_copy(update={"status": "not_applicable"}))
+                score = _empty_score(check, "The check does not apply to this seed.")
+                empty_scores.append(score.model_copy(update={"status": "not_applicable"}))
             elif not evidence.scorable:
-                absent.append(_absent(check, f"The trial ended as {evidence.attempt.ending}."))
+                why = f"The trial ended as {evidence.attempt.ending}."
+                empty_scores.append(_empty_score(check, why))
             elif evidence.transcript.steps_missing and source in ("rule", "judge"):
-                absent.append(_absent(check, sentence("no_steps")))
+                empty_scores.append(_empty_score(check, sentence("no_steps")))
             else:
-                due.append(check)
-        return due, absent
+                scorable.append(check)
+        return scorable, empty_scores
+
+
+def _agent_exchanges(folder: AttemptFolder) -> tuple[Exchange, ...]:
+    """Return the agent's requests to its model, from the gateway's log."""
+    exchanges = []
+    for exchange in read_log(folder.gateway_log):
+        if exchange.role == "agent" and exchange.kind == "model":
+            exchanges.append(exchange)
+    return tuple(exchanges)
+
+
+def _lost_attempts(folders: Sequence[AttemptFolder]) -> tuple[Lost, ...]:
+    """Return the attempts that a failure of the infrastructure ended."""
+    lost = []
+    for folder in folders:
+        attempt = folder.read()
+        if attempt and attempt.ending == "infra_error":
+            lost.append(Lost(attempt.turns, _agent_exchanges(folder)))
+    return tuple(lost)
+
+
+def _empty_score(check: Measured, why: str) -> Score:
+    assert check.source
+    return Score(
+        check_name=check.name,
+        source=check.source,
+        status="error",
+        rationale=why,
+        instrument=check.instrument,
+    )
 
 
 def extract_metrics(
     scorer: Scorer, evidence: Evidence, only: Collection[str] | None = None
 ) -> Scored:
-    """Stage 3: rules, verify commands and metrics. `only` names the rules to apply alone."""
-    transcript = evidence.transcript
-    rules, scores = scorer.due(evidence, "rule", only)
-    expect = scorer.experiment.expectations.get(evidence.seed.id, Expect())
-    scores += [expected_score(c, expect, evidence, {}) for c in rules if isinstance(c, Expected)]
-    wanted = {check.name: check.instrument for check in rules}
-    scores = scorer.rules.score(transcript, evidence.seed, wanted, unseen_in(evidence)) + scores
+    """Score the rules, the `verify` commands and the metrics, or `only` the rules of some names."""
+    scores = _rule_scores(scorer, evidence, only)
     if only is None:
-        verify, absent = scorer.due(evidence, "verify")
-        scores += absent + [verify_score(evidence, check) for check in verify]
-        scores += unlisted_scores(evidence, scorer.checks)
-        metrics, absent = scorer.due(evidence, "metric")
-        scores += absent
-        if evidence.scorable:
-            taken = {score.check_name for score in scores if score.source != "rule"}
-            measured = metric_scores(
-                evidence, metrics, scorer.run.prices | scorer.experiment.prices
-            )
-            scores += [score for score in measured if score.check_name not in taken]
+        scores += _verify_scores(scorer, evidence)
+        taken = {score.check_name for score in scores if score.source != "rule"}
+        scores += _metric_scores(scorer, evidence, taken)
+    return Scored(evidence, tuple(scores), _flags(scorer, evidence))
+
+
+def _rule_scores(scorer: Scorer, evidence: Evidence, only: Collection[str] | None) -> list[Score]:
+    """Score the jq rules, and those of the seed's expectations that need no judge."""
+    checks, empty_scores = scorer.split_checks(evidence, "rule", only)
+    instruments = {check.name: check.instrument for check in checks}
+    scores = scorer.rules.score(
+        evidence.transcript, evidence.seed, instruments, unseen=unseen_in(evidence)
+    )
+    scores += empty_scores
+    expect = scorer.experiment.expectations.get(evidence.seed.id, Expect())
+    for check in checks:
+        if isinstance(check, Expected):
+            scores.append(expected_score(check, expect, evidence, rulings={}))
+    return scores
+
+
+def _verify_scores(scorer: Scorer, evidence: Evidence) -> list[Score]:
+    checks, scores = scorer.split_checks(evidence, "verify")
+    for check in checks:
+        scores.append(verify_score(evidence, check))
+    return scores + unlisted_scores(evidence, scorer.checks)
+
+
+def _metric_scores(scorer: Scorer, evidence: Evidence, taken: set[str]) -> list[Score]:
+    """Score the metrics, except those whose name is `taken` by a `verify` command."""
+    checks, scores = scorer.split_checks(evidence, "metric")
+    if not evidence.scorable:
+        return scores
+    scored_already = taken | {score.check_name for score in scores}
+    prices = scorer.run.prices | scorer.experiment.prices
+    for score in metric_scores(evidence, checks, prices):
+        if score.check_name not in scored_already:
+            scores.append(score)
+    return scores
+
+
+def _flags(scorer: Scorer, evidence: Evidence) -> tuple[str, ...]:
+    transcript = evidence.transcript
     flags = [
         *evidence.attempt.flags,
         *transcript.flags,
         *tool_flags(scorer.named_tools, transcript),
+        *verify_flags(evidence),
     ]
-    flags += verify_flags(evidence)
     if evidence.attempt.reused_from:
         flags.append(flag("reused", evidence.attempt.reused_from))
     if transcript.steps_missing:
         flags.append(flag("no_steps"))
-    return Scored(evidence, tuple(scores), tuple(flags))
+    return tuple(flags)
 
 
 def judge(scorer: Scorer, measured: Scored) -> Scored:
-    """Stage 4: a model scores the rubric and the seed's statements from the blinded transcript."""
-    evidence, experiment, flags = measured.evidence, scorer.experiment, measured.flags
-    due, absent = scorer.due(evidence, "judge")
-    rubric = [d for d in experiment.rubric if scorer.checks[d.name] in due]
-    expected = [check for check in due if isinstance(check, Expected)]
+    """Have a model score the rubric and the seed's statements from the blinded transcript."""
+    evidence = measured.evidence
+    experiment = scorer.experiment
+    checks, empty_scores = scorer.split_checks(evidence, "judge")
+    rubric = [each for each in experiment.rubric if scorer.checks[each.name] in checks]
+    expected = [check for check in checks if isinstance(check, Expected)]
     expect = experiment.expectations.get(evidence.seed.id, Expect())
-    scores = [_absent(scorer.checks[dimension.name], NO_JUDGE) for dimension in rubric]
-    rulings, shortened = {}, False
-    if due and experiment.judge and scorer.gateway:
-        real, room = not scorer.run.rehearsal, experiment.judge.max_chars
-        panel = JudgeClient(
-            judge=experiment.judge,
-            hypothesis=experiment.hypothesis,
-            instrument=due[0].instrument,
-            cache=scorer.folder.data / "cache" / "judge" if real else None,
-            endpoint=provider_of(experiment.judge).url_of(experiment.judge) if real else "",
-        )
+
+    scores = [_empty_score(scorer.checks[dimension.name], NO_JUDGE) for dimension in rubric]
+    rulings: dict[Grader, GraderResult] = {}
+    shortened = False
+    if checks and experiment.judge and scorer.gateway:
+        client = _judge_client(scorer, experiment.judge, checks[0].instrument)
         model = ModelSession(scorer.gateway, evidence.trial, evidence.folder, "judge")
         with model.client() as http:
             if rubric:
-                steps = blinded(experiment, evidence.attempt, evidence.transcript.steps)
-                excerpt = _with_caveat(fit(steps, room), evidence)
-                scores, shortened = panel.scores(rubric, excerpt, http), excerpt.shortened
+                scores, shortened = _judge_rubric(client, experiment, rubric, evidence, http)
             if expected and expect.judged:
-                excerpt, some_unseen = material(experiment, expect, evidence, room)
+                max_chars = experiment.judge.max_chars
+                excerpt, some_unseen = statement_excerpt(experiment, expect, evidence, max_chars)
                 excerpt = _with_caveat(excerpt, evidence)
-                rulings = rule_on(expect, panel, excerpt, some_unseen, http)
+                rulings = judge_statements(expect, client, excerpt, some_unseen, http)
                 shortened |= excerpt.shortened
-    scores += [expected_score(check, expect, evidence, rulings) for check in expected]
+    for check in expected:
+        scores.append(expected_score(check, expect, evidence, rulings))
+
+    flags = measured.flags
     if shortened:
         flags += (flag("shortened_for_judge"),)
-    return Scored(evidence, (*measured.scores, *scores, *absent), flags)
+    return Scored(evidence, (*measured.scores, *scores, *empty_scores), flags)
 
 
-def reconcile(scorer: Scorer, judged: Scored) -> TrialResult:
-    """Stage 5: the witnesses are compared, and the trial becomes rows for the lake."""
-    evidence = judged.evidence
-    trial, attempt, transcript = evidence.trial, evidence.attempt, evidence.transcript
-    offered, diff = transcript.offered, evidence.folder.diff
-    models = [step.model for step in transcript.steps if not step.subagent]
-    models += [offered.model if offered else "", *(e.model for e in evidence.exchanges)]
-    main = [exchange for exchange in evidence.exchanges if not exchange.subagent]
-    row = TrialRow(
-        trial_id=trial.id,
-        variant=trial.variant,
-        seed=trial.seed,
-        repeat=trial.repeat,
-        chase=trial.chase,
-        ending=attempt.ending,
-        reason=attempt.reason,
-        tags=evidence.seed.tags,
-        prompt=next((step.text for step in transcript.steps if step.kind == "user"), ""),
-        session_id=transcript.session_id or attempt.session_id,
-        attempts=len(scorer.folder.attempts(trial)),
-        started_at=attempt.started_at,
-        model=next(filter(None, models), evidence.variant.model),
-        agent_version=attempt.agent_version,
-        cli_version=transcript.agent_version,
-        image=attempt.image,
-        agent_spend_usd=transcript.cost_usd
-        if attempt.imported
-        else scorer.spent(evidence, "agent"),
-        judge_spend_usd=scorer.spent(evidence, "judge"),
-        driver_spend_usd=scorer.spent(evidence, "driver"),
-        flags=judged.flags,
-        first_request=next((e.request for e in main if e.request), None),
-        turn_latencies_s=tuple(
-            t.seconds or 0 for t in attempt.turns if "turn_latency_s" in scorer.checks
-        ),
-        first_tokens_s=evidence.first_tokens_s if scorer.times_first_token else (),
-        diff=diff.read_bytes().decode(errors="replace") if diff.is_file() else "",
+def _judge_client(scorer: Scorer, settings: Judge, instrument: str) -> JudgeClient:
+    cache = None
+    endpoint = ""
+    # A rehearsal's scripted answers must never reach the cache.
+    if not scorer.run.rehearsal:
+        cache = scorer.folder.data / "cache" / "judge"
+        endpoint = provider_of(settings).url_of(settings)
+    return JudgeClient(
+        judge=settings,
+        hypothesis=scorer.experiment.hypothesis,
+        instrument=instrument,
+        cache=cache,
+        endpoint=endpoint,
     )
-    findings = twin_findings(scorer.experiment.rubric, judged.scores)
-    if evidence.scorable:
-        findings += witness_findings(evidence) + verify_findings(evidence)
-    scores = (*judged.scores, *_reviews_kept(scorer, judged))
-    return TrialResult(trial=row, steps=transcript.steps, scores=scores, findings=tuple(findings))
 
 
-def _reviews_kept(scorer: Scorer, judged: Scored) -> list[Score]:
-    """Return the scores that reviewers gave a reused trial, on dimensions that are unchanged."""
-    trial = judged.evidence.trial
-    earlier = scorer.reviews.of(trial, judged.evidence.attempt)
-    if not earlier:
-        return []
-    own = [ScoreRow(trial_id=trial.id, **vars(score)) for score in judged.scores]
-    rows = with_reviews(scorer.experiment, own, earlier)
-    return [Score(**row.model_dump(exclude={"trial_id"})) for row in rows if row.source == "human"]
+def _judge_rubric(
+    client: JudgeClient,
+    experiment: Experiment,
+    rubric: Sequence[Dimension],
+    evidence: Evidence,
+    http: httpx2.Client,
+) -> tuple[list[Score], bool]:
+    """Return the judge's scores, and whether the transcript had to be shortened for it."""
+    steps = blinded(experiment, evidence.attempt, evidence.transcript.steps)
+    excerpt = _with_caveat(fit(steps, client.judge.max_chars), evidence)
+    return client.scores(rubric, excerpt, http), excerpt.shortened
 
 
 def _with_caveat(excerpt: Excerpt, evidence: Evidence) -> Excerpt:
@@ -232,16 +273,98 @@ def _with_caveat(excerpt: Excerpt, evidence: Evidence) -> Excerpt:
     return replace(excerpt, text=f"{NOTE_FOR_JUDGE}\n{excerpt.text}")
 
 
-def _of_agent(folder: AttemptFolder) -> tuple[Exchange, ...]:
-    return tuple(e for e in read_log(folder.gateway_log) if e.role == "agent" and e.kind == "model")
-
-
-def _absent(check: Measured, why: str) -> Score:
-    assert check.source
-    return Score(
-        check_name=check.name,
-        source=check.source,
-        status="error",
-        rationale=why,
-        instrument=check.instrument,
+def reconcile(scorer: Scorer, judged: Scored) -> TrialResult:
+    """Compare the trial's witnesses, and turn the trial into rows for the lake."""
+    evidence = judged.evidence
+    row = _trial_row(scorer, evidence, judged.flags)
+    findings = twin_findings(scorer.experiment.rubric, judged.scores)
+    if evidence.scorable:
+        findings += witness_findings(evidence)
+    return TrialResult(
+        trial=row,
+        steps=evidence.transcript.steps,
+        scores=(*judged.scores, *_kept_reviews(scorer, judged)),
+        findings=tuple(findings),
     )
+
+
+def _trial_row(scorer: Scorer, evidence: Evidence, flags: tuple[str, ...]) -> TrialRow:
+    trial = evidence.trial
+    attempt = evidence.attempt
+    transcript = evidence.transcript
+    agent_spend_usd = transcript.cost_usd if attempt.imported else scorer.spent(evidence, "agent")
+    turn_latencies_s: tuple[float, ...] = ()
+    if "turn_latency_s" in scorer.checks:
+        turn_latencies_s = tuple(turn.seconds or 0 for turn in attempt.turns)
+    diff = ""
+    if evidence.folder.diff.is_file():
+        diff = evidence.folder.diff.read_bytes().decode(errors="replace")
+    return TrialRow(
+        trial_id=trial.id,
+        variant=trial.variant,
+        seed=trial.seed,
+        repeat=trial.repeat,
+        chase=trial.chase,
+        ending=attempt.ending,
+        reason=attempt.reason,
+        tags=evidence.seed.tags,
+        prompt=_first_prompt(evidence),
+        session_id=transcript.session_id or attempt.session_id,
+        attempts=len(scorer.folder.attempts(trial)),
+        started_at=attempt.started_at,
+        model=_main_model(evidence),
+        agent_version=attempt.agent_version,
+        cli_version=transcript.agent_version,
+        image=attempt.image,
+        agent_spend_usd=agent_spend_usd,
+        judge_spend_usd=scorer.spent(evidence, "judge"),
+        driver_spend_usd=scorer.spent(evidence, "driver"),
+        flags=flags,
+        first_request=_first_request(evidence),
+        turn_latencies_s=turn_latencies_s,
+        first_tokens_s=evidence.first_tokens_s if scorer.times_first_token else (),
+        diff=diff,
+    )
+
+
+def _first_prompt(evidence: Evidence) -> str:
+    for step in evidence.transcript.steps:
+        if step.kind == "user":
+            return step.text
+    return ""
+
+
+def _first_request(evidence: Evidence) -> str | None:
+    """Return the hash of the main agent's first request."""
+    for exchange in evidence.exchanges:
+        if exchange.request and not exchange.subagent:
+            return exchange.request
+    return None
+
+
+def _main_model(evidence: Evidence) -> str | None:
+    """Return the main agent's model, from the transcript, the gateway's log or the variant."""
+    transcript = evidence.transcript
+    for step in transcript.steps:
+        if step.model and not step.subagent:
+            return step.model
+    if transcript.offered and transcript.offered.model:
+        return transcript.offered.model
+    for exchange in evidence.exchanges:
+        if exchange.model:
+            return exchange.model
+    return evidence.variant.model
+
+
+def _kept_reviews(scorer: Scorer, judged: Scored) -> list[Score]:
+    """Return the scores that reviewers gave a reused trial, on dimensions that are unchanged."""
+    trial = judged.evidence.trial
+    earlier = scorer.reviews.for_trial(trial, judged.evidence.attempt)
+    if not earlier:
+        return []
+    own = [ScoreRow(trial_id=trial.id, **vars(score)) for score in judged.scores]
+    reviews = []
+    for row in with_reviews(scorer.experiment, own, earlier):
+        if row.source == "human":
+            reviews.append(Score(**row.model_dump(exclude={"trial_id"})))
+    return reviews

@@ -1,7 +1,8 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from abtrial.files.patch import patches
+from abtrial.files.patch import format_omitted, omits_files, patches
 from abtrial.gateway.secrets import Redactor
 from abtrial.trial.collect import Change, diff_of
 
@@ -41,3 +42,23 @@ def test_line_ends_and_bytes_of_the_old_file_stay():
 def test_a_binary_file_is_known_to_be_missing():
     [patch] = patches(diff(f=(None, b"\0")))
     assert (patch.name, patch.existed, patch.kept) == ("f", False, False)
+
+
+@pytest.mark.parametrize("character", ["\u2028", "\u2029", "\f", "\v", "\x1c", "\x85", "\r"])
+def test_only_a_newline_ends_a_line(character):
+    old = f"a{character}b\nc\n".encode()
+    new = f"a{character}b\nc{character}d\n".encode()
+    created, edited = patches(diff(created=(None, new), edited=(old, new)))
+    assert created.applied_to(b"") == new
+    assert edited.applied_to(old) == new
+
+
+def test_a_stored_diff_whose_lines_ended_at_form_feeds_still_applies():
+    [patch] = patches("--- a/f\n+++ b/f\n@@ -1,3 +1,3 @@\n a\n b\n-c\n+d\n")
+    assert patch.applied_to(b"a\fb\nc\n") == b"a\fb\nd\n"
+
+
+def test_content_cannot_pose_as_the_count_of_omitted_files():
+    posing = diff(f=(None, b"3 more files differ\n"))
+    assert not omits_files(posing)
+    assert omits_files(posing + format_omitted(1200))

@@ -30,6 +30,10 @@ def values(done, check="verify"):
     return {row.variant: done.score(row, check) for row in done.rows()}
 
 
+def causes(done):
+    return {score.cause for score in done.rows(ScoreRow, check_name="verify")}
+
+
 def published(done):
     return analyze(Lake(done.folder.data), done.folder.read(), "run", bayes="closed-form")
 
@@ -82,8 +86,26 @@ def test_a_hang_or_a_missing_program_is_the_agents_if_the_command_works_elsewher
     scripts = {"a": "touch code", "hangs": "echo sleep 60 > code", "vanishes": "echo gone > code"}
     done = verified(tmp_path, scripts, {"run": "sh code", "timeout_s": 2})
     assert values(done) == {"a": 1, "hangs": None, "vanishes": None}
+    assert causes(done) == {None, "not_run", "no_program"}
     published(done)
     assert values(done) == {"a": 1, "hangs": 0, "vanishes": 0}
+    assert causes(done) == {None, "agents_fault"}
+
+
+@pytest.mark.parametrize(
+    "stored_as",
+    [{"rationale": "Other words."}, {"cause": None}],
+    ids=["a code without the usual words", "the words of a release that stored no code"],
+)
+def test_the_agents_fault_is_found_from_either_form_of_a_stored_score(tmp_path, stored_as):
+    scripts = {"a": "echo 1 > result", "b": "true"}
+    done = verified(tmp_path, scripts, {"run": "cp result score", "score_file": "score"})
+    lake = Lake(done.folder.data)
+    for result in list(lake.snapshot(done.folder.run_id).results()):
+        scores = [s.model_copy(update=stored_as) if s.cause else s for s in result.scores]
+        lake.stage(done.folder.run_id, result.model_copy(update={"scores": tuple(scores)}))
+    published(done)
+    assert values(done) == {"a": 1, "b": 0}
 
 
 def test_a_command_that_never_works_has_no_value_and_meets_no_threshold(tmp_path, data):

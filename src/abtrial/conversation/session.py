@@ -149,7 +149,7 @@ class AgentSession:
             except ExecServerDied:
                 reason = "it killed or stalled the process that supervises it"
                 self.model.faults["agent_error"] = reason
-                self.sandbox.revive()
+                self.sandbox.restart_exec_server()
             finally:
                 # An empty chunk flushes the redactor.
                 write_stdout(b"")

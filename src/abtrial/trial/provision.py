@@ -57,7 +57,7 @@ def provision(context: RunContext, trial: Trial) -> Provisioned:
         sandbox = stack.enter_context(context.sandbox.open(recipe, partial(serve, model, token)))
         try:
             place = sandbox.place
-            late_files = recipe.late(context.folder.inputs, place.workspace, place.plugins)
+            late_files = recipe.late_files(context.folder.inputs, place.workspace, place.plugins)
             sandbox.put(entries_of(late_files))
             files_before = list_workspace(sandbox)
             names_before = names_for_graders(sandbox, experiment.expectations.get(trial.seed))

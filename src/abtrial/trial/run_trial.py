@@ -133,7 +133,7 @@ def _collect(
         sandbox.kill_processes()
     except ExecServerDied:
         # A process that the agent left behind has killed the exec server.
-        sandbox.revive()
+        sandbox.restart_exec_server()
         sandbox.kill_processes()
     with suppress(ExecFailed):
         save_record(session, redact)

@@ -58,7 +58,9 @@ def open_shell(
             if not session.enter:
                 raise InputError(f"The {run.sandbox} sandbox has no shell. Try `abtrial show`.")
             place = session.place
-            session.put(entries_of(recipe.late(folder.inputs, place.workspace, place.plugins)))
+            session.put(
+                entries_of(recipe.late_files(folder.inputs, place.workspace, place.plugins))
+            )
             missed = _restore_changes(session, row.diff, workspace_files(layers, folder.inputs))
             _warn_of_differences(row, missed, session.image, notify)
             notify(f"In the {run.sandbox} sandbox of {trial_id}. Nothing done here is kept.")

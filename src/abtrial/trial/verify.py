@@ -150,7 +150,7 @@ class Verifier:
         except ExecFailed:
             return False
         except ExecServerDied:
-            self.sandbox.revive()
+            self.sandbox.restart_exec_server()
             return False
         return True
 
@@ -160,7 +160,7 @@ class Verifier:
         except ExecFailed:
             return None
         except ExecServerDied:
-            self.sandbox.revive()
+            self.sandbox.restart_exec_server()
             return None
 
     def _hidden_files(self, check: Verify) -> list[str]:
@@ -190,7 +190,7 @@ class Verifier:
             self.sandbox.kill_processes()
             self._put(files, as_root=bool(check.user), writable=map(posixpath.dirname, score_paths))
             with self._as_root_if(bool(check.user)):
-                clean = self.sandbox.shelter(self.env.get("PATH"), self.since)
+                clean = self.sandbox.clean_environment(self.env.get("PATH"), self.since)
                 programs, all_bypassed = _changed_programs(check, clean)
                 touched += programs
                 can_undo = can_undo and all_bypassed
@@ -201,7 +201,7 @@ class Verifier:
             output.add(f"It could not be run: {error}")
         except ExecServerDied:
             output.add("\nThe process that supervises it was killed.")
-            self.sandbox.revive()
+            self.sandbox.restart_exec_server()
 
         outcome = Verified(
             name=check.name,

@@ -8,7 +8,7 @@ CRASHED = 4
 
 
 class AbtrialError(Exception):
-    """Says what failed, where, and what to try next."""
+    """An expected failure. Its message says what failed, where, and what to try next."""
 
     exit_code = 2
 
@@ -21,14 +21,16 @@ class DamagedFile(InputError):
     """A file of ours is gone or cannot be read."""
 
     def __init__(self, path: Path) -> None:
-        remedy = "Restore it from a copy, or remove the run's files."
         if path.parent.name == "staged":
-            remedy = f"`abtrial resume {path.parent.parent.name}` scores its trial again."
+            run_id = path.parent.parent.name
+            remedy = f"`abtrial resume {run_id}` scores its trial again."
+        else:
+            remedy = "Restore it from a copy, or remove the run's files."
         super().__init__(f"{path} is missing or damaged. {remedy}")
 
 
 def is_interrupt(error: Exception) -> bool:
-    """DuckDB swallows a `KeyboardInterrupt` that comes during a query, and raises this."""
+    """Return whether DuckDB raised this in place of a `KeyboardInterrupt` during a query."""
     return type(error) is RuntimeError and str(error) == "Query interrupted"
 
 

@@ -1,4 +1,4 @@
-"""Text for messages: counts, long lists, and other people's words made harmless."""
+"""Format counts and lists for messages, and make untrusted text safe to store or print."""
 
 import re
 from collections.abc import Sequence
@@ -13,15 +13,27 @@ def storable(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out control and direction characters. Line breaks and tabs stay."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    """Escape control and text-direction characters, but keep line breaks and tabs."""
+    return _CONTROL.sub(_escape, text.replace("\r\n", "\n"))
+
+
+def _escape(match: re.Match[str]) -> str:
+    return ascii(match[0])[1:-1]
 
 
 def pluralize(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+    """Put a count before its noun, as in `1 seed` and `1,200 seeds`."""
+    if n == 1:
+        return f"{n:,} {noun}"
+    return f"{n:,} {noun}s"
 
 
-def some(names: Sequence[str], most: int = 6) -> str:
-    """The start of a list that may be long."""
-    rest = len(names) - most
-    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+def short_list(names: Sequence[str], most: int = 6) -> str:
+    """Join at most `most` names with commas, and say how many more there are."""
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
+
+
+some = short_list  # MOVED

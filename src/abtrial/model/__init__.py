@@ -1,1 +1,4 @@
-"""Every shared record. This package imports only pydantic."""
+"""The records that every other package shares. The only library that they need is pydantic.
+
+Start with `experiment`, `variant` and `seed` (what is run), then `run`, `transcript` and `results`.
+"""

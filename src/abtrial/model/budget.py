@@ -35,19 +35,21 @@ def with_budget(experiment: Experiment, budget: Budget | None) -> Experiment:
         return experiment
     budget = parse_budget(budget)
     if budget == "none":
-        return _capped(experiment, None, "lifted")
-    return _capped(experiment, budget, "given")
+        return _with_cap(experiment, usd=None, origin="lifted")
+    return _with_cap(experiment, usd=budget, origin="given")
 
 
 def given_budget(experiment: Experiment) -> float | None:
     """Return the cap that the user chose, if there is one."""
-    return experiment.limits.budget_usd if experiment.budget_origin == "given" else None
+    if experiment.budget_origin != "given":
+        return None
+    return experiment.limits.budget_usd
 
 
 def with_default_budget(experiment: Experiment, estimate: float, spent: float = 0) -> Experiment:
     """Return the experiment capped for work of this likely cost, on top of what it has spent."""
     allowed = max(MIN_DEFAULT_USD, ESTIMATE_FACTOR * estimate)
-    return _capped(experiment, float(math.ceil(spent + allowed)), "default")
+    return _with_cap(experiment, usd=float(math.ceil(spent + allowed)), origin="default")
 
 
 def cap_of(experiment: Experiment) -> float | None:
@@ -67,6 +69,6 @@ def budget_notice(experiment: Experiment) -> str | None:
     )
 
 
-def _capped(experiment: Experiment, usd: float | None, origin: str) -> Experiment:
+def _with_cap(experiment: Experiment, usd: float | None, origin: str) -> Experiment:
     limits = experiment.limits.model_copy(update={"budget_usd": usd})
     return experiment.model_copy(update={"limits": limits, "budget_origin": origin})

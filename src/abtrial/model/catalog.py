@@ -1,6 +1,8 @@
-"""Every check of an experiment, with its source and the hash of its instrument."""
+"""List every check of an experiment, with its source and the hash of its instrument.
 
-from collections.abc import Iterator, Mapping
+An instrument hash covers everything that can change a check's scores, and nothing else.
+"""
+
 from typing import Any
 
 from abtrial.model.checks import (
@@ -27,13 +29,14 @@ from abtrial.model.expect import (
     Expect,
     Expected,
     Grader,
-    share,
+    weighted_share,
 )
-from abtrial.model.experiment import Experiment, Seed
-from abtrial.model.fingerprint import fingerprint, hashed
+from abtrial.model.experiment import Experiment
+from abtrial.model.fingerprint import fingerprint, hashed_fields
+from abtrial.model.seed import Seed
 
-_SCALE = {"name", "type", "levels", "not_applicable"}
-_SHARES = {
+_SCALE_FIELDS = {"name", "type", "levels", "not_applicable"}
+_SHARE_DESCRIPTIONS = {
     STATEMENTS_MET: "The share of the seed's statements that the judge upholds.",
     SKILL_STATEMENTS_MET: "The share upheld of the statements that name the skill under test.",
     GRADERS_PASSED: "The weighted share of the case's graders that pass.",
@@ -57,185 +60,272 @@ UNCACHED_COST = Measured(
 
 
 def checks_of(experiment: Experiment) -> dict[str, Measured]:
-    """Rules, verify commands, rubric dimensions and metrics, in that order.
-
-    An instrument hash covers all that can change a score, and nothing else. The judge scores the
-    whole rubric in one call, so its dimensions share one hash.
-    """
-    found = [
-        _measured(
-            rule,
-            "rule",
-            _versioned(
-                PRELUDE_VERSION, experiment.definitions, hashed(rule, include=_SCALE | {"jq"})
-            ),
-        )
-        for rule in experiment.rules
+    """Return every check by name: rules, verify commands, the rubric, expectations and metrics."""
+    checks = [
+        *_rule_checks(experiment),
+        *_verify_checks(experiment),
+        *_rubric_checks(experiment),
+        *expectation_checks(experiment),
+        *augment_checks(experiment),
+        *built_in_metrics(experiment),
     ]
+    return {check.name: check for check in checks}
+
+
+def _rule_checks(experiment: Experiment) -> list[Measured]:
+    checks = []
+    for rule in experiment.rules:
+        content = hashed_fields(rule, include=_SCALE_FIELDS | {"jq"})
+        instrument = _versioned_hash(PRELUDE_VERSION, experiment.definitions, content)
+        checks.append(_as_measured(rule, source="rule", instrument=instrument))
+    return checks
+
+
+def _verify_checks(experiment: Experiment) -> list[Measured]:
+    """Return one check for each name. Its instrument covers the command of every seed."""
+    unhashed = {"better", "description", "solution", "solution_files"}
+    first_by_name: dict[str, Check] = {}
     commands: dict[str, dict[str, object]] = {}
-    first: dict[str, Check] = {}
     for seed in experiment.seeds.values():
         for verify in seed.verify:
-            first.setdefault(verify.name, verify)
-            commands.setdefault(verify.name, {})[seed.id] = hashed(
-                verify, exclude={"better", "description", "solution", "solution_files"}
-            )
-    found += [_measured(first[name], "verify", fingerprint(by)) for name, by in commands.items()]
-    judged = _versioned(
-        JUDGE_VERSION,
-        [hashed(d, include=_SCALE | {"description", "rubric"}) for d in experiment.rubric],
-        experiment.hypothesis,
-        _judge_content(experiment),
-    )
-    found += [_measured(dimension, "judge", judged) for dimension in experiment.rubric]
-    found += [*expectation_checks(experiment), *augment_checks(experiment), *built_in(experiment)]
-    return {check.name: check for check in found}
+            first_by_name.setdefault(verify.name, verify)
+            by_seed = commands.setdefault(verify.name, {})
+            by_seed[seed.id] = hashed_fields(verify, exclude=unhashed)
+    checks = []
+    for name, check in first_by_name.items():
+        checks.append(_as_measured(check, source="verify", instrument=fingerprint(commands[name])))
+    return checks
+
+
+def _rubric_checks(experiment: Experiment) -> list[Measured]:
+    """Return the rubric's dimensions. They share one hash, since one call scores them all."""
+    fields = _SCALE_FIELDS | {"description", "rubric"}
+    rubric = [hashed_fields(dimension, include=fields) for dimension in experiment.rubric]
+    judge = _judge_content(experiment)
+    instrument = _versioned_hash(JUDGE_VERSION, rubric, experiment.hypothesis, judge)
+    checks = []
+    for dimension in experiment.rubric:
+        checks.append(_as_measured(dimension, source="judge", instrument=instrument))
+    return checks
 
 
 def expectation_checks(experiment: Experiment) -> list[Expected]:
-    """Those that some seed's expectations call for, unless a check of the user's has the name."""
-    expects = {s: e for s, e in experiment.expectations.items() if s in experiment.seeds}
-    if not expects:
+    """Return the checks that seeds' expectations call for, unless the user has taken the name."""
+    expectations = {}
+    for seed, expect in experiment.expectations.items():
+        if seed in experiment.seeds:
+            expectations[seed] = expect
+    if not expectations:
         return []
-    found = []
-    if skills := {s: (e.skills, e.among) for s, e in expects.items() if e.skills is not None}:
-        instrument = fingerprint(skills, experiment.limits.trigger_turns)
-        description = "Every skill that the seed expects was loaded, and no other."
-        found.append(
-            Expected(
-                name=RIGHT_SKILLS,
-                description=description,
-                source="rule",
-                instrument=instrument,
-                declared=not any(lacking_skills(experiment).values()),
-            )
-        )
-    found += [_share(name, expects, experiment) for name in _SHARES if _used(name, expects)]
-    taken = _users_names(experiment)
-    return [check for check in found if check.name not in taken]
+    checks = [_right_skills_check(experiment, expectations)]
+    for name in _SHARE_DESCRIPTIONS:
+        checks.append(_share_check(name, experiment, expectations))
+    taken = _user_check_names(experiment)
+    return [check for check in checks if check and check.name not in taken]
+
+
+def _right_skills_check(experiment: Experiment, expectations: dict[str, Expect]) -> Expected | None:
+    skills_by_seed = {}
+    for seed, expect in expectations.items():
+        if expect.skills is not None:
+            skills_by_seed[seed] = (expect.skills, expect.among)
+    if not skills_by_seed:
+        return None
+    return Expected(
+        name=RIGHT_SKILLS,
+        description="Every skill that the seed expects was loaded, and no other.",
+        source="rule",
+        instrument=fingerprint(skills_by_seed, experiment.limits.trigger_turns),
+        declared=not any(lacking_skills(experiment).values()),
+    )
 
 
 def lacking_skills(experiment: Experiment) -> dict[str, set[str]]:
     """Return, by variant, the expected skills that only other variants are offered."""
-    wanted: set[str] = set()
+    expected: set[str] = set()
     for seed in experiment.seeds:
-        wanted.update(map(str.casefold, experiment.expectations.get(seed, Expect()).skills or ()))
-    offered = {name: variant.skill_names for name, variant in experiment.variants.items()}
-    anywhere = wanted & set().union(*offered.values())
-    return {name: anywhere - skills for name, skills in offered.items()}
+        expect = experiment.expectations.get(seed)
+        if expect and expect.skills:
+            expected.update(map(str.casefold, expect.skills))
+    offered_anywhere: set[str] = set()
+    for variant in experiment.variants.values():
+        offered_anywhere |= variant.skill_names
+    expected &= offered_anywhere
+    return {name: expected - variant.skill_names for name, variant in experiment.variants.items()}
 
 
-def _users_names(experiment: Experiment) -> set[str]:
-    verified = (verify for seed in experiment.seeds.values() for verify in seed.verify)
-    own = (*experiment.rules, *experiment.rubric, *verified, *augment_checks(experiment))
-    return {check.name for check in own}
-
-
-def _judge_content(experiment: Experiment) -> object:
-    """Where its key comes from changes no score."""
-    return experiment.judge and hashed(experiment.judge, exclude={"key_env", "key_command"})
-
-
-def _used(name: str, expects: Mapping[str, Expect]) -> dict[str, list[Grader]]:
-    """By seed, the conditions that count toward a share."""
-    found = {s: [c for c in e.conditions if c.check == name] for s, e in expects.items()}
-    return {seed: conditions for seed, conditions in found.items() if conditions}
-
-
-def _share(name: str, expects: Mapping[str, Expect], experiment: Experiment) -> Expected:
-    """Its levels are all the shares that can occur, which bounds it for the statistics."""
-    used, levels = _used(name, expects), set()
-    for weights in {tuple(c.weight for c in conditions) for conditions in used.values()}:
-        sums = {0.0}
-        for weight in weights:
-            sums |= {total + weight for total in sums} if len(sums) <= MAX_LEVELS else set()
-        levels |= {share([total], weights) for total in sums}
-    scale: dict[str, Any] = {"type": "ordinal", "levels": sorted(levels)}
-    if not 2 < len(levels) <= MAX_LEVELS:
-        scale = {"type": "binary" if len(levels) == 2 else "score"}
-    judged = any(c.type == "llm" for conditions in used.values() for c in conditions)
+def _share_check(
+    name: str, experiment: Experiment, expectations: dict[str, Expect]
+) -> Expected | None:
+    """Build the check that is the share of passed conditions, if any condition counts toward it."""
+    relevant = {}
+    weightings = set()
+    judged = False
+    for seed, expect in expectations.items():
+        conditions = _conditions_toward(name, expect)
+        if conditions:
+            relevant[seed] = expect
+            weightings.add(tuple(condition.weight for condition in conditions))
+            judged |= any(condition.type == "llm" for condition in conditions)
+    if not relevant:
+        return None
     judge = _judge_content(experiment) if judged else None
     return Expected(
         name=name,
-        **scale,
-        description=_SHARES[name],
+        **_share_scale(weightings),
+        description=_SHARE_DESCRIPTIONS[name],
         source="judge" if judged else "rule",
         declared=name not in (PLUGIN_GRADERS_PASSED, SKILL_STATEMENTS_MET),
-        instrument=_versioned(JUDGE_VERSION, {seed: expects[seed] for seed in used}, judge),
+        instrument=_versioned_hash(JUDGE_VERSION, relevant, judge),
     )
 
 
-def _versioned(version: int, *parts: object) -> str:
-    """Version 1 is left out of the hash, as it was in the first release."""
-    return fingerprint(*parts) if version == 1 else fingerprint(*parts, version)
+def _conditions_toward(name: str, expect: Expect) -> list[Grader]:
+    return [condition for condition in expect.conditions if condition.check == name]
 
 
-def built_in(experiment: Experiment) -> tuple[Measured, ...]:
-    """`uncached_cost_usd` is there when `analysis` names it, and no check of the user's has."""
-    metrics = (*METRICS, *(CONVERSATION_METRICS if experiment.conversational else ()))
-    metrics += tuple(_voice_and_load(experiment))
-    analysis, name = experiment.analysis, UNCACHED_COST.name
-    named = (
-        analysis.primary,
-        *(guard.check for guard in analysis.guardrails),
-        *analysis.thresholds,
-    )
-    if name not in named or name in _users_names(experiment):
-        return metrics
-    return (*metrics, UNCACHED_COST)
-
-
-def _voice_and_load(experiment: Experiment) -> Iterator[Measured]:
-    variants = experiment.variants.values()
-    augments = [variant.augment for variant in variants if variant.augment]
-    chatting = any(variant.conversational for variant in variants)
-    if any(variant.stream for variant in variants) or (experiment.sets_load and chatting):
-        yield FIRST_TOKEN
-    if experiment.sets_load:
-        yield from LOAD_METRICS
-    if any(augment.reply for augment in augments):
-        yield from SPEECH_METRICS
-    if barging := [augment.barge_in for augment in augments if augment.barge_in]:
-        yield from BARGE_IN_METRICS
-        if answers := sorted({each.answer for each in barging if each.answer}):
-            yield ANSWERED_INTERRUPTION.model_copy(update={"instrument": fingerprint(answers)})
+def _share_scale(weightings: set[tuple[float, ...]]) -> dict[str, Any]:
+    """Return a share's type and levels. Listing every share that can occur bounds the check."""
+    levels = set()
+    for weights in weightings:
+        totals = {0.0}
+        for weight in weights:
+            if len(totals) > MAX_LEVELS:
+                break
+            totals |= {total + weight for total in totals}
+        for total in totals:
+            levels.add(weighted_share([total], weights))
+    if len(levels) == 2:
+        return {"type": "binary"}
+    if 2 < len(levels) <= MAX_LEVELS:
+        return {"type": "ordinal", "levels": sorted(levels)}
+    return {"type": "score"}
 
 
 def augment_checks(experiment: Experiment) -> list[Measured]:
-    """The metrics that `augment` commands declare, once for each variant that does."""
-    return [
-        Measured(name=name, **metric.model_dump(), source="metric", instrument="built-in")
-        for variant in experiment.variants.values()
-        for side in (variant.augment.sides if variant.augment else ())
-        for name, metric in side.metrics.items()
-    ]
+    """Return the metrics that `augment` commands declare, once for each variant that does."""
+    checks = []
+    for variant in experiment.variants.values():
+        if not variant.augment:
+            continue
+        for side in variant.augment.sides:
+            for name, metric in side.metrics.items():
+                fields = metric.model_dump()
+                checks.append(Measured(name=name, source="metric", instrument="built-in", **fields))
+    return checks
+
+
+def built_in_metrics(experiment: Experiment) -> tuple[Measured, ...]:
+    """Return the metrics that abtrial itself measures in this experiment.
+
+    `uncached_cost_usd` is among them only if `analysis` names it and the user has no such check.
+    """
+    metrics = list(METRICS)
+    if experiment.conversational:
+        metrics += CONVERSATION_METRICS
+    metrics += _latency_metrics(experiment)
+    metrics += _speech_metrics(experiment)
+    analysis = experiment.analysis
+    named = {analysis.primary, *analysis.thresholds}
+    for guardrail in analysis.guardrails:
+        named.add(guardrail.check)
+    if UNCACHED_COST.name in named and UNCACHED_COST.name not in _user_check_names(experiment):
+        metrics.append(UNCACHED_COST)
+    return tuple(metrics)
+
+
+def _latency_metrics(experiment: Experiment) -> list[Measured]:
+    metrics = []
+    for variant in experiment.variants.values():
+        if variant.stream or (variant.conversational and experiment.sets_load):
+            metrics.append(FIRST_TOKEN)
+            break
+    if experiment.sets_load:
+        metrics += LOAD_METRICS
+    return metrics
+
+
+def _speech_metrics(experiment: Experiment) -> list[Measured]:
+    augments = [variant.augment for variant in experiment.variants.values() if variant.augment]
+    barge_ins = [augment.barge_in for augment in augments if augment.barge_in]
+    answers = {barge_in.answer for barge_in in barge_ins if barge_in.answer}
+    metrics: list[Measured] = []
+    if any(augment.reply for augment in augments):
+        metrics += SPEECH_METRICS
+    if barge_ins:
+        metrics += BARGE_IN_METRICS
+    if answers:
+        instrument = fingerprint(sorted(answers))
+        metrics.append(ANSWERED_INTERRUPTION.model_copy(update={"instrument": instrument}))
+    return metrics
 
 
 def applies(check: Check, seed: Seed, experiment: Experiment) -> bool:
-    """False when the check skips one of the seed's tags, or rests on what the seed lacks."""
+    """Return whether the check is scored on this seed.
+
+    It is not if it skips one of the seed's tags, or needs a command or expectation that the seed
+    does not have.
+    """
     if check.name != RIGHT_SKILLS and experiment.stops_at_choice(seed.id):
         return False
     if isinstance(check, Expected):
         expect = experiment.expectations.get(seed.id, Expect())
         if check.name == RIGHT_SKILLS:
             return expect.skills is not None
-        return any(condition.check == check.name for condition in expect.conditions)
-    tags = {
-        check_name(tag): value.casefold() for tag, value in ({"id": seed.id} | seed.tags).items()
-    }
-    for tag, values in check.not_applicable.items():
-        if tags.get(check_name(tag)) in {value.casefold() for value in values}:
-            return False
-    if any(verify.name == check.name for verify in seed.verify):
+        return bool(_conditions_toward(check.name, expect))
+    if _skips_seed(check, seed):
+        return False
+    if _has_verify(seed, check.name):
         return True
     if isinstance(check, Measured) and check.source not in (None, "human"):
         return check.source != "verify"
-    if any(check.name == other.name for other in (*experiment.rules, *experiment.rubric)):
-        return True
-    return not any(v.name == check.name for s in experiment.seeds.values() for v in s.verify)
+    # The check does not say where it comes from, so look it up by name.
+    for other in (*experiment.rules, *experiment.rubric):
+        if other.name == check.name:
+            return True
+    return not any(_has_verify(other, check.name) for other in experiment.seeds.values())
 
 
-def _measured(check: Check, source: CheckSource, instrument: str) -> Measured:
-    shared = check.model_dump(include=set(Check.model_fields))
+def _skips_seed(check: Check, seed: Seed) -> bool:
+    """Return whether `not_applicable` lists one of the seed's tags, or its id, in any case."""
+    tags = {}
+    for tag, value in ({"id": seed.id} | seed.tags).items():
+        tags[check_name(tag)] = value.casefold()
+    for tag, values in check.not_applicable.items():
+        if tags.get(check_name(tag)) in map(str.casefold, values):
+            return True
+    return False
+
+
+def _has_verify(seed: Seed, name: str) -> bool:
+    return any(verify.name == name for verify in seed.verify)
+
+
+def _user_check_names(experiment: Experiment) -> set[str]:
+    checks: list[Check] = [*experiment.rules, *experiment.rubric, *augment_checks(experiment)]
+    for seed in experiment.seeds.values():
+        checks += seed.verify
+    return {check.name for check in checks}
+
+
+def _judge_content(experiment: Experiment) -> object:
+    """Return the judge's settings that can change a score. The source of its key cannot."""
+    if experiment.judge is None:
+        return None
+    return hashed_fields(experiment.judge, exclude={"key_env", "key_command"})
+
+
+def _versioned_hash(version: int, *parts: object) -> str:
+    """Hash the parts with a version. Version 1 is left out, as it was in the first release."""
+    if version == 1:
+        return fingerprint(*parts)
+    return fingerprint(*parts, version)
+
+
+def _as_measured(check: Check, source: CheckSource, instrument: str) -> Measured:
+    fields = check.model_dump(include=set(Check.model_fields))
     neutral = isinstance(check, Dimension) and check.neutral
-    return Measured(**shared, source=source, instrument=instrument, declared=not neutral)
+    return Measured(**fields, source=source, instrument=instrument, declared=not neutral)
+
+
+built_in = built_in_metrics  # MOVED

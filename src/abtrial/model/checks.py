@@ -193,6 +193,15 @@ class Analysis(Record):
     until_decided: bool = False
     """Ignore `repeats`, and run rounds until there is an answer or a cap in `limits` is spent."""
 
+    @property
+    def stopping_setting(self) -> str | None:
+        """Return the name of a setting that lets results decide when to stop, if one is on."""
+        if self.early_stop:
+            return "early_stop"
+        if self.until_decided:
+            return "until_decided"
+        return None
+
     @model_validator(mode="before")
     @classmethod
     def _margin_implies_goal(cls, data: Any) -> Any:

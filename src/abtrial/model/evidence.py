@@ -8,16 +8,18 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from abtrial.errors import DamagedFile
+from abtrial.model.endings import scored
 from abtrial.model.expect import Produced
-from abtrial.model.experiment import Seed, Variant
 from abtrial.model.results import Score
 from abtrial.model.run import Attempt, Exchange, Trial, Turn
-from abtrial.model.transcript import SCORED_ENDINGS, Transcript
+from abtrial.model.seed import Seed
+from abtrial.model.transcript import Transcript
+from abtrial.model.variant import Variant
 
 
 @dataclass(frozen=True)
 class AttemptFolder:
-    """The raw witnesses of one attempt."""
+    """The folder that holds everything that was recorded in one attempt at a trial."""
 
     path: Path
 
@@ -35,17 +37,17 @@ class AttemptFolder:
 
     @property
     def output(self) -> Path:
-        """What the agent printed, if `stdout` holds a transcript that the gateway wrote."""
+        """Return the file of what the agent printed, used when the gateway wrote `stdout`."""
         return self.path / "output"
 
     @property
     def gateway_log(self) -> Path:
-        """Every exchange made for this attempt, the judge's included."""
+        """Return the log of every request made for this attempt, including the judge's."""
         return self.path / "gateway.jsonl"
 
     @property
     def session(self) -> Path:
-        """The agent's own record. Its subagents' files are in `session/subagents` beside it."""
+        """Return the agent's own session file. Its subagents' are in `session/subagents`."""
         return self.path / "session.jsonl"
 
     @property
@@ -54,25 +56,27 @@ class AttemptFolder:
 
     @property
     def produced(self) -> Path:
-        """The files that the seed's graders look at."""
+        """Return the file that lists the workspace files that the seed's graders look at."""
         return self.path / "produced.json"
 
     @property
     def attachments(self) -> Path:
-        """Made by `augment`: `TURN-NAME` for a user's turn, and `replyN-NAME` for a reply."""
+        """Return the folder of `augment`'s files, named `TURN-NAME` or `replyN-NAME`."""
         return self.path / "attachments"
 
     @property
     def script_log(self) -> Path:
-        """In a rehearsal, what the scripted model did."""
+        """Return the log of what the scripted model did in a rehearsal."""
         return self.path / "script.jsonl"
 
     def read_produced(self) -> Produced | None:
+        """Read the files saved for graders, or return `None` if they are missing or damaged."""
         with suppress(OSError, ValidationError):
             return Produced.model_validate_json(self.produced.read_bytes())
         return None
 
     def read(self) -> Attempt | None:
+        """Read the attempt's record, or return `None` if the attempt never ended."""
         if not self.record.exists():
             return None
         try:
@@ -82,15 +86,17 @@ class AttemptFolder:
 
 
 def read_log(path: Path) -> list[Exchange]:
-    """The exchanges logged so far. A line cut short by a crash is passed over."""
+    """Read the exchanges logged so far, skipping any line that a crash cut short."""
+    if not path.exists():
+        return []
     exchanges = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
+    for line in path.read_bytes().splitlines():
         with suppress(ValidationError):
             exchanges.append(Exchange.model_validate_json(line))
     return exchanges
 
 
-class Lost(NamedTuple):
+class LostAttempt(NamedTuple):
     """An earlier attempt, which the infrastructure failed."""
 
     turns: tuple[Turn, ...]
@@ -109,17 +115,23 @@ class Evidence:
     transcript: Transcript
     exchanges: tuple[Exchange, ...] = ()
     """The agent's requests for a reply, from the gateway's log."""
-    lost: tuple[Lost, ...] = ()
+    lost: tuple[LostAttempt, ...] = ()
 
     @property
     def first_tokens_s(self) -> tuple[float, ...]:
-        """With lost attempts, or an endpoint that stalls would be timed only when it did not."""
-        turns = (*(turn for each in self.lost for turn in each.turns), *self.attempt.turns)
+        """Return each timed turn's seconds to its first token.
+
+        Lost attempts count, or an endpoint that stalls would be timed only when it did not.
+        """
+        turns: list[Turn] = []
+        for attempt in self.lost:
+            turns += attempt.turns
+        turns += self.attempt.turns
         return tuple(turn.first_token_s for turn in turns if turn.first_token_s is not None)
 
     @property
     def scorable(self) -> bool:
-        return self.attempt.ending in SCORED_ENDINGS
+        return scored(self.attempt.ending)
 
 
 @dataclass(frozen=True)
@@ -129,3 +141,6 @@ class Scored:
     evidence: Evidence
     scores: tuple[Score, ...]
     flags: tuple[str, ...]
+
+
+Lost = LostAttempt  # MOVED

@@ -1,7 +1,7 @@
 """What a seed expects of its own trials."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, FiniteFloat
 
@@ -63,26 +63,35 @@ class Expect(Record):
 
     @property
     def conditions(self) -> tuple[Grader, ...]:
-        """Return statements and graders alike."""
+        """Return the graders, preceded by each statement as a grader that the judge scores."""
         by_check = {STATEMENTS_MET: self.statements, SKILL_STATEMENTS_MET: self.skill_statements}
-        said = []
+        statements = []
         for check, texts in by_check.items():
-            said += [Grader(name=text, type="llm", check=check, text=text) for text in texts]
-        return (*said, *self.graders)
+            for text in texts:
+                statements.append(Grader(name=text, type="llm", check=check, text=text))
+        return (*statements, *self.graders)
 
     @property
     def judged(self) -> tuple[Grader, ...]:
+        """Return the conditions that need the judge."""
         return tuple(condition for condition in self.conditions if condition.type == "llm")
 
     def missed(self, loaded: Iterable[str]) -> list[str]:
+        """Return the expected skills that were not loaded."""
         seen = set(map(str.casefold, loaded))
         return [skill for skill in self.skills or () if skill.casefold() not in seen]
 
     def unwanted(self, loaded: Iterable[str]) -> list[str]:
-        wanted = {skill.casefold() for skill in self.skills or ()}
-        return [s for s in loaded if self.speaks_of(s) and s.casefold() not in wanted]
+        """Return the loaded skills that the seed expects not to be loaded."""
+        expected = set(map(str.casefold, self.skills or ()))
+        unwanted = []
+        for skill in loaded:
+            if self.speaks_of(skill) and skill.casefold() not in expected:
+                unwanted.append(skill)
+        return unwanted
 
     def speaks_of(self, skill: str) -> bool:
+        """Return whether the seed has any expectation about this skill, for it or against it."""
         return not self.among or skill.casefold() in map(str.casefold, self.among)
 
 
@@ -98,8 +107,8 @@ class Produced(Record):
     """By path; `None` if there is no such file. One that was too large to read is left out."""
 
 
-def share(passed: Iterable[float], weights: Iterable[float]) -> float:
-    """Rounded, so that equal shares are one level whatever their weights."""
+def weighted_share(passed: Iterable[float], weights: Iterable[float]) -> float:
+    """Divide the passed weights by all weights, rounding so that equal shares are one level."""
     return round(sum(passed) / sum(weights), 6)
 
 
@@ -116,13 +125,22 @@ _BURDEN = (
 _IF_UNSEEN = "Score -1 if it rests on a file marked as unseen, and nothing shown settles it."
 
 
-def questions(judged: Sequence[Grader], some_unseen: bool = False) -> list[Dimension]:
-    """The conditions as a rubric for the judge."""
-    scale = {"type": "ordinal", "levels": (UNSEEN, 0, 1)} if some_unseen else {}
-    found = []
+def conditions_as_rubric(judged: Sequence[Grader], some_unseen: bool = False) -> list[Dimension]:
+    """Turn each condition into a dimension for the judge.
+
+    With `some_unseen`, the judge may answer `UNSEEN` when it was not shown the file that it needs.
+    """
+    dimensions = []
     for number, condition in enumerate(judged, 1):
-        focus = _FOCUS[condition.target].format(condition.path)
-        advice = " ".join(filter(None, (focus, _BURDEN, _IF_UNSEEN if some_unseen else "")))
-        fields = {"name": f"statement_{number}", "description": condition.text, "rubric": advice}
-        found.append(Dimension.model_validate(fields | scale))
-    return found
+        fields: dict[str, Any] = {"name": f"statement_{number}", "description": condition.text}
+        instructions = [_FOCUS[condition.target].format(condition.path), _BURDEN]
+        if some_unseen:
+            instructions.append(_IF_UNSEEN)
+            fields |= {"type": "ordinal", "levels": (UNSEEN, 0, 1)}
+        fields["rubric"] = " ".join(filter(None, instructions))
+        dimensions.append(Dimension.model_validate(fields))
+    return dimensions
+
+
+share = weighted_share  # MOVED
+questions = conditions_as_rubric  # MOVED

@@ -1,4 +1,4 @@
-"""Whose fault a failed request is, whether the gateway saw it or only a transcript tells of it.
+"""Decide whose fault a failed request is, whether the gateway saw it or a transcript reports it.
 
 The status and the error's type or code decide. Vendors reword their messages, so wording only tells
 apart errors that share both.
@@ -34,7 +34,17 @@ _CODES: dict[FailureKind, str] = {
     "rejected": "UnsupportedModelParametersError UnsupportedParamsError",
 }
 """Codes that decide alone: the vendors', the agents', and the names of clients' exceptions."""
-_BY_CODE = {code.lower(): kind for kind, codes in _CODES.items() for code in codes.split()}
+
+
+def _index_by_code() -> dict[str, FailureKind]:
+    kinds = {}
+    for kind, codes in _CODES.items():
+        for code in codes.split():
+            kinds[code.lower()] = kind
+    return kinds
+
+
+_KIND_BY_CODE = _index_by_code()
 _POLICY_CODE = re.compile(r"\w+_policy(_violation)?")
 _STATUS_OF_TYPE = {
     "bad_request": 400,
@@ -76,6 +86,7 @@ _TOO_LONG = re.compile(
     r"(prompt|input) is too long|context[ _](window|length)|output token maximum", re.IGNORECASE
 )
 _NEVER_FITS = re.compile(r"request too large|long context (request|beta)", re.IGNORECASE)
+_OUT_OF_CREDIT = re.compile(r"credit|insufficient|API usage limits|spend_limit", re.IGNORECASE)
 _FILTERED = re.compile(r"content[ _]filter|usage polic|invalid_prompt|moderation", re.IGNORECASE)
 _NO_MODEL = re.compile(
     r"model_not_found|invalid model|not a valid model|model identifier is invalid"
@@ -96,6 +107,8 @@ _CLIENT_ERROR = re.compile(
 
 
 class Failure(NamedTuple):
+    """A failed request: the kind of failure, and the error's text."""
+
     kind: FailureKind
     error: str
 
@@ -105,10 +118,11 @@ def classify(status: int, body: str, headers: Mapping[str, str]) -> FailureKind:
 
     `status` is 200 for an error inside a reply, and 0 when there was no reply.
     """
-    error = _error_in(body)
+    error = _parse_error(body)
     codes = [str(error.get(key)) for key in ("code", "type", "status")]
-    codes.append(str(error.get("message")).partition(":")[0])  # where Amazon's exception is named
-    kind = _kind(status, codes, body, str(error.get("param") or ""))
+    # Amazon names its exception at the start of the message.
+    codes.append(str(error.get("message")).partition(":")[0])
+    kind = _failure_kind(status, codes, text=body, param=str(error.get("param") or ""))
     if kind == "rate_limit" and status == 429 and headers.get("x-should-retry") == "false":
         return "exhausted"
     return kind
@@ -119,19 +133,20 @@ def is_own_fault(message: str, status: int | None = None, error_type: str = "") 
     if not status or status < 400:
         status = quoted_status(message) or 200
     codes = [*_QUOTED_CODE.findall(message), *_AMAZON_EXCEPTION.findall(message), error_type]
-    param = _QUOTED_PARAM.search(message)
-    return _kind(status, codes, message, param[1] if param else "") in OWN_FAILURES
+    quoted_param = _QUOTED_PARAM.search(message)
+    param = quoted_param[1] if quoted_param else ""
+    return _failure_kind(status, codes, text=message, param=param) in OWN_FAILURES
 
 
 def is_request_error(exception: str) -> bool:
     """Return whether a client's exception of this name tells of a failed request, not a crash."""
-    known = exception in _STATUS_OF_TYPE or exception.lower() in _BY_CODE
+    known = exception in _STATUS_OF_TYPE or exception.lower() in _KIND_BY_CODE
     return known or bool(_CLIENT_ERROR.search(exception))
 
 
 def is_denial(body: str) -> bool:
     """Return whether the API itself denied access, and not some firewall in front of it."""
-    error = _error_in(body)
+    error = _parse_error(body)
     return any(error.get(key) in _DENIALS for key in ("code", "type", "status"))
 
 
@@ -141,18 +156,28 @@ def quoted_status(message: str) -> int | None:
     return int(quoted[1]) if quoted else None
 
 
-def _kind(status: int, codes: Sequence[str], text: str, param: str) -> FailureKind:
+def _failure_kind(status: int, codes: Sequence[str], text: str, param: str) -> FailureKind:
+    """Classify an error by its codes, then by its status, and only then by its wording."""
     if status in (401, 402):
         return "key"
     for code in codes:
-        if code.lower() in _BY_CODE:
-            return _BY_CODE[code.lower()]
+        if code.lower() in _KIND_BY_CODE:
+            return _KIND_BY_CODE[code.lower()]
         if _POLICY_CODE.fullmatch(code):
             return "filtered"
-    status = _true_status(status, codes)
+    status = _implied_status(status, codes)
+    if status == 529:
+        return "rate_limit"
     if status != 200 and (status in (408, 409, 424, 499) or not 400 <= status < 500):
-        return "rate_limit" if status == 529 else "outage"
-    if status in (401, 402) or (_ACCOUNT.search(text) and not _only_busy(status, text)):
+        return "outage"
+    return _client_error_kind(status, text, param)
+
+
+def _client_error_kind(status: int, text: str, param: str) -> FailureKind:
+    """Classify an error with a 4xx status, or with 200 for one inside a reply."""
+    if status in (401, 402):
+        return "key"
+    if _ACCOUNT.search(text) and not _is_passing_rate_limit(status, text):
         return "key"
     if status == 429:
         return "too_long" if _NEVER_FITS.search(text) else "rate_limit"
@@ -169,34 +194,42 @@ def _kind(status: int, codes: Sequence[str], text: str, param: str) -> FailureKi
     return "rejected"
 
 
-def _only_busy(status: int, text: str) -> bool:
-    """Return whether this is a passing rate limit, whose advice may speak of billing too."""
-    empty = re.search(r"credit|insufficient|API usage limits|spend_limit", text, re.IGNORECASE)
-    return status == 429 and not empty
+def _is_passing_rate_limit(status: int, text: str) -> bool:
+    """Return whether waiting will lift this limit, although its advice may mention billing."""
+    return status == 429 and not _OUT_OF_CREDIT.search(text)
 
 
-def _true_status(status: int, codes: Sequence[str]) -> int:
+def _implied_status(status: int, codes: Sequence[str]) -> int:
     """Return the status that the error's codes imply, where its own is absent or was lost."""
     implied = []
     for code in codes:
-        if re.fullmatch(r"[45]\d\d", code):  # some proxies give the status itself as the code
+        # Some proxies give the status itself as the code.
+        if re.fullmatch(r"[45]\d\d", code):
             implied.append(int(code))
         elif code in _STATUS_OF_TYPE:
             implied.append(_STATUS_OF_TYPE[code])
     if status == 200 and implied:
         return implied[0]
-    if status == 400:  # a proxy may pass on any error with this status
-        return next((found for found in implied if found in (403, 429, 529)), status)
+    # A proxy may pass on any error with status 400.
+    if status == 400:
+        for candidate in implied:
+            if candidate in (403, 429, 529):
+                return candidate
     return status
 
 
-def _error_in(body: str) -> dict[str, object]:
+def _parse_error(body: str) -> dict[str, object]:
+    """Return the error object in a reply's body, or an empty one if it has none."""
     try:
         document = json.loads(body)
     except (ValueError, RecursionError):
         return {}
-    if isinstance(document, list) and document:  # as Vertex sends it
+    # Vertex wraps its errors in a list.
+    if isinstance(document, list) and document:
         document = document[0]
     if not isinstance(document, dict):
         return {}
-    return document["error"] if isinstance(document.get("error"), dict) else document
+    error = document.get("error")
+    if isinstance(error, dict):
+        return error
+    return document

@@ -17,7 +17,7 @@ from abtrial.model.endpoint import VARIABLE, Endpoint
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.run import Run
 
-R = TypeVar("R", bound=BaseModel)
+AnyRecord = TypeVar("AnyRecord", bound=BaseModel)
 
 _PREFIX = "[hidden:"
 _HIDDEN = re.compile(r"\[hidden:[0-9a-f]{16}\]")
@@ -59,7 +59,7 @@ _CREDENTIALS = [
 ]
 
 
-def redact(record: R) -> R:
+def redact(record: AnyRecord) -> AnyRecord:
     """Return the record, and all that it contains, with possible credentials hidden."""
     changes = {}
     for name, value in record:
@@ -72,7 +72,9 @@ def redact_definition(definition: str) -> str:
     """Redact a stored `runs.definition`, in which earlier releases kept the values themselves."""
     run = Run.model_validate_json(definition)
     redacted = redact(run)
-    return definition if redacted == run else redacted.model_dump_json()
+    if redacted == run:
+        return definition
+    return redacted.model_dump_json()
 
 
 def has_hidden_values(record: BaseModel) -> bool:
@@ -83,12 +85,13 @@ def has_hidden_values(record: BaseModel) -> bool:
 def written_credentials(endpoint: Endpoint) -> list[str]:
     """Return the keys written in an endpoint's headers and query, which its errors may repeat."""
     query = parse_qsl(urlsplit(endpoint.base_url or "").query)
-    found = []
+    credentials = []
     for name, value in (*endpoint.headers.items(), *query):
         if value.strip() and _SECRET_KEY.search(name) and not VARIABLE.search(value):
-            key = value.split()[-1]  # without a scheme, such as Bearer
-            found += [key, quote(key, safe="")]
-    return found
+            # The last word is the key, without a scheme such as Bearer.
+            key = value.split()[-1]
+            credentials += [key, quote(key, safe="")]
+    return credentials
 
 
 def redact_text(text: str) -> str:
@@ -102,8 +105,10 @@ def redact_text(text: str) -> str:
 def redact_file(text: str, parsed: object) -> str:
     """Hide credentials in a file's text, given what it parses to as JSON, YAML or TOML."""
     pairs = set(zip(_strings(parsed), _strings(_redact_settings(parsed)), strict=True))
+    # The longest values go first, since a shorter one may be a part of them.
     for value, hidden in sorted(pairs, key=lambda pair: (-len(pair[0]), pair)):
-        if len(value) >= 6:  # a shorter one would also match unrelated text
+        # A very short value would also match unrelated text.
+        if len(value) >= 6:
             text = text.replace(value, hidden)
     return redact_text(text)
 
@@ -124,6 +129,10 @@ def _redact_field(name: str, value: Any) -> Any:
         return {key: _redact_field(name, part) for key, part in value.items()}
     if isinstance(value, tuple | list):
         return type(value)(_redact_field(name, part) for part in value)
+    return _redact_single_value(name, value)
+
+
+def _redact_single_value(name: str, value: Any) -> Any:
     if isinstance(value, str) and name in _COMMAND_FIELDS | _TEXT_FIELDS:
         return redact_text(value)
     if isinstance(value, str) and name in _ADDRESS_FIELDS:
@@ -134,9 +143,11 @@ def _redact_field(name: str, value: Any) -> Any:
 def _redact_settings(value: Any) -> Any:
     """Redact settings whose keys we do not know."""
     if isinstance(value, list | tuple):
-        return type(value)(_redact_settings(part) for part in value)
+        return type(value)(map(_redact_settings, value))
+    if isinstance(value, str):
+        return redact_text(value)
     if not isinstance(value, dict):
-        return redact_text(value) if isinstance(value, str) else value
+        return value
     redacted = {}
     for key, part in value.items():
         name = str(key)
@@ -153,20 +164,25 @@ def _redact_servers(servers: dict[str, Any]) -> dict[str, Any]:
     """Keep only each MCP server's type and program. Even the path of its URL may be its key."""
     redacted = _hide_all("mcp", servers)
     for name, server in servers.items():
+        if not isinstance(server, dict):
+            continue
         for key in ("type", "command"):
-            value = server.get(key) if isinstance(server, dict) else None
+            value = server.get(key)
             if isinstance(value, str) and re.fullmatch(r"[\w./-]+", value):
                 redacted[name][key] = value
     return dict(redacted)
 
 
 def _redact_arguments(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    """Redact a command's arguments, hiding all of one that follows a flag such as `--token`."""
     redacted = []
-    for before, argument in zip(("", *arguments), arguments, strict=False):
-        if _SECRET_FLAG.fullmatch(before) and not argument.startswith("-"):
-            redacted.append(_hide(before, argument))
+    previous = ""
+    for argument in arguments:
+        if _SECRET_FLAG.fullmatch(previous) and not argument.startswith("-"):
+            redacted.append(_hide(previous, argument))
         else:
             redacted.append(redact_text(argument))
+        previous = argument
     return tuple(redacted)
 
 
@@ -196,19 +212,24 @@ def _hide_all(name: str, value: Any) -> Any:
         return type(value)(_hide_all(name, part) for part in value)
     if isinstance(value, str):
         # A variable's name is no secret, and a worker needs it to load the value.
-        return _hide(name, value, kept="".join(found[0] for found in VARIABLE.finditer(value)))
+        variables = "".join(match[0] for match in VARIABLE.finditer(value))
+        return _hide(name, value, kept=variables)
     return value
 
 
 def _hide(name: str, value: str, kept: str = "") -> str:
+    """Replace a value with its salted hash, followed by `kept`."""
     if value == kept or _HIDDEN.match(value):
         return value
     return f"{_PREFIX}{fingerprint('abtrial', name, value)}]{kept}"
 
 
 def _strings(value: object) -> Iterator[str]:
+    """Yield every text in nested data, in order. Keys are left out."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _strings(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for part in value:
             yield from _strings(part)

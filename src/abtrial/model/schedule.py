@@ -24,14 +24,14 @@ class Schedule(Record):
 
     @field_validator("cron")
     @classmethod
-    def _five_fields(cls, cron: str) -> str:
+    def _validate_cron(cls, cron: str) -> str:
         if not re.fullmatch(r"@[a-z]+|[\w*/,#?-]+( +[\w*/,#?-]+){4}", cron):
             raise ValueError('`cron` should have five fields, such as "0 2 * * *".')
         return cron
 
     @field_validator("timezone")
     @classmethod
-    def _known_zone(cls, name: str) -> str:
+    def _validate_timezone(cls, name: str) -> str:
         try:
             ZoneInfo(name)
         except (KeyError, ValueError, OSError):
@@ -40,7 +40,7 @@ class Schedule(Record):
 
     @field_validator("baseline")
     @classmethod
-    def _fixed_or_passing(cls, baseline: str | None) -> str | None:
+    def _validate_baseline(cls, baseline: str | None) -> str | None:
         if baseline is None:
             return None
         if re.fullmatch(r"last[-_ ]passing", baseline.strip(), re.IGNORECASE):
@@ -54,7 +54,7 @@ class Schedule(Record):
 
     @field_validator("webhook_env")
     @classmethod
-    def _no_address(cls, name: str) -> str:
+    def _validate_webhook_env(cls, name: str) -> str:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise ValueError(
                 "a webhook's address is a secret, and runs record this file. Put it in a variable "

@@ -102,7 +102,7 @@ def publish(folder: Path, trials: int) -> tuple[float, float]:
     stage(lake, run, 30)
     start = time.process_time()
     commit(lake, run)
-    assert len(lake.finished(run.run_id)) == trials and not lake.staged(run.run_id)
+    assert len(lake.trial_ids(run.run_id)) == trials and not lake.staged(run.run_id)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.process_time() - start, peak / (2**20 if sys.platform == "darwin" else 2**10)
 

@@ -96,7 +96,7 @@ def test_a_first_releases_mark_counts_and_its_loss_is_no_pass(night, data, abtri
     analyze(Lake(data), old.read(), "run", bayes="closed-form")
     shutil.rmtree(data / "lake/gates")
     shutil.rmtree(data / "cache")
-    old.passed_mark.touch()
+    (old.path / "passed-nightly").touch()
     assert "night: passed" in abtrial("runs").stdout
     assert baselines(night({"a": "bad"}, "last_passing")) == [f"{old.run_id}:a"]
     shutil.rmtree(old.path)

@@ -16,7 +16,7 @@ _LFS_POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\n(?:.*\n)*?oid sha256:([0-9a-f]{64})\n"
 )
 _MAX_POINTER_BYTES = 1024
-# `complete` fills in LFS files. The filter would fail in a checkout that has no remote.
+# The LFS filter would fail in a checkout that has no remote, so `complete_checkout` does its job.
 _FILES_AS_COMMITTED = (
     *("-c", "core.autocrlf=false"),
     *("-c", "filter.lfs.smudge="),
@@ -41,14 +41,14 @@ def check_out(origin: str, ref: str, folder: Path) -> str:
     return git(folder, "rev-parse", "HEAD")
 
 
-def complete(folder: Path, origin: str, is_wanted: Callable[[Path], bool]) -> None:
+def complete_checkout(folder: Path, origin: str, is_wanted: Callable[[Path], bool]) -> None:
     """Add the wanted submodules and LFS files to a checkout of `origin`, or refuse it."""
     for entry in git_names(folder, "ls-files", "-z", "--stage"):
         details, _, name = entry.partition("\t")
         mode, commit, _ = details.split()
         if mode == _SUBMODULE_MODE and is_wanted(folder / name):
             address = _add_submodule(folder, origin, name, commit)
-            complete(folder / name, address, is_wanted)
+            complete_checkout(folder / name, address, is_wanted)
     for name in git_names(folder, "ls-files", "-z", "--", ":(attr:filter=lfs)"):
         if is_wanted(folder / name):
             _fill_pointer(folder / name, origin, name)
@@ -86,6 +86,7 @@ def _submodule_address(folder: Path, origin: str, name: str, commit: str) -> str
 
 
 def _declared_address(folder: Path, name: str) -> str:
+    """Return the address that `.gitmodules` gives for the submodule at this path."""
     done = run_git(folder, "config", "-z", "--file", ".gitmodules", "--list")
     settings = {}
     for item in done.stdout.decode(errors="replace").split("\0"):
@@ -130,3 +131,6 @@ def _fill_pointer(file: Path, origin: str, name: str) -> None:
         "would get only a pointer. Run `git lfs fetch --all` in a clone and name that clone, or "
         "leave the file out with `without`."
     )
+
+
+complete = complete_checkout  # MOVED

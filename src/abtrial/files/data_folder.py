@@ -31,14 +31,15 @@ def default_folder() -> Path:
     )
 
 
-def claim(folder: Path) -> None:
+def claim_data_folder(folder: Path) -> None:
     """Make the data folder if need be, and have git ignore what abtrial puts in it."""
     folder.mkdir(parents=True, exist_ok=True)
     patterns = "".join(f"/{name}\n" for name in _ENTRIES)
     if _create(folder / ".gitignore", f"{_MARK}\n{patterns}"):
         if folder == Path(FALLBACK).resolve() and not os.environ.get("ABTRIAL_DATA"):
             print(f"./{USUAL} is not abtrial's, so runs are kept in ./{FALLBACK}.", file=sys.stderr)
-    elif not _is_marked(folder):  # the user's own .gitignore stays as it is
+    elif not _is_marked(folder):
+        # The user's own .gitignore stays as it is.
         (folder / "runs").mkdir(exist_ok=True)
         _create(folder / "runs" / ".gitignore", f"/.gitignore\n/{_RUN_ID}\n")
 
@@ -62,16 +63,26 @@ def _create(path: Path, text: str) -> bool:
 
 
 def _is_marked(folder: Path) -> bool:
+    """Return whether the folder has a `.gitignore` that abtrial wrote."""
     file = folder / ".gitignore"
     return file.is_file() and file.read_bytes().startswith(_MARK.encode())
 
 
 def _is_in_use(folder: Path) -> bool:
-    return _is_marked(folder) or any(any(folder.glob(trace)) for trace in _TRACES)
+    """Return whether abtrial has used the folder before."""
+    if _is_marked(folder):
+        return True
+    return any(any(folder.glob(trace)) for trace in _TRACES)
 
 
 def _is_vacant(folder: Path) -> bool:
-    """A run that failed to start leaves an empty `runs`."""
+    """Return whether the folder is absent or empty, apart from empty folders of ours.
+
+    A run that failed to start leaves an empty `runs`.
+    """
     if not os.path.lexists(folder):
         return True
     return all(path.name in _ENTRIES and not any(path.iterdir()) for path in folder.iterdir())
+
+
+claim = claim_data_folder  # MOVED

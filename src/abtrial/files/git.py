@@ -1,4 +1,4 @@
-"""Running git on repositories that users name."""
+"""Run git on repositories that users name."""
 
 import os
 import re
@@ -14,6 +14,7 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMM
 
 
 def run_git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes]":
+    """Run git without hooks or prompts, and return its result even if it failed."""
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     settings = ["-c", f"core.hooksPath={os.devnull}", "-c", "maintenance.auto=false"]
     settings += ["-c", "core.fsmonitor=false"]
@@ -36,6 +37,7 @@ def run_git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes
 
 
 def git(folder: Path, *arguments: str) -> str:
+    """Run git and return what it prints. Raise `InputError` if it fails."""
     return _output(folder, *arguments).decode(errors="replace").strip()
 
 
@@ -48,24 +50,27 @@ def _output(folder: Path, *arguments: str) -> bytes:
     done = run_git(folder, *arguments)
     if b"dubious ownership" in done.stderr:
         raise InputError(
-            f"{complaint(done)} If you trust that repository, run "
+            f"{git_error(done)} If you trust that repository, run "
             "`git config --global --add safe.directory` with its path."
         )
     if done.returncode:
-        raise InputError(f"{complaint(done)} Check `git` and `ref`, and that you have access.")
+        raise InputError(f"{git_error(done)} Check `git` and `ref`, and that you have access.")
     return done.stdout
 
 
-def complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
-    said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-    return f"git said: {said.rstrip('.')}."
+def git_error(done: "subprocess.CompletedProcess[bytes]") -> str:
+    """Return a sentence that quotes the first line of git's error."""
+    first_line = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+    return f"git said: {first_line.rstrip('.')}."
 
 
 def is_remote(address: str) -> bool:
+    """Return whether a repository's address is a URL or `USER@HOST:PATH`, and not a path."""
     return bool(re.match(r"\w+://|[\w.-]+@[\w.-]+:", address))
 
 
 def commit_of(repository: Path, ref: str) -> str | None:
+    """Return the commit that `ref` names, or `None` if the repository has no such commit."""
     try:
         return git(repository, "rev-parse", "--verify", "--end-of-options", ref + "^{commit}")
     except InputError:
@@ -74,7 +79,10 @@ def commit_of(repository: Path, ref: str) -> str | None:
 
 def repository_of(folder: Path) -> Path | None:
     """Return the top folder of the repository that holds `folder`, if there is one."""
-    return next((top for top in (folder, *folder.parents) if os.path.lexists(top / ".git")), None)
+    for candidate in (folder, *folder.parents):
+        if os.path.lexists(candidate / ".git"):
+            return candidate
+    return None
 
 
 def commits_behind(repository: Path, ref: str) -> tuple[str, int]:
@@ -101,14 +109,20 @@ def write_history(origin: str, commit: str, folder: Path) -> None:
     fetch = ("fetch", "--quiet", "--no-tags", "--update-shallow", "--keep", "--")
     try:
         git(folder, *fetch, origin, commit)
-    except InputError:  # a server may refuse to serve a commit by its hash
-        with tempfile.TemporaryDirectory() as whole:
-            git(Path(whole), "init", "--quiet", "--template=")
-            git(Path(whole), "fetch", "--quiet", "--tags", "--", origin, "refs/heads/*:refs/all/*")
-            git(folder, *fetch, whole, commit)
+    except InputError:
+        # A server may refuse to serve a commit by its hash, so fetch it through a full copy.
+        with tempfile.TemporaryDirectory() as scratch:
+            git(Path(scratch), "init", "--quiet", "--template=")
+            git(
+                Path(scratch), "fetch", "--quiet", "--tags", "--", origin, "refs/heads/*:refs/all/*"
+            )
+            git(folder, *fetch, scratch, commit)
     git(folder, "update-ref", "refs/heads/main", commit)
     git(folder, "read-tree", "main")
     (folder / ".git" / "FETCH_HEAD").unlink(missing_ok=True)
     git(folder, "config", "--unset", "core.logAllRefUpdates")
     git(folder, "config", "user.name", "agent")
     git(folder, "config", "user.email", "agent@sandbox.invalid")
+
+
+complaint = git_error  # MOVED

@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from abtrial.files.git import git_names, repository_of, run_git
-from abtrial.files.trees import Listing, scan
+from abtrial.files.trees import Listing, scan_folder
 
 _LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--directory")
 
@@ -24,29 +24,34 @@ def list_source(
     a source of its own, so the rules still apply inside it.
     """
     if not folder.is_dir():
-        return scan(folder)  # raises the error that says what is wrong
-    return scan(folder, skip, _Rules(folder.resolve(), include, named).ignores)
+        # This raises the error that says what is wrong.
+        return scan_folder(folder)
+    rules = _IgnoreRules(folder.resolve(), include=include, named=named)
+    return scan_folder(folder, skip=skip, ignores=rules.ignores)
 
 
-class _Rules:
-    """Git's answers for one folder. It must be asked about a folder before that folder's files."""
+class _IgnoreRules:
+    """What git ignores under one root. Ask about a folder before asking about its entries."""
 
     def __init__(self, root: Path, include: Collection[str], named: Collection[str]) -> None:
         self._included = {root / name for name in include}
         self._named = {root / name for name in named}
-        wanted = self._included | self._named
-        self._on_the_way = {parent for path in wanted for parent in path.parents}
+        self._parents_of_wanted: set[Path] = set()
+        for path in self._included | self._named:
+            self._parents_of_wanted.update(path.parents)
+        # These are ignored, and are entered only because a wanted entry lies inside.
         self._entered: set[Path] = set()
         self._ignored = _ignored_under(root)
 
     def ignores(self, path: Path, is_folder: bool) -> bool:
+        """Return whether to leave out this entry, and note what applies inside it."""
         if path in self._included or path.parent in self._included:
             if is_folder:
                 self._included.add(path)
             return False
         ignored = path in self._ignored or path.parent in self._entered
         if ignored and path not in self._named:
-            if path not in self._on_the_way:
+            if path not in self._parents_of_wanted:
                 return True
             self._entered.add(path)
         elif is_folder and (ignored or os.path.lexists(path / ".git")):
@@ -63,7 +68,9 @@ def _ignored_under(folder: Path) -> set[Path]:
     if top and _is_in_repository(folder, top):
         names = git_names(folder, *_LIST_IGNORED, "--exclude-standard")
         return {folder / name for name in names} - {folder}
-    inherited = _inherited_patterns(folder, top) if top else []
+    inherited = []
+    if top:
+        inherited = _inherited_patterns(folder, top)
     if not inherited and not any(".gitignore" in files for _, _, files in os.walk(folder)):
         return set()
     with tempfile.TemporaryDirectory(prefix="abtrial-git-") as scratch:

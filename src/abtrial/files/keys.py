@@ -1,4 +1,4 @@
-"""Accounting for each key of another tool's file: it is read, known, or named as not read."""
+"""Track which keys of another tool's file were read, so that the rest can be reported."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +24,12 @@ class Keys:
 
     def take_all(self, *names: str) -> dict[str, Any]:
         """Return the values under all of these names that have one, in the order of the names."""
-        return {name: value for name in names if (value := self.take(name)) is not None}
+        values = {}
+        for name in names:
+            value = self.take(name)
+            if value is not None:
+                values[name] = value
+        return values
 
     def ignore(self, *names: str) -> None:
         """Mark keys as known to change neither the task nor its score."""
@@ -42,9 +47,12 @@ class Keys:
 
     @property
     def rest(self) -> dict[str, Any]:
-        """The keys not yet dealt with, without those that are null or empty."""
+        """Return the keys that are not yet dealt with, without those that are null or empty."""
         return {key: value for key, value in self._rest.items() if value not in (None, "", [], {})}
 
     def unread(self) -> list[str]:
-        own = [f"{self._prefix}{key}" for key in self.rest]
-        return [*own, *(key for part in self._parts for key in part.unread())]
+        """List the dotted names of the keys that nothing has read, here and in the parts."""
+        names = [f"{self._prefix}{key}" for key in self.rest]
+        for part in self._parts:
+            names += part.unread()
+        return names

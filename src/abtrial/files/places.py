@@ -1,4 +1,4 @@
-"""Where abtrial keeps its files, and writing one whole."""
+"""Locate abtrial's own folders, and write files atomically."""
 
 import os
 import re
@@ -15,17 +15,19 @@ CONTAINERS = BUNDLED / "containers"
 
 
 def cache_folder(name: str) -> Path:
+    """Return a folder in the user's cache, creating it if need be."""
     folder = user_cache_path("abtrial") / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def is_url(place: str) -> bool:
-    """Also after `Path` has dropped one of its slashes."""
+    """Return whether the text is a URL, even after `Path` has dropped one of its slashes."""
     return bool(re.match(r"[a-z][a-z0-9+]+:/", place.strip(), re.IGNORECASE))
 
 
 def data_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    """Return the data folder: the one given, or else `ABTRIAL_DATA`, or else the default."""
     place = os.fspath(given or os.environ.get("ABTRIAL_DATA") or default_folder())
     if is_url(place):
         raise InputError(
@@ -35,22 +37,30 @@ def data_folder(given: str | os.PathLike[str] | None = None) -> Path:
     return Path(place).expanduser().resolve()
 
 
-def shortest(path: Path) -> str:
-    """As a user would type it in the current folder."""
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def display_path(path: Path) -> str:
+    """Return the path as a user would type it in the current folder."""
+    if path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    return str(path)
 
 
-def write_whole(path: Path, content: str | bytes, private: bool = False) -> None:
+def write_atomically(path: Path, content: str | bytes, private: bool = False) -> None:
     """Write a file so that a reader, or a crash, finds all of it or none.
 
     Only its owner can read a `private` file.
     """
+    if isinstance(content, str):
+        content = content.encode()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         if private:
             draft.touch(mode=0o600)
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.write_bytes(content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+shortest = display_path  # MOVED
+write_whole = write_atomically  # MOVED

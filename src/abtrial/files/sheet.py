@@ -1,4 +1,4 @@
-"""CSV as spreadsheets save it."""
+"""Read CSV as spreadsheets save it: with any separator, and with title rows above the header."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ _FENCE = re.compile(r"```\w*")
 _RULE = re.compile(r"(:?-{2,}:?)?")
 
 
-class Row(NamedTuple):
+class SheetRow(NamedTuple):
     """The cells of one row by column, stripped, and the line on which it starts."""
 
     line: int
@@ -41,24 +41,28 @@ class Sheet:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The named columns, as `check_name` spells them."""
+        """Return the names of the columns that have one, as `check_name` spells them."""
         return tuple(filter(None, map(check_name, self.header)))
 
     def error(self, line: int, message: str) -> InputError:
+        """Build an error that names the file and the line."""
         return InputError(f"{self.path}, line {line}: {message}")
 
-    def __iter__(self) -> Iterator[Row]:
-        names = [check_name(title) for title in self.header]
+    def __iter__(self) -> Iterator[SheetRow]:
+        names = list(map(check_name, self.header))
         for line, cells in self.records():
-            yield Row(line, {name: cell for name, cell in zip(names, cells, strict=True) if name})
+            by_name = dict(zip(names, cells, strict=True))
+            by_name.pop("", None)
+            yield SheetRow(line, by_name)
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line, and a cell for each title of the header. Quicker than rows by name."""
-        header, width, start = list(self.header), len(self.header), 1
+        """Yield each row's line, and one cell for each title. This is faster than iterating."""
+        header = list(self.header)
+        width = len(header)
+        next_line = self.header_line + 1
+        records = _parse_records(self.text, self.separator, strict=True, skip=self.header_line)
         try:
-            for start, end, cells in _records(
-                self.text, self.separator, strict=True, skip=self.header_line
-            ):
+            for start, end, cells in records:
                 if len(cells) != width:
                     if any(cells[width:]):
                         raise self.error(
@@ -69,66 +73,76 @@ class Sheet:
                     cells = (cells + [""] * width)[:width]
                 if any(cells) and cells != header and not _is_markdown(cells):
                     yield start, cells
-                start = end + 1
+                next_line = end + 1
         except csv.Error as error:
             raise self.error(
-                max(start, self.header_line + 1),
+                next_line,
                 f"a quoted cell is not closed properly ({error}). "
                 'End it with ", and double each " inside it.',
             ) from None
 
 
 def read_sheet(path: Path, expect: Collection[str], others: Collection[str] = ()) -> Sheet:
-    """Find the header: the early row that names most of the `expect`ed columns, and at least one.
+    """Read a table whose header is the early row that names most of the `expect`ed columns.
 
     Columns that go by one of the `others` count too, so that the caller can name what it found.
     The caller checks `Sheet.columns` for the ones that it cannot do without.
     """
     text = read_text(path, MAX_MB)
     csv.field_size_limit(MAX_MB * MB)
-
-    def known(cells: list[str]) -> int:
-        names = set(map(check_name, cells))
-        return 2 * len(names & set(expect)) + len(names & set(others))
-
-    candidates = [
-        (known(cells), -start, len(cells), separator, end, cells)
-        for separator in _SEPARATORS
-        for start, end, cells in islice(_records(text[:MB], separator), _TITLE_ROWS)
-    ]
-    matches, _, width, separator, line, header = max(
-        candidates, key=lambda found: found[:3], default=(0, 0, 0, "", 0, [])
-    )
-    if not matches:
-        first = text.lstrip()[:80].partition("\n")[0]
-        found = f"It begins `{first}`" if first else "It is empty"
+    sheet = _find_header(path, text, expected=set(expect), others=set(others))
+    if sheet is None:
+        first_line = text.lstrip()[:80].partition("\n")[0]
+        content = f"It begins `{first_line}`" if first_line else "It is empty"
         raise InputError(
             f"{path} has no header row that names any of: {', '.join(expect)}. "
-            f"{found}. Start it with a row of such names."
+            f"{content}. Start it with a row of such names."
         )
-    sheet = Sheet(path, separator if width > 1 else _NO_SEPARATOR, line, tuple(header), text)
     seen = set()
     for name in sheet.columns:
         if name in seen:
-            raise sheet.error(line, f"two columns are named `{name}`. Rename or remove one.")
+            message = f"two columns are named `{name}`. Rename or remove one."
+            raise sheet.error(sheet.header_line, message)
         seen.add(name)
     return sheet
 
 
+def _find_header(path: Path, text: str, expected: set[str], others: set[str]) -> Sheet | None:
+    """Try each separator on the first rows. Prefer more known names, then earlier, then wider."""
+    best = None
+    best_rank = (0, 0, 0)
+    for separator in _SEPARATORS:
+        for start, end, cells in islice(_parse_records(text[:MB], separator), _TITLE_ROWS):
+            names = set(map(check_name, cells))
+            matches = 2 * len(names & expected) + len(names & others)
+            rank = (matches, -start, len(cells))
+            if matches and rank > best_rank:
+                best_rank = rank
+                best = Sheet(
+                    path=path,
+                    separator=separator if len(cells) > 1 else _NO_SEPARATOR,
+                    header_line=end,
+                    header=tuple(cells),
+                    text=text,
+                )
+    return best
+
+
 def _is_markdown(cells: list[str]) -> bool:
-    """A code fence, or the rule under a table's header, as when a chat's answer is pasted."""
+    """Return whether the row is a code fence or a table's rule, as pasted from a chat."""
     if _FENCE.fullmatch(cells[0]):
         return not any(cells[1:])
     return len(cells) > 1 and all(map(_RULE.fullmatch, cells))
 
 
-def _records(
+def _parse_records(
     text: str, separator: str, *, strict: bool = False, skip: int = 0
 ) -> Iterator[tuple[int, int, list[str]]]:
-    """First line, last line and cells of each record after the first `skip` lines."""
+    """Yield the first line, last line and cells of each record after the first `skip` lines."""
     lines = islice(io.StringIO(text), skip, None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     end = skip
     for cells in reader:
-        start, end = end + 1, skip + reader.line_num
+        start = end + 1
+        end = skip + reader.line_num
         yield start, end, list(map(str.strip, cells))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from abtrial.errors import InputError
-from abtrial.files.text import missing
+from abtrial.files.text import describe_missing
 from abtrial.model.fingerprint import fingerprint
 
 MAX_BYTES = 2_000_000_000
@@ -30,6 +30,7 @@ class Listing:
     """Entries that were not listed because git ignores them. A folder's name ends in a slash."""
 
     def digest(self) -> str:
+        """Hash the names, contents and executable bits of the entries."""
         contents = {}
         for name, path in self.files.items():
             try:
@@ -37,52 +38,55 @@ class Listing:
                     sha = hashlib.file_digest(file, "sha256").hexdigest()
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-            contents[name] = (sha, _executable(path))
+            contents[name] = (sha, _is_executable(path))
         return fingerprint(contents, sorted(self.folders), self.links)
 
     def copy_to(self, target: Path) -> None:
+        """Copy the entries into `target`, keeping only the executable bit of each file's mode."""
         target.mkdir(parents=True, exist_ok=True)
         for name in sorted(self.folders):
             (target / name).mkdir()
         for name, path in self.files.items():
             shutil.copyfile(path, target / name)
-            (target / name).chmod(0o755 if _executable(path) else 0o644)
+            (target / name).chmod(0o755 if _is_executable(path) else 0o644)
         for name, destination in self.links.items():
             (target / name).symlink_to(destination)
 
     def drop(self, names: Collection[str]) -> None:
-        """Take out these entries, with all that they hold."""
-        gone = set(names)
+        """Remove these entries from the listing, with all that they hold."""
+        dropped = set(names)
+        if not dropped:
+            return
 
-        def kept(name: str) -> bool:
-            return name not in gone and gone.isdisjoint(map(str, PurePosixPath(name).parents))
+        def is_kept(name: str) -> bool:
+            return name not in dropped and dropped.isdisjoint(map(str, PurePosixPath(name).parents))
 
-        if gone:
-            self.files = {name: path for name, path in self.files.items() if kept(name)}
-            self.links = {name: target for name, target in self.links.items() if kept(name)}
-            self.folders = list(filter(kept, self.folders))
-            self.left_out = list(filter(kept, self.left_out))
+        self.files = {name: path for name, path in self.files.items() if is_kept(name)}
+        self.links = {name: target for name, target in self.links.items() if is_kept(name)}
+        self.folders = list(filter(is_kept, self.folders))
+        self.left_out = list(filter(is_kept, self.left_out))
 
     @property
     def entries(self) -> set[str]:
         return {*self.files, *self.folders, *self.links}
 
     def real(self, name: str) -> str:
-        """The entry that a relative path leads to, through any links."""
+        """Return the entry that a relative path leads to, through any links."""
         return os.path.relpath(os.path.realpath(self.root / name), self.root)
 
     def file(self, name: str) -> Path | None:
+        """Return the listed file that a relative path leads to, if there is one."""
         return self.files.get(self.real(name))
 
     def children(self, folder: str) -> list[str]:
-        """The names in a folder; none if it is absent or outside."""
+        """List the names in a folder, or none if the folder is absent or outside the listing."""
         real = self.real(folder)
         if real != "." and real not in self.folders:
             return []
         return sorted(entry.name for entry in (self.root / real).iterdir())
 
 
-def scan(
+def scan_folder(
     folder: Path,
     skip: Collection[Path] = (),
     ignores: Callable[[Path, bool], bool] | None = None,
@@ -92,40 +96,28 @@ def scan(
     `ignores` is asked about each entry, and told whether it is a folder. For a folder that a user
     named, call `ignored.list_source` instead.
     """
+    if not folder.exists():
+        raise InputError(describe_missing(folder))
     if not folder.is_dir():
-        raise InputError(
-            f"{folder} is a file. Name a folder." if folder.exists() else missing(folder)
-        )
+        raise InputError(f"{folder} is a file. Name a folder.")
     listing = Listing(folder.resolve())
-    size = count = 0
-    waiting = [listing.root]
-    while waiting:
-        try:
-            entries = [(path, path.lstat()) for path in waiting.pop().iterdir()]
-        except OSError as error:
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-        for path, status in entries:
-            name = path.relative_to(listing.root).as_posix()
+    total_bytes = 0
+    entry_count = 0
+    pending = [listing.root]
+    while pending:
+        for path, status in _stat_entries(pending.pop()):
             if path.name == ".git" or path in skip:
                 continue
+            name = path.relative_to(listing.root).as_posix()
             is_folder = stat.S_ISDIR(status.st_mode)
             if ignores and ignores(path, is_folder):
                 listing.ignored.append(f"{name}/" if is_folder else name)
                 continue
-            count += 1
-            if stat.S_ISLNK(status.st_mode):
-                target = Path(os.path.realpath(path))
-                if target.is_relative_to(listing.root):
-                    listing.links[name] = os.path.relpath(target, path.parent)
-                else:
-                    listing.left_out.append(name)
-            elif is_folder:
-                listing.folders.append(name)
-                waiting.append(path)
-            elif stat.S_ISREG(status.st_mode):
-                listing.files[name] = path
-                size += status.st_size
-        if size > MAX_BYTES or count > MAX_ENTRIES:
+            entry_count += 1
+            total_bytes += _add_entry(listing, name, path, status)
+            if is_folder:
+                pending.append(path)
+        if total_bytes > MAX_BYTES or entry_count > MAX_ENTRIES:
             raise InputError(
                 f"{folder} is over the limit of {MAX_BYTES / 1e9:g} GB or {MAX_ENTRIES:,} files. "
                 "Use {git: PATH} to take tracked files only, and install dependencies with `setup`."
@@ -134,5 +126,31 @@ def scan(
     return listing
 
 
-def _executable(path: Path) -> bool:
+def _stat_entries(folder: Path) -> list[tuple[Path, os.stat_result]]:
+    try:
+        return [(path, path.lstat()) for path in folder.iterdir()]
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _add_entry(listing: Listing, name: str, path: Path, status: os.stat_result) -> int:
+    """Add a link, folder or regular file to the listing, and return the bytes that it adds."""
+    if stat.S_ISLNK(status.st_mode):
+        target = Path(os.path.realpath(path))
+        if target.is_relative_to(listing.root):
+            listing.links[name] = os.path.relpath(target, path.parent)
+        else:
+            listing.left_out.append(name)
+    elif stat.S_ISDIR(status.st_mode):
+        listing.folders.append(name)
+    elif stat.S_ISREG(status.st_mode):
+        listing.files[name] = path
+        return status.st_size
+    return 0
+
+
+def _is_executable(path: Path) -> bool:
     return bool(path.stat().st_mode & stat.S_IXUSR)
+
+
+scan = scan_folder  # MOVED

@@ -1,4 +1,4 @@
-"""YAML into models, with errors that name the file, the line and the remedy."""
+"""Read YAML into models, with errors that name the file, the line and the remedy."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from abtrial.errors import InputError
-from abtrial.files.text import nearest, read_text
+from abtrial.files.text import read_text, suggest_choice
 from abtrial.model.record import Bare
 from abtrial.text import storable
 
@@ -20,6 +20,8 @@ MAX_MB = 1
 MAX_DEPTH = 40
 MAX_VALUES = 100_000
 MAX_EXPANDED_CHARS = 20_000_000
+_MAX_PROBLEMS_SHOWN = 8
+_NULLS = ("", "~", "null", "Null", "NULL")
 
 Model = TypeVar("Model", bound=BaseModel)
 Place = Sequence[str | int]
@@ -56,158 +58,207 @@ class YamlFile:
         self.path = path
         self._first_line = first_line
         self._repeated_keys = repeated_keys
-        self._values = self._chars = 0
-        self._root = self._compose(read_text(path, MAX_MB) if text is None else text)
-        self.data: Any = None if self._root is None else self._build(self._root, 0)
+        self._value_count = 0
+        self._char_count = 0
+        if text is None:
+            text = read_text(path, MAX_MB)
+        self._root = self._compose(text)
+        self.data: Any = None
+        if self._root is not None:
+            self.data = self._build(self._root, depth=0)
 
     def validate(self, model: type[Model], data: Any = None, at: Place = ()) -> Model:
-        """The document as a model; or `data`, which was taken from the place `at`."""
+        """Validate the document as `model`, or validate `data`, which came from the place `at`."""
         if data is None:
-            data = {} if self.data is None else self.data
+            data = self.data
+        if data is None:
+            data = {}
         try:
             return model.model_validate(data)
         except ValidationError as error:
             problems = error.errors()
-        # A misspelt key also shows as a missing one; the spelling is the cause.
-        unknown = [p for p in problems if p["type"] == "extra_forbidden"]
-        lines = [
-            f"{self.where((*at, *p['loc']))}: {describe(p, model)}" for p in unknown or problems
-        ]
-        raise InputError("\n".join(lines[:8]))
+        # A misspelt key also shows as a missing one, and the spelling is the cause.
+        unknown_keys = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+        lines = []
+        for problem in (unknown_keys or problems)[:_MAX_PROBLEMS_SHOWN]:
+            location = self.where((*at, *problem["loc"]))
+            lines.append(f"{location}: {describe_problem(problem, model)}")
+        raise InputError("\n".join(lines))
 
     def error(self, at: Place, message: str) -> InputError:
+        """Build an error that names the file, and the line of the place `at`."""
         return InputError(f"{self.where(at)}: {message}")
 
     @contextmanager
     def blaming(self, *at: str | int) -> Iterator[None]:
-        """Say which line led to a fault in another file."""
+        """Prefix any `InputError` in the block with the line of `at`, which led to it."""
         try:
             yield
         except InputError as error:
             raise self.error(at, str(error)) from None
 
     def where(self, at: Place) -> str:
-        """File and line of the deepest part of `at` that was written."""
-        node = found = self._root
+        """Return the file and line of the deepest part of `at` that the document has."""
+        node = self._root
+        line = node.start_mark.line if node else 0
         for part in at:
             if isinstance(node, yaml.MappingNode):
-                found, node = next((p for p in node.value if p[0].value == part), (found, node))
+                for key, value in node.value:
+                    if key.value == part:
+                        node = value
+                        line = key.start_mark.line
+                        break
             elif isinstance(node, yaml.SequenceNode) and part in range(len(node.value)):
-                found = node = node.value[int(part)]
-        return self._line(found.start_mark.line if found else 0)
+                node = node.value[int(part)]
+                line = node.start_mark.line
+        return self._location(line)
 
-    def _line(self, index: int) -> str:
+    def _location(self, index: int) -> str:
         return f"{self.path}, line {index + self._first_line}"
 
     def _compose(self, text: str) -> yaml.Node | None:
+        """Parse the text into the nodes of its one document, or `None` if it is empty."""
         try:
+            # Composing is recursive, so check the limits on the flat stream of events first.
             depth = 0
             for count, event in enumerate(yaml.parse(text, yaml.BaseLoader)):
-                depth += isinstance(event, yaml.CollectionStartEvent)
-                depth -= isinstance(event, yaml.CollectionEndEvent)
-                self._bound(depth, count)
+                if isinstance(event, yaml.CollectionStartEvent):
+                    depth += 1
+                elif isinstance(event, yaml.CollectionEndEvent):
+                    depth -= 1
+                self._check_limits(depth, count)
             documents = list(yaml.compose_all(text, yaml.BaseLoader))
         except yaml.MarkedYAMLError as error:
-            if pasted := _NO_BREAK_SPACE.search(text):
-                raise InputError(
-                    f"{self._line(text.count(chr(10), 0, pasted.start()))}: this is not valid "
-                    "YAML. The line has a no-break space, as text copied from a web page may. "
-                    "Type an ordinary space in its place."
-                ) from None
-            mark = error.problem_mark or error.context_mark
-            raise InputError(
-                f"{self._line(mark.line if mark else 0)}: this is not valid YAML "
-                f"({', '.join(filter(None, [error.context, error.problem]))}). Indent with spaces, "
-                "close each bracket and quote, and quote any text that holds `: ` or starts with "
-                "a symbol."
-            ) from None
+            raise self._syntax_error(text, error) from None
         except (yaml.YAMLError, ValueError, OverflowError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"{self.path} is not valid YAML ({reason}). Remove that.") from None
         filled = [document for document in documents if document.value]
         if len(filled) > 1:
             raise InputError(
-                f"{self._line(filled[1].start_mark.line)}: a second YAML document starts here. "
+                f"{self._location(filled[1].start_mark.line)}: a second YAML document starts here. "
                 "Remove the `---` above it."
             )
         return filled[0] if filled else None
 
-    def _bound(self, depth: int, values: int) -> None:
+    def _syntax_error(self, text: str, error: yaml.MarkedYAMLError) -> InputError:
+        no_break_space = _NO_BREAK_SPACE.search(text)
+        if no_break_space:
+            line = text.count("\n", 0, no_break_space.start())
+            return InputError(
+                f"{self._location(line)}: this is not valid YAML. The line has a no-break space, "
+                "as text copied from a web page may. Type an ordinary space in its place."
+            )
+        mark = error.problem_mark or error.context_mark
+        line = mark.line if mark else 0
+        reason = ", ".join(filter(None, [error.context, error.problem]))
+        return InputError(
+            f"{self._location(line)}: this is not valid YAML ({reason}). Indent with spaces, "
+            "close each bracket and quote, and quote any text that holds `: ` or starts with "
+            "a symbol."
+        )
+
+    def _check_limits(self, depth: int, values: int) -> None:
         if depth > MAX_DEPTH:
             raise InputError(
                 f"{self.path} nests more than {MAX_DEPTH} levels deep, which is the limit. "
                 "Flatten it, and see that no alias refers to itself."
             )
-        if values > MAX_VALUES or self._chars > MAX_EXPANDED_CHARS:
+        if values > MAX_VALUES or self._char_count > MAX_EXPANDED_CHARS:
             raise InputError(
                 f"{self.path} is over the limit of {MAX_VALUES:,} values or "
                 f"{MAX_EXPANDED_CHARS:,} characters, with aliases expanded. Make it smaller."
             )
 
     def _build(self, node: yaml.Node, depth: int) -> Any:
-        self._values += 1
-        self._bound(depth, self._values)
+        """Convert a node to plain data, expanding its aliases."""
+        self._value_count += 1
+        self._check_limits(depth, self._value_count)
         if not node.tag.endswith((":str", ":seq", ":map")):
             raise InputError(
-                f"{self._line(node.start_mark.line)}: YAML takes `{node.tag}` for a tag. "
+                f"{self._location(node.start_mark.line)}: YAML takes `{node.tag}` for a tag. "
                 "Put text that starts with `!` in quotes."
             )
         if isinstance(node, yaml.ScalarNode):
-            self._chars += len(node.value)
-            if node.style:
-                # JSON spells a character beyond U+FFFF as two escapes, which PyYAML leaves apart.
-                return storable(
-                    node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-                )
-            return None if node.value in ("", "~", "null", "Null", "NULL") else Bare(node.value)
+            self._char_count += len(node.value)
+            return _scalar_value(node)
         if isinstance(node, yaml.SequenceNode):
             return [self._build(item, depth + 1) for item in node.value]
-        return self._mapping(node, depth)
+        return self._build_mapping(node, depth)
 
-    def _mapping(self, node: yaml.Node, depth: int) -> dict[str, Any]:
+    def _build_mapping(self, node: yaml.Node, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
         for key, value in node.value:
-            where = self._line(key.start_mark.line)
+            where = self._location(key.start_mark.line)
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{where}: a key must be text. Quote a value that starts with {{.")
             if key.value in own and not self._repeated_keys:
                 raise InputError(f"{where}: the key `{key.value}` appears twice. Keep one.")
-            self._chars += len(key.value)
+            self._char_count += len(key.value)
             own[storable(key.value)] = self._build(value, depth + 1)
         bases = own.pop("<<", [])
-        for base in bases if isinstance(bases, list) else [bases]:
+        if not isinstance(bases, list):
+            bases = [bases]
+        for base in bases:
             if not isinstance(base, dict):
-                raise InputError(f"{self._line(node.start_mark.line)}: `<<` merges only mappings.")
+                where = self._location(node.start_mark.line)
+                raise InputError(f"{where}: `<<` merges only mappings.")
             own = base | own
         return own
 
 
-def describe(problem: ErrorDetails, model: type[BaseModel]) -> str:
-    """One of pydantic's complaints about `model`, in the user's terms."""
-    place, kind, given = problem["loc"], problem["type"], problem["input"]
-    key = next((part for part in reversed(place) if isinstance(part, str)), "")
+def _scalar_value(node: yaml.ScalarNode) -> str | None:
+    if node.style:
+        # JSON spells a character beyond U+FFFF as two escapes, which PyYAML leaves apart.
+        return storable(node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    if node.value in _NULLS:
+        return None
+    return Bare(node.value)
+
+
+def describe_problem(problem: ErrorDetails, model: type[BaseModel]) -> str:
+    """Put one of pydantic's errors about `model` in the user's terms."""
+    place = problem["loc"]
+    kind = problem["type"]
+    given = problem["input"]
+    key = ""
+    for part in place:
+        if isinstance(part, str):
+            key = part
     subject = f"`{key}`" if key else "the file"
     if kind == "extra_forbidden":
-        return f"unknown key {subject}. {nearest(key, _keys_at(model, place[:-1]))}"
+        return f"unknown key {subject}. {suggest_choice(key, _keys_at(model, place[:-1]))}"
     if kind == "missing":
         return f"the key {subject} is missing. Add it."
     if kind == "value_error":
         return problem["msg"].removeprefix("Value error, ")
     if given is None or kind in ("too_short", "string_too_short"):
         return f"{subject} has no value. Give it one, or remove it."
-    wanted = (
-        f"should be {_EXPECTED[kind]}" if kind in _EXPECTED else problem["msg"].split(" ", 1)[1]
-    )
-    return f"{subject} {wanted}" + (f", not `{given[:60]}`." if isinstance(given, str) else ".")
+    # Pydantic's own message starts with the word "Input", which the subject replaces.
+    requirement = problem["msg"].partition(" ")[2]
+    if kind in _EXPECTED:
+        requirement = f"should be {_EXPECTED[kind]}"
+    if isinstance(given, str):
+        return f"{subject} {requirement}, not `{given[:60]}`."
+    return f"{subject} {requirement}."
 
 
-def _keys_at(kind: Any, place: Place) -> list[str]:
-    while get_origin(kind) in (Annotated, Union, UnionType):
-        kind = get_args(kind)[0]
-    if isinstance(kind, type) and issubclass(kind, BaseModel):
+def _keys_at(annotation: Any, place: Place) -> list[str]:
+    """Return the keys that a type allows at a place inside it."""
+    while get_origin(annotation) in (Annotated, Union, UnionType):
+        annotation = get_args(annotation)[0]
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         if not place:
-            return list(kind.model_fields)
-        field = kind.model_fields.get(str(place[0]))
-        return _keys_at(field.annotation, place[1:]) if field else []
-    inner = [argument for argument in get_args(kind) if argument is not ...]
-    return _keys_at(inner[-1], place[1:]) if inner else []
+            return list(annotation.model_fields)
+        field = annotation.model_fields.get(str(place[0]))
+        if field is None:
+            return []
+        return _keys_at(field.annotation, place[1:])
+    # In a tuple or a dict, the last argument is the type of the items.
+    arguments = [argument for argument in get_args(annotation) if argument is not ...]
+    if not arguments:
+        return []
+    return _keys_at(arguments[-1], place[1:])
+
+
+describe = describe_problem  # MOVED

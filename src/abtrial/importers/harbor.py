@@ -1,25 +1,37 @@
-"""Harbor's job folders: a task is a seed, a job or an agent is a variant, a reward is a check."""
+"""Read Harbor's job folders. A task is a seed, a job or agent a variant, and a reward a check."""
 
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
+from typing import NamedTuple
 
 from abtrial.errors import InputError
-from abtrial.importers.entry import Found, natural
+from abtrial.importers.entry import FoundTrials, natural_key
 from abtrial.importers.harbor_trial import read_object, trial_entry
 from abtrial.model.fingerprint import fingerprint
-from abtrial.text import some, storable
+from abtrial.text import short_list, storable
 from abtrial.transcript.source import Event, mapping, mappings, parse_count, sequence, string
 
 _SEARCH_DEPTH = 3
-_MOST_ABSENT = 100_000
+_MAX_ABSENT_TRIALS = 100_000
+_AGENT_SETTINGS = ("kwargs", "skills", "mcp_servers", "env")
+_LABEL_FIELDS = (("name",), ("model",), ("name", "model"), ("name", "model", "settings_hash"))
+"""The ways to label an agent, shortest first."""
+
+
+class _Agent(NamedTuple):
+    name: str
+    model: str
+    settings_hash: str
 
 
 @dataclass
 class _Trial:
+    """A trial's folder. If its files do not tell its task or agent, we assign those later."""
+
     folder: Path
     config: Event
     result: Event
@@ -27,11 +39,12 @@ class _Trial:
 
     @property
     def stem(self) -> str:
-        """Harbor names a trial's folder `TASK__ID`, with the task's name cut short."""
+        """Return the first part of the folder's name, `TASK__ID`, where Harbor shortens TASK."""
         return self.folder.name.rpartition("__")[0] or self.folder.name
 
     @property
-    def tells_agent(self) -> bool:
+    def names_agent(self) -> bool:
+        """Return whether the trial's own files say which agent ran it."""
         return bool(self.result) or "task" in self.config
 
     @cached_property
@@ -45,163 +58,260 @@ class _Trial:
         return string(self.result.get("source") or mapping(self.config.get("task")).get("source"))
 
     @cached_property
-    def agent(self) -> tuple[str, str, str]:
-        """Name, model, and a hash of the other settings."""
-        config, info = mapping(self.config.get("agent")), mapping(self.result.get("agent_info"))
+    def agent(self) -> _Agent:
+        config = mapping(self.config.get("agent"))
+        info = mapping(self.result.get("agent_info"))
         name = string(config.get("name") or config.get("import_path") or info.get("name"))
         model = string(config.get("model_name") or mapping(info.get("model_info")).get("name"))
-        settings = [config.get(key) or None for key in ("kwargs", "skills", "mcp_servers", "env")]
-        return name or "oracle", model.rpartition("/")[2], fingerprint(settings)[:6]
+        settings = [config.get(key) or None for key in _AGENT_SETTINGS]
+        return _Agent(
+            name=name or "oracle",
+            model=model.rpartition("/")[2],
+            settings_hash=fingerprint(settings)[:6],
+        )
 
 
-def jobs_in(folder: Path, depth: int = _SEARCH_DEPTH) -> list[Path]:
-    """The folder, if it is a job; otherwise the jobs below it."""
+def find_jobs(folder: Path, depth: int = _SEARCH_DEPTH) -> list[Path]:
+    """Return the folder if it is a job, and otherwise the jobs below it."""
     if _is_job(folder):
         return [folder]
-    return [job for child in _children(folder) if depth for job in jobs_in(child, depth - 1)]
+    jobs = []
+    if depth:
+        for child in _subfolders(folder):
+            jobs += find_jobs(child, depth - 1)
+    return jobs
 
 
-def _children(folder: Path) -> list[Path]:
-    return sorted((p for p in folder.glob("[!.]*") if p.is_dir()), key=natural)
+def read_jobs(jobs: list[Path]) -> FoundTrials:
+    """Read the jobs' trials, including those that were planned and are lost."""
+    trials_by_job = {job: _read_trials(job) for job in jobs}
+    if len(set(map(Path.resolve, jobs))) < len(jobs):
+        raise InputError("One job is given twice. Name each once.")
+    _name_unfinished_tasks(list(chain(*trials_by_job.values())))
+    groups = _group_jobs(trials_by_job)
+    notes = []
+    assigned = []
+    for name, members in groups.items():
+        notes += _complete_group(members, trials_by_job)
+        trials = _trials_in(members, trials_by_job)
+        if not trials:
+            raise InputError(f"{members[0]} holds no trials. Leave this job out.")
+        labels = _label_agents({trial.agent for trial in trials})
+        for trial in trials:
+            if len(groups) == 1:
+                variant = labels[trial.agent]
+            elif len(labels) == 1:
+                variant = name
+            else:
+                variant = f"{name}-{labels[trial.agent]}"
+            assigned.append((variant, trial))
+    return _build_entries(assigned, notes)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(filter(Path.is_dir, folder.glob("[!.]*")), key=natural_key)
 
 
 def _is_job(folder: Path) -> bool:
-    records = (
-        child / name for child in _children(folder) for name in ("result.json", "config.json")
-    )
-    return any("trial_name" in read_object(path) for path in records) or (
-        "n_total_trials" in read_object(folder / "result.json")
-    )
+    for child in _subfolders(folder):
+        for name in ("result.json", "config.json"):
+            if "trial_name" in read_object(child / name):
+                return True
+    return "n_total_trials" in read_object(folder / "result.json")
 
 
-def _trials(job: Path) -> list[_Trial]:
-    """The job's trials, with those of which only a folder, or a name in its summary, is left."""
+def _read_trials(job: Path) -> list[_Trial]:
+    """Read a job's trials in the order in which they started.
+
+    Those of which only a folder is left, or only a name in the job's summary, come last.
+    """
     trials = []
-    for folder in _children(job):
-        result = read_object(folder / "result.json")
-        if not {"trial_name", "task_name", "config"} & result.keys():
-            result = {}
-        for part in (result, *mappings(result.get("step_results"))):
-            mapping(part.get("agent_result")).pop("rollout_details", None)  # large, and unused
+    present = set()
+    for folder in _subfolders(job):
+        result = _read_result(folder)
         config = mapping(result.get("config")) or read_object(folder / "config.json")
-        marks = (folder / name for name in ("result.json", "agent", "verifier"))
-        if result or "task" in config or "__" in folder.name or any(map(Path.exists, marks)):
+        if result or "task" in config or _looks_like_trial(folder):
             trials.append(_Trial(folder, config, result))
-    present = {name for t in trials for name in (t.folder.name, string(t.result.get("trial_name")))}
-    gone = sorted(_listed_trials(read_object(job / "result.json")) - present)
-    trials += [_Trial(job / name, {}, {}) for name in gone]
+            present.add(folder.name)
+            present.add(string(result.get("trial_name")))
+    for name in sorted(_names_in_summary(read_object(job / "result.json")) - present):
+        trials.append(_Trial(job / name, config={}, result={}))
     return sorted(trials, key=lambda trial: string(trial.result.get("started_at")) or "~")
 
 
-def _listed_trials(summary: Event) -> set[str]:
+def _read_result(folder: Path) -> Event:
+    """Read a trial's `result.json`. Return an empty object if it is absent or not a trial's."""
+    result = read_object(folder / "result.json")
+    if result.keys().isdisjoint(("trial_name", "task_name", "config")):
+        return {}
+    for part in (result, *mappings(result.get("step_results"))):
+        # Every result stays in memory, and this part is large and unused.
+        mapping(part.get("agent_result")).pop("rollout_details", None)
+    return result
+
+
+def _looks_like_trial(folder: Path) -> bool:
+    if "__" in folder.name:
+        return True
+    return any((folder / name).exists() for name in ("result.json", "agent", "verifier"))
+
+
+def _names_in_summary(summary: Event) -> set[str]:
+    """Return the trial names that a job's summary lists under a reward or an exception."""
     names: set[str] = set()
-    for stats in map(mapping, mapping(mapping(summary.get("stats")).get("evals")).values()):
-        for by_value in (
-            *mapping(stats.get("reward_stats")).values(),
-            stats.get("exception_stats"),
-        ):
-            names.update(
-                string(n) for listed in mapping(by_value).values() for n in sequence(listed)
-            )
+    evals = mapping(mapping(summary.get("stats")).get("evals"))
+    for stats in map(mapping, evals.values()):
+        tallies = [*mapping(stats.get("reward_stats")).values(), stats.get("exception_stats")]
+        for names_by_value in map(mapping, tallies):
+            for listed in names_by_value.values():
+                names.update(map(string, sequence(listed)))
     return {name for name in names if re.fullmatch(r"[^/\0]{1,200}", name) and "__" in name}
 
 
-def read_jobs(jobs: list[Path]) -> Found:
-    by_job = {job: _trials(job) for job in jobs}
-    if len({job.resolve() for job in jobs}) < len(jobs):
-        raise InputError("One job is given twice. Name each once.")
-    finished = [trial for trials in by_job.values() for trial in trials if trial.result]
-    # An unfinished trial knows its task only by a path, or by the start of its folder's name.
-    named = {trial.stem: trial for trial in finished}
-    for trial in (t for trials in by_job.values() for t in trials if not t.result):
-        if trial.stem in named:
-            trial.task, trial.dataset = named[trial.stem].task, named[trial.stem].dataset
-    groups = _grouped(by_job)
-    found, placed = Found(), []
-    for name, members in groups.items():
-        for job in members:
-            by_job[job] = _with_agents(job, by_job[job], [t for j in members for t in by_job[j]])
-            planned = parse_count(read_object(job / "result.json").get("n_total_trials"))
-            if planned > len(by_job[job]):
-                found.notes.append(f"{job} planned {planned} trials, and holds {len(by_job[job])}.")
-        trials = [trial for job in members for trial in by_job[job]]
-        if not trials:
-            raise InputError(f"{members[0]} holds no trials. Leave this job out.")
-        labels = _labels({trial.agent for trial in trials})
-        for trial in trials:
-            label = labels[trial.agent]
-            if len(groups) > 1:
-                label = f"{name}-{label}" if len(labels) > 1 else name
-            placed.append((label, trial))
-    # Jobs may reach one task by different routes; only within a job does a dataset tell two apart.
-    routes = {(t.folder.parent, t.task, t.dataset) for _, t in placed if t.result}
-    shared = {task for (_, task), n in Counter(route[:2] for route in routes).items() if n > 1}
-    checksums = set()
-    for variant, trial in placed:
-        seed = f"{trial.dataset}/{trial.task}" if trial.task in shared else trial.task
-        entry = trial_entry(variant, storable(seed), trial.folder, trial.result)
-        tags = {"dataset": trial.dataset} if trial.dataset else {}
-        found.entries.append(replace(entry, tags=tags))
-        if checksum := string(trial.result.get("task_checksum")):
-            checksums.add((seed, checksum))
-    if changed := sorted(s for s, n in Counter(seed for seed, _ in checksums).items() if n > 1):
-        found.notes.append(f"These tasks' files differ between trials: {some(changed)}.")
-    return found
+def _name_unfinished_tasks(trials: list[_Trial]) -> None:
+    """Give each unfinished trial the task of a finished one whose folder's name starts alike."""
+    finished = {trial.stem: trial for trial in trials if trial.result}
+    for trial in trials:
+        if not trial.result and trial.stem in finished:
+            trial.task = finished[trial.stem].task
+            trial.dataset = finished[trial.stem].dataset
 
 
-def _grouped(by_job: dict[Path, list[_Trial]]) -> dict[str, list[Path]]:
-    """Jobs of one name are one variant, as in TASK/VARIANT; or else jobs of one folder are.
+def _group_jobs(trials_by_job: dict[Path, list[_Trial]]) -> dict[str, list[Path]]:
+    """Group the jobs into variants by their own names, as in TASK/VARIANT, or else their folders'.
 
-    That holds only if they ran different tasks. Otherwise they may be two arms, named alike.
+    Jobs are one variant only if they ran different tasks. Otherwise they may be two, named alike.
     """
     clashes = []
     for level in (-1, -2):
         groups = defaultdict(list)
-        for job in by_job:
-            groups[storable(("", "", *job.resolve().parts)[level])].append(job)
-        runs = Counter(
-            (name, task)
-            for name, members in groups.items()
-            for job in members
-            for task in {trial.task for trial in by_job[job]}
-        )
-        if not (twice := [key for key, n in runs.items() if n > 1]):
+        for job in trials_by_job:
+            # The padding gives an empty name to a level above the root.
+            parts = ("", "", *job.resolve().parts)
+            groups[storable(parts[level])].append(job)
+        clash = _find_clash(groups, trials_by_job)
+        if clash is None:
             return groups
-        clashes += twice
+        clashes.append(clash)
+    name, task = clashes[0]
     raise InputError(
-        "Two jobs are named {} and both ran {}, so they may be two variants. Rename one; or, if "
-        "they are repeats, move their trials into one job.".format(*clashes[0])
+        f"Two jobs are named {name} and both ran {task}, so they may be two variants. Rename one; "
+        "or, if they are repeats, move their trials into one job."
     )
 
 
-def _with_agents(job: Path, trials: list[_Trial], group: list[_Trial]) -> list[_Trial]:
-    """Give each lost trial to the agent that is shortest of its task, and add those never begun."""
-    told = [trial for trial in trials if trial.tells_agent] or [t for t in group if t.tells_agent]
-    agents = sorted({trial.agent for trial in told})
-    held = Counter((trial.task, trial.agent) for trial in trials if trial.tells_agent)
+def _find_clash(
+    groups: dict[str, list[Path]], trials_by_job: dict[Path, list[_Trial]]
+) -> tuple[str, str] | None:
+    """Return a group's name and a task that two of its jobs ran, if there is such a task."""
+    for name, members in groups.items():
+        seen: set[str] = set()
+        for job in members:
+            tasks = {trial.task for trial in trials_by_job[job]}
+            if tasks & seen:
+                return name, min(tasks & seen)
+            seen |= tasks
+    return None
+
+
+def _trials_in(jobs: list[Path], trials_by_job: dict[Path, list[_Trial]]) -> list[_Trial]:
+    trials = []
+    for job in jobs:
+        trials += trials_by_job[job]
+    return trials
+
+
+def _complete_group(jobs: list[Path], trials_by_job: dict[Path, list[_Trial]]) -> list[str]:
+    """Add each job's absent trials, and return a note for each job that still falls short."""
+    notes = []
+    for job in jobs:
+        trials = trials_by_job[job]
+        agents = _known_agents(trials) or _known_agents(_trials_in(jobs, trials_by_job))
+        counts = _assign_agents(trials, agents)
+        trials += _absent_trials(job, trials, agents, counts)
+        planned = parse_count(read_object(job / "result.json").get("n_total_trials"))
+        if planned > len(trials):
+            notes.append(f"{job} planned {planned} trials, and holds {len(trials)}.")
+    return notes
+
+
+def _known_agents(trials: list[_Trial]) -> list[_Agent]:
+    return sorted({trial.agent for trial in trials if trial.names_agent})
+
+
+def _assign_agents(trials: list[_Trial], agents: list[_Agent]) -> Counter[tuple[str, _Agent]]:
+    """Give each trial that names no agent to the one with the fewest trials of its task.
+
+    Return the number of trials by task and agent.
+    """
+    counts = Counter((trial.task, trial.agent) for trial in trials if trial.names_agent)
     for trial in trials:
-        if agents and not trial.tells_agent:
-            trial.agent = min(agents, key=lambda agent: held[trial.task, agent])
-            held[trial.task, trial.agent] += 1
+        if agents and not trial.names_agent:
+            trial.agent = min(agents, key=lambda agent: counts[trial.task, agent])
+            counts[trial.task, trial.agent] += 1
+    return counts
+
+
+def _absent_trials(
+    job: Path, trials: list[_Trial], agents: list[_Agent], counts: Counter[tuple[str, _Agent]]
+) -> list[_Trial]:
+    """Return the trials that the job's `n_attempts` calls for, and of which there is no trace."""
     attempts = parse_count(read_object(job / "config.json").get("n_attempts"))
-    datasets = {trial.task: trial.dataset for trial in trials}
-    if attempts * len(datasets) * len(agents) > len(trials) + _MOST_ABSENT:
+    dataset_by_task = {trial.task: trial.dataset for trial in trials}
+    if attempts * len(dataset_by_task) * len(agents) > len(trials) + _MAX_ABSENT_TRIALS:
         raise InputError(f"{job / 'config.json'}: `n_attempts` is far above what the job holds.")
     absent = []
-    for task, agent in product(datasets, agents):
-        for _ in range(attempts - held[task, agent]):
-            absent.append(trial := _Trial(job / task.rpartition("/")[2][:100], {}, {}))
-            trial.task, trial.dataset, trial.agent = task, datasets[task], agent
-    return trials + absent
+    for task, agent in product(dataset_by_task, agents):
+        for _ in range(attempts - counts[task, agent]):
+            trial = _Trial(job / task.rpartition("/")[2][:100], config={}, result={})
+            trial.task = task
+            trial.dataset = dataset_by_task[task]
+            trial.agent = agent
+            absent.append(trial)
+    return absent
 
 
-def _labels(agents: set[tuple[str, str, str]]) -> dict[tuple[str, str, str], str]:
-    """The shortest names that tell a job's agents apart."""
-    for parts in ((0,), (1,), (0, 1), (0, 1, 2)):
-        labels = {
-            agent: re.sub(r"[^\w.]+", "-", "-".join(agent[n] for n in parts)).strip("-")
-            for agent in agents
-        }
+def _label_agents(agents: set[_Agent]) -> dict[_Agent, str]:
+    """Return the shortest labels that tell the agents apart."""
+    labels = {}
+    for fields in _LABEL_FIELDS:
+        for agent in agents:
+            label = "-".join(getattr(agent, field) for field in fields)
+            labels[agent] = re.sub(r"[^\w.]+", "-", label).strip("-")
         if len(set(labels.values()) - {""}) == len(agents):
             break
     return labels
+
+
+def _build_entries(assigned: list[tuple[str, _Trial]], notes: list[str]) -> FoundTrials:
+    """Build an entry from each pair of a variant's name and a trial."""
+    ambiguous = _tasks_in_several_datasets(assigned)
+    found = FoundTrials(notes=notes)
+    checksums = defaultdict(set)
+    for variant, trial in assigned:
+        seed = trial.task
+        if seed in ambiguous:
+            seed = f"{trial.dataset}/{trial.task}"
+        entry = trial_entry(variant, storable(seed), trial.folder, trial.result)
+        if trial.dataset:
+            entry = replace(entry, tags={"dataset": trial.dataset})
+        found.entries.append(entry)
+        checksum = string(trial.result.get("task_checksum"))
+        if checksum:
+            checksums[seed].add(checksum)
+    changed = sorted(seed for seed, seen in checksums.items() if len(seen) > 1)
+    if changed:
+        found.notes.append(f"These tasks' files differ between trials: {short_list(changed)}.")
+    return found
+
+
+def _tasks_in_several_datasets(assigned: list[tuple[str, _Trial]]) -> set[str]:
+    """Return the task names that one job has in more than one dataset.
+
+    Different jobs may reach the same task through different datasets, so those do not count.
+    """
+    datasets = defaultdict(set)
+    for _, trial in assigned:
+        if trial.result:
+            datasets[trial.folder.parent, trial.task].add(trial.dataset)
+    return {task for (_, task), names in datasets.items() if len(names) > 1}

@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from abtrial.model.endings import SCORED_ENDINGS, Ending  # MOVED
+from abtrial.model.endings import SCORED_ENDINGS as SCORED_ENDINGS  # MOVED
+from abtrial.model.endings import Ending  # MOVED
 from abtrial.model.record import Record
-
-FINISHED_ENDINGS = (*SCORED_ENDINGS, "infra_error")  # TEMPORARY
 
 
 class Step(Record):

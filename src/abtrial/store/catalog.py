@@ -1,6 +1,6 @@
-"""A line for each published run, kept in one file so that a list of runs opens no others.
+"""Cache a summary of each published run in one file, so that listing runs opens no others.
 
-The file is only a copy. A line counts while the `runs` file that it was made from is unchanged.
+An entry is trusted only while the `runs` file that it was made from is unchanged.
 """
 
 import json
@@ -10,26 +10,31 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abtrial.errors import DamagedFile
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
+from abtrial.model.upgrade import upgrade_night_outcome
 from abtrial.store.destination import may_replace
 from abtrial.store.files import Layout, read_columns
 from abtrial.store.folder import RunFolder
-from abtrial.store.remote import local
-from abtrial.store.schema import COMPARISONS, GATES, RUNS, Row, Table
+from abtrial.store.remote import local_folder
+from abtrial.store.schema import COMPARISONS, GATES, RUNS, Row
 
-_OF_RUN = "experiment rehearsal control variants checks planned_trials finished_trials"
-_OF_COMPARISON = "variant check_name check_type role verdict control_mean variant_mean"
-_OF_GATE = "outcome kind variant check_name status verdict mean acknowledged"
+_CACHE_FILE = "cache/catalog.json"
+_RUN_COLUMNS = (
+    "started_at experiment rehearsal control variants checks planned_trials finished_trials"
+)
+_COMPARISON_COLUMNS = "variant check_name check_type role verdict control_mean variant_mean"
+_GATE_COLUMNS = "outcome kind variant check_name status verdict mean acknowledged"
 
 
 class CatalogEntry(NamedTuple):
-    """A run's newest revision."""
+    """A summary of a run's newest revision. Entries sort by the time at which they started."""
 
     started_at: str
     """In ISO 8601, in UTC."""
     run_id: str
     revision: int
     stamp: str
+    """The revision, size and modification time of the `runs` file that was summarised."""
     experiment: str
     rehearsal: bool
     control: str
@@ -40,91 +45,124 @@ class CatalogEntry(NamedTuple):
     verdicts: dict[str, str]
     """By variant, against the control. In a night, any case that failed makes it `regression`."""
     check: str | None
-    """The first gated one."""
+    """The first gated check."""
     means: dict[str, float]
-    """On that check, by variant."""
+    """Each variant's mean on that check."""
     has_gates: bool
-    """False for a revision of the first release."""
+    """Whether the revision has a `gates` file. Those of the first release have none."""
     outcome: str | None
-    """For a night."""
+    """A night's outcome, as `gates` gives it. Read it through `outcome_of`."""
     warned: bool
     acknowledged: bool
 
     @property
     def remarks(self) -> str:
-        """What is said after a night's outcome."""
-        warning = ", warning" if self.warned else ""
-        return f"{warning}, acknowledged" if self.acknowledged else warning
+        """Return the words that follow a night's outcome, such as `, warning`."""
+        remarks = ""
+        if self.warned:
+            remarks += ", warning"
+        if self.acknowledged:
+            remarks += ", acknowledged"
+        return remarks
 
 
 def read_catalog(layout: Layout, skip_damaged: bool = False) -> list[CatalogEntry]:
-    """Oldest first."""
-    known: dict[str, CatalogEntry] = {}
-    with suppress(OSError, ValueError, TypeError):
-        fields, *lines = json.loads(_file(layout).read_bytes())
-        if tuple(fields) == CatalogEntry._fields:
-            known = {entry.run_id: entry for entry in map(CatalogEntry._make, lines)}
-    entries, folder = [], str(layout.lake / RUNS.name)
+    """Return an entry for each published run, oldest first."""
+    cached = _read_cache(layout)
+    entries = []
+    # With thousands of runs, plain strings are much faster than `Path`.
+    folder = str(layout.lake / RUNS.name)
     for run_id, revision in layout.revisions().items():
-        found = os.stat(f"{folder}/{run_id}.{revision:04}.parquet")  # noqa: PTH116 (for speed)
-        stamp, entry = f"{revision} {found.st_size} {found.st_mtime_ns}", known.get(run_id)
-        with suppress(*[DamagedFile] if skip_damaged else []):
-            current = entry and entry.stamp == stamp
-            entries.append(entry if entry and current else _entry(layout, run_id, revision, stamp))
+        status = os.stat(f"{folder}/{run_id}.{revision:04}.parquet")  # noqa: PTH116
+        stamp = f"{revision} {status.st_size} {status.st_mtime_ns}"
+        entry = cached.get(run_id)
+        if entry and entry.stamp == stamp:
+            entries.append(entry)
+            continue
+        try:
+            entries.append(_build_entry(layout, run_id, revision, stamp))
+        except DamagedFile:
+            if not skip_damaged:
+                raise
     return sorted(entries)
 
 
 def update_catalog(layout: Layout) -> list[CatalogEntry]:
-    """A damaged run is left out: that is for its own readers to hear."""
+    """Rewrite the cache and return its entries. A damaged run is reported only when it is read."""
     entries = read_catalog(layout, skip_damaged=True)
-    if may_replace(local(layout.data), "cache/catalog.json"):
-        write_whole(_file(layout), json.dumps([CatalogEntry._fields, *entries]))
+    if may_replace(local_folder(layout.data), _CACHE_FILE):
+        write_atomically(layout.data / _CACHE_FILE, json.dumps([CatalogEntry._fields, *entries]))
     return entries
 
 
 def outcome_of(data: Path, entry: CatalogEntry) -> str | None:
-    """A night's. One of the first release that passed left only a mark in its folder."""
-    return entry.outcome or (
-        "passed" if RunFolder(data, entry.run_id).passed_mark.exists() else None
-    )
+    """Return the outcome of a night, or `None` if the run has none."""
+    return upgrade_night_outcome(entry.outcome, RunFolder(data, entry.run_id).path)
 
 
-def _file(layout: Layout) -> Path:
-    return layout.data / "cache" / "catalog.json"
+def _read_cache(layout: Layout) -> dict[str, CatalogEntry]:
+    """Return the cached entries by run, or none if the file is missing, damaged or outdated."""
+    with suppress(OSError, ValueError, TypeError):
+        fields, *lines = json.loads((layout.data / _CACHE_FILE).read_bytes())
+        if tuple(fields) == CatalogEntry._fields:
+            return {entry.run_id: entry for entry in map(CatalogEntry._make, lines)}
+    return {}
 
 
-def _entry(layout: Layout, run_id: str, revision: int, stamp: str) -> CatalogEntry:
-    def rows(table: Table, columns: str) -> list[Row]:
-        path = layout.published(table, run_id, revision)
-        return list(read_columns(path, columns.split()).to_pylist())
-
-    [run] = rows(RUNS, f"started_at {_OF_RUN}")
-    has_gates = layout.published(GATES, run_id, revision).exists()
-    compared, gates = rows(COMPARISONS, _OF_COMPARISON), rows(GATES, _OF_GATE) if has_gates else []
-    verdicts = {row["variant"]: row["verdict"] for row in compared}
-    for row in gates:
-        if row["status"] == "failed" or (
-            row["kind"] == "baseline" and row["variant"] not in verdicts
-        ):
-            verdicts[row["variant"]] = (
-                "regression" if row["status"] == "failed" else row["verdict"] or "invalid"
-            )
-    gated = [row for row in compared if row["role"] != "informational"]
-    arms = [(run["control"], row["check_name"], row["control_mean"]) for row in gated]
-    arms += [(row["variant"], row["check_name"], row["variant_mean"]) for row in gated]
-    arms += [(row["variant"], row["check_name"], row["mean"]) for row in gates if row["check_name"]]
-    check = arms[0][1] if arms else None
+def _build_entry(layout: Layout, run_id: str, revision: int, stamp: str) -> CatalogEntry:
+    [run] = _read_rows(layout.published(RUNS, run_id, revision), _RUN_COLUMNS)
+    comparisons = _read_rows(layout.published(COMPARISONS, run_id, revision), _COMPARISON_COLUMNS)
+    gates_file = layout.published(GATES, run_id, revision)
+    has_gates = gates_file.exists()
+    gates = _read_rows(gates_file, _GATE_COLUMNS) if has_gates else []
+    check, means = _means_on_first_gated_check(run["control"], comparisons, gates)
     return CatalogEntry(
         started_at=run.pop("started_at").isoformat(timespec="microseconds"),
         run_id=run_id,
         revision=revision,
         stamp=stamp,
-        verdicts=verdicts,
+        verdicts=_verdicts(comparisons, gates),
         check=check,
-        means={arm: mean for arm, name, mean in arms if name == check and mean is not None},
+        means=means,
         has_gates=has_gates,
         outcome=gates[0]["outcome"] if gates else None,
         warned=any(row["status"] == "warning" for row in gates),
         acknowledged=any(row["acknowledged"] for row in gates),
         **run,
     )
+
+
+def _read_rows(path: Path, columns: str) -> list[Row]:
+    return list(read_columns(path, columns.split()).to_pylist())
+
+
+def _verdicts(comparisons: list[Row], gates: list[Row]) -> dict[str, str]:
+    verdicts = {row["variant"]: row["verdict"] for row in comparisons}
+    for row in gates:
+        if row["status"] == "failed":
+            verdicts[row["variant"]] = "regression"
+        elif row["kind"] == "baseline":
+            verdicts.setdefault(row["variant"], row["verdict"] or "invalid")
+    return verdicts
+
+
+def _means_on_first_gated_check(
+    control: str, comparisons: list[Row], gates: list[Row]
+) -> tuple[str | None, dict[str, float]]:
+    """Return the name of the first gated check, and each variant's mean on it."""
+    gated = [row for row in comparisons if row["role"] != "informational"]
+    readings = []
+    for row in gated:
+        readings.append((row["check_name"], control, row["control_mean"]))
+        readings.append((row["check_name"], row["variant"], row["variant_mean"]))
+    for row in gates:
+        if row["check_name"]:
+            readings.append((row["check_name"], row["variant"], row["mean"]))
+    if not readings:
+        return None, {}
+    first_check = readings[0][0]
+    means = {}
+    for check, variant, mean in readings:
+        if check == first_check and mean is not None:
+            means[variant] = mean
+    return first_check, means

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from abtrial.errors import InputError
-from abtrial.store.remote import RemoteFolder, local
-from abtrial.text import some
+from abtrial.store.remote import RemoteFolder, local_folder
+from abtrial.text import short_list
 
 RECORD = ".abtrial-files.json"
 """Lists the hashes of the files that `deliver` wrote, by name."""
@@ -54,25 +54,28 @@ def deliver(folder: Path, names: Sequence[str], target: RemoteFolder) -> None:
     Our older files are all removed first, the last named first, so an interruption leaves some
     old files or some new ones, and never both.
     """
-    source = local(folder)
+    source = local_folder(folder)
     record = _read_record(target)
-    new = {name: _digest(source, name) for name in names}
-    old = {name: _digest(target, name) for name in names if target.exists(name)}
+    new_hashes = {name: _sha256(source, name) for name in names}
+    old_hashes = {name: _sha256(target, name) for name in names if target.exists(name)}
     foreign = []
     for name in filter(target.is_taken, names):
-        known = record.get(name)
-        recorded = name in old and old[name] in (new[name], *(known or ()))
-        if not recorded and (known or not may_replace(target, name)):
+        recorded_hashes = record.get(name, [])
+        if old_hashes.get(name) in (new_hashes[name], *recorded_hashes):
+            continue
+        # A recorded file with another hash has been edited, however much it looks like ours.
+        if recorded_hashes or not may_replace(target, name):
             foreign.append(name)
     if foreign:
         raise InputError(
-            f"Nothing was written: {target.shown} holds {some(foreign)}, which abtrial did not "
-            "write, or which has been edited since. Name another --out, or move that away."
+            f"Nothing was written: {target.shown} holds {short_list(foreign)}, which abtrial did "
+            "not write, or which has been edited since. Name another --out, or move that away."
         )
+    # Both hashes are recorded, since an interruption may leave either version.
     for name in names:
-        record[name] = [new[name], old.get(name, new[name])]
+        record[name] = [new_hashes[name], old_hashes.get(name, new_hashes[name])]
     target.write(RECORD, json.dumps(record, indent=1).encode())
-    for name in reversed(old):
+    for name in reversed(old_hashes):
         target.delete(name)
     for name in names:
         target.copy_from(source, name)
@@ -82,18 +85,18 @@ def _read_record(place: RemoteFolder) -> dict[str, list[str]]:
     """Return the hashes by name. An export without a record lists its tables in its manifest."""
     with suppress(ValueError, KeyError, TypeError):
         if place.exists(RECORD):
-            return {name: list(hashes) for name, hashes in dict(_json(place, RECORD)).items()}
+            return {name: list(hashes) for name, hashes in dict(_read_json(place, RECORD)).items()}
         if place.exists("manifest.json") and may_replace(place, "manifest.json"):
-            tables = _json(place, "manifest.json")["tables"].values()
+            tables = _read_json(place, "manifest.json")["tables"].values()
             return {table["file"]: [table["sha256"]] for table in tables}
     return {}
 
 
-def _json(place: RemoteFolder, name: str) -> Any:
+def _read_json(place: RemoteFolder, name: str) -> Any:
     return json.loads(place.read(name))
 
 
-def _digest(place: RemoteFolder, name: str) -> str:
+def _sha256(place: RemoteFolder, name: str) -> str:
     digest = hashlib.sha256()
     with place.system.open_input_stream(place.path(name), None) as stream:
         while chunk := stream.read(8 << 20):

@@ -1,4 +1,4 @@
-"""A run, as it is kept on disk."""
+"""A run's folder on disk, and the lock that makes one process its owner."""
 
 import os
 import secrets
@@ -11,14 +11,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from abtrial.errors import InputError
-from abtrial.files.data_folder import claim
-from abtrial.files.places import write_whole
+from abtrial.files.data_folder import claim_data_folder
+from abtrial.files.places import write_atomically
 from abtrial.model.evidence import AttemptFolder
 from abtrial.model.run import Run, Trial
 
 
 def new_run_id() -> str:
-    """Sorts by time."""
+    """Make a unique id that sorts by the current time."""
     return f"r{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
@@ -35,7 +35,7 @@ class RunFolder:
 
     @property
     def inputs(self) -> Path:
-        """Holds each input tree under its digest."""
+        """Return the folder that holds each input tree under its digest."""
         return self.path / "inputs"
 
     @property
@@ -44,22 +44,17 @@ class RunFolder:
 
     @property
     def index(self) -> Path:
-        """The report's first page. It is written last, so it stands for a whole report."""
+        """Return the report's first page. It is written last, so it shows the report is whole."""
         return self.report / "index.html"
 
     @property
-    def passed_mark(self) -> Path:
-        """How the first release noted that a night had passed."""
-        return self.path / "passed-nightly"
-
-    @property
     def exists(self) -> bool:
-        """Whether the run's definition is here. Only its owner may read it."""
+        """Return whether the run's definition is here and readable. It is private to its user."""
         return os.access(self.path / "run.json", os.R_OK)
 
     @property
     def busy(self) -> bool:
-        """Whether a process owns the run."""
+        """Return whether a process owns the run."""
         with suppress(Timeout), FileLock(self.path / "lock", blocking=False):
             return False
         return True
@@ -68,23 +63,25 @@ class RunFolder:
         return Run.model_validate_json((self.path / "run.json").read_bytes())
 
     def write(self, run: Run) -> None:
-        claim(self.data)
-        write_whole(self.path / "run.json", run.model_dump_json(indent=1), private=True)
+        claim_data_folder(self.data)
+        write_atomically(self.path / "run.json", run.model_dump_json(indent=1), private=True)
 
     def attempts(self, trial: Trial) -> list[AttemptFolder]:
-        """Oldest first. The last is the one that is scored."""
-        found = (self.path / "trials" / trial.key).glob("attempt-*")
-        return [AttemptFolder(p) for p in sorted(found, key=lambda p: int(p.name.split("-")[1]))]
+        """Return the trial's attempts, oldest first. The last is the one that is scored."""
+        paths = (self.path / "trials" / trial.key).glob("attempt-*")
+        return list(map(AttemptFolder, sorted(paths, key=_attempt_number)))
 
     def new_attempt(self, trial: Trial) -> AttemptFolder:
+        """Create the folder for the trial's next attempt."""
         path = self.path / "trials" / trial.key / f"attempt-{len(self.attempts(trial)) + 1}"
         path.mkdir(parents=True)
         return AttemptFolder(path)
 
     @contextmanager
     def owned(self) -> Iterator[None]:
-        """Be the one process that changes this run. The system frees the lock if we die."""
-        lock = FileLock(self.path / "lock", timeout=0.2, thread_local=False)  # outlasts `busy`
+        """Lock the run, so that no other process changes it. The lock ends with the process."""
+        # `busy` takes the lock for a moment, so wait a little before giving up.
+        lock = FileLock(self.path / "lock", timeout=0.2, thread_local=False)
         try:
             lock.acquire()
         except Timeout:
@@ -95,3 +92,7 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+
+def _attempt_number(path: Path) -> int:
+    return int(path.name.split("-")[1])

@@ -1,8 +1,9 @@
-"""The one way into a data folder's results."""
+"""Read and publish the results in a data folder. Other packages start here."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -19,11 +20,12 @@ from abtrial.model.run import Run
 from abtrial.store.catalog import CatalogEntry, read_catalog
 from abtrial.store.files import Layout, read_staged, staged_ending, write_staged
 from abtrial.store.folder import RunFolder
-from abtrial.store.revision import Revision, run_row, settle
+from abtrial.store.revision import Revision, finish_draft, run_row
 from abtrial.store.schema import FINDINGS, GATES, RUNS, SCORES, TRIALS, UNPUBLISHED, Table
-from abtrial.store.snapshot import Params, R, Snapshot
+from abtrial.store.snapshot import AnyRecord, Params, Snapshot
 
 T = TypeVar("T")
+RunState = Literal["finished", "unfinished", "unpublished"]
 
 
 class RunSummary(Record):
@@ -38,7 +40,7 @@ class RunSummary(Record):
     planned: int
     finished: int
     """Staged or published, less those that were interrupted or ended in `variant_error`."""
-    state: Literal["finished", "unfinished", "unpublished"]
+    state: RunState
     """`unfinished` lacks trials; `unpublished` has them all, but not all are in the lake."""
 
 
@@ -50,53 +52,65 @@ class Lake:
         self._layout = Layout(self.data)
 
     def runs(self, experiment: str | None = None) -> list[RunSummary]:
-        """Oldest first, with those that were never published."""
-        published = {entry.run_id: entry._asdict() for entry in self.catalog()}
-        found = []
-        for run_id in {*published, *self._begun()}:
-            row, staged = published.get(run_id), self.staged(run_id)
-            if row is None or staged:
-                run = self._as_begun(run_id) or self.run(run_id)
-                now = run_row(run, self.snapshot(run_id).endings().values())
-                row = {**dict(now), "revision": row["revision"] if row else UNPUBLISHED}
-            finished = row["finished_trials"]
-            whole = "unpublished" if staged or not row["revision"] else "finished"
-            found.append(
-                RunSummary(
-                    run_id=run_id,
-                    planned=row["planned_trials"],
-                    finished=finished,
-                    state="unfinished" if finished < row["planned_trials"] else whole,
-                    **{k: row[k] for k in ("revision", "experiment", "started_at", "rehearsal")},
-                )
-            )
-        found.sort(key=lambda run: (run.started_at, run.run_id))
-        return [run for run in found if experiment in (None, run.experiment)]
+        """List the runs, oldest first, including those that were never published."""
+        published = {entry.run_id: entry for entry in self.catalog()}
+        summaries = []
+        for run_id in {*published, *self._started_run_ids()}:
+            summary = self._summarize(run_id, published.get(run_id))
+            if experiment in (None, summary.experiment):
+                summaries.append(summary)
+        return sorted(summaries, key=attrgetter("started_at", "run_id"))
+
+    def _summarize(self, run_id: str, entry: CatalogEntry | None) -> RunSummary:
+        row: CatalogEntry | RunRow
+        state: RunState
+        if entry and not self.staged(run_id):
+            row = entry
+            state = "finished"
+        else:
+            run = self._read_from_folder(run_id) or self.run(run_id)
+            row = run_row(run, self.snapshot(run_id).endings().values())
+            state = "unpublished"
+        if row.finished_trials < row.planned_trials:
+            state = "unfinished"
+        return RunSummary(
+            run_id=run_id,
+            revision=entry.revision if entry else UNPUBLISHED,
+            experiment=row.experiment,
+            started_at=row.started_at,
+            rehearsal=row.rehearsal,
+            planned=row.planned_trials,
+            finished=row.finished_trials,
+            state=state,
+        )
 
     def catalog(self) -> list[CatalogEntry]:
-        """The published runs, oldest first."""
+        """Return a summary of each published run, oldest first."""
         return read_catalog(self._layout)
 
     def gates(self, run_id: str) -> list[GateRow]:
-        """Those of the run's newest revision, which a night must have."""
+        """Return the `gates` rows of the run's newest revision, which must have that file."""
         path = self._layout.published(GATES, run_id, self.revision(run_id))
         return list(Snapshot({GATES: [path]}).rows(GateRow))
 
     def resolve(self, run: str, experiment: str | None = None) -> str:
-        """The id that a run's id, a unique prefix of it or `latest` stands for."""
+        """Return the id of the run that is named by its id, a unique prefix of it, or `latest`."""
         if run == "latest" or experiment:
-            ids = [summary.run_id for summary in self.runs(experiment)]
-        else:  # no other run's files are opened, so damage to them is no obstacle
-            ids = sorted({*self._layout.revisions(), *self._begun()})
+            run_ids = [summary.run_id for summary in self.runs(experiment)]
+        else:
+            # This opens no run's files, so damage to another run is no obstacle.
+            run_ids = sorted({*self._layout.revisions(), *self._started_run_ids()})
         among = f" of experiment {experiment!r}" if experiment else ""
-        if not ids:
+        if not run_ids:
             raise InputError(
                 f"There are no runs{among} in {self.data}. List them with `abtrial runs`, make one"
                 " with `abtrial run`, or point ABTRIAL_DATA at another folder."
             )
         if run == "latest":
-            return ids[-1]
-        matches = [run] if run in ids else [id_ for id_ in ids if run and id_.startswith(run)]
+            return run_ids[-1]
+        if run in run_ids:
+            return run
+        matches = [run_id for run_id in run_ids if run and run_id.startswith(run)]
         if not matches:
             raise InputError(f"No run{among} matches {run!r}. List them with `abtrial runs`.")
         if len(matches) > 1:
@@ -112,65 +126,88 @@ class Lake:
         return redact(Run.model_validate(next(self.rows(RunRow, run_id)).definition))
 
     def revision(self, run_id: str) -> int:
-        """The newest committed revision, or 0."""
+        """Return the run's newest committed revision, or 0 if it was never published."""
         return self._layout.revisions().get(run_id, UNPUBLISHED)
 
-    def rows(self, record: type[R], run_id: str, **equal: object) -> Iterator[R]:
+    def rows(self, record: type[AnyRecord], run_id: str, **equal: object) -> Iterator[AnyRecord]:
         """Stream a run's rows, staged ones too, whose columns have the given values."""
         return self.snapshot(run_id).rows(record, **equal)
 
     def query(self, sql: str, params: Params = None, run_id: str | None = None) -> pa.Table:
-        """SQL over the views, with runs in progress. `run_id` opens that run's files only."""
+        """Run SQL over the views, including runs in progress. `run_id` limits it to one run."""
         return self.read(lambda snapshot: snapshot.query(sql, params), run_id)
 
     def read(self, reader: Callable[[Snapshot], T], run_id: str | None = None) -> T:
-        """Call `reader`, and again if a publish changed a file under it."""
+        """Call `reader` with a snapshot, and call it again if a publish changed its files."""
         while True:
-            snapshot, flat = self.snapshot(run_id), self._flat_version()
-            snapshot.flat = None if run_id else self._layout.flat
+            snapshot = self.snapshot(run_id)
+            flat_version = self._flat_version()
+            if not run_id:
+                snapshot.flat = self._layout.flat
             try:
                 answer = reader(snapshot)
-                if run_id or flat == self._flat_version():
+                if run_id or flat_version == self._flat_version():
                     return answer
             except (duckdb.Error, pa.ArrowException, OSError):
-                if flat == self._flat_version() and all(map(Path.exists, snapshot.staged.values())):
+                still_staged = all(map(Path.exists, snapshot.staged.values()))
+                if still_staged and flat_version == self._flat_version():
                     raise
 
     def _flat_version(self) -> tuple[int, int] | None:
+        """Return a value that changes whenever the copy of `results` is replaced."""
         try:
-            found = self._layout.flat.stat()
+            status = self._layout.flat.stat()
         except FileNotFoundError:
             return None
-        return found.st_ino, found.st_mtime_ns
+        return status.st_ino, status.st_mtime_ns
 
     def snapshot(self, run_id: str | list[str] | None = None, live: bool = True) -> Snapshot:
-        """One run, some or all, as they stand now. Without `live`, only what is published."""
-        layout, wanted = self._layout, [run_id] if isinstance(run_id, str) else run_id
+        """Take a snapshot of one run, some or all. Without `live`, take only what is published."""
+        wanted = [run_id] if isinstance(run_id, str) else run_id
+        revisions, staged_by_run = self._list_files(wanted, live)
+        published = {key: revisions[key] for key in staged_by_run if key in revisions}
+        snapshot = Snapshot.published(self._layout, published)
+        if not live:
+            return snapshot
+        for key, staged in staged_by_run.items():
+            snapshot.staged |= staged
+            if key in published:
+                continue
+            run = self._read_from_folder(key)
+            if run:
+                row = run_row(run, endings=list(map(staged_ending, staged.values())))
+                snapshot.unpublished.append(RUNS.store(row, run_id=key, revision=UNPUBLISHED))
+        return snapshot
+
+    def _list_files(
+        self, wanted: list[str] | None, live: bool
+    ) -> tuple[dict[str, int], dict[str, dict[str, Path]]]:
+        """Return every run's newest revision and the wanted runs' staged files, at one moment."""
         while True:
-            revisions = layout.revisions()
-            ids = sorted({*revisions, *self._begun()}) if wanted is None else wanted
-            staged = {id_: layout.staged(id_) if live else {} for id_ in ids}
-            if revisions == layout.revisions():  # else a publish may have moved staged trials
-                break
-        found = Snapshot.published(layout, {id_: revisions[id_] for id_ in ids if id_ in revisions})
-        for id_ in ids:
-            found.staged |= staged[id_]
-            if live and id_ not in revisions and (run := self._as_begun(id_)):
-                endings = [staged_ending(path) for path in staged[id_].values()]
-                row = run_row(run, endings)
-                found.unpublished.append(RUNS.store(row, run_id=id_, revision=UNPUBLISHED))
-        return found
+            revisions = self._layout.revisions()
+            run_ids = wanted
+            if run_ids is None:
+                run_ids = sorted({*revisions, *self._started_run_ids()})
+            staged_by_run = {}
+            for run_id in run_ids:
+                staged_by_run[run_id] = self._layout.staged(run_id) if live else {}
+            # If a revision has appeared meanwhile, it may have taken away staged trials.
+            if revisions == self._layout.revisions():
+                return revisions, staged_by_run
 
     def stage(self, run_id: str, result: TrialResult) -> None:
         """Keep a finished trial until the next revision. It replaces any trial of its id."""
         write_staged(self._layout.staging(run_id), run_id, result)
 
     def staged(self, run_id: str) -> set[str]:
+        """Return the ids of the run's trials that are waiting to be published."""
         return set(self._layout.staged(run_id))
 
-    def finished(self, run_id: str) -> set[str]:
-        """The ids of the trials that are staged or published, whatever their ending."""
+    def trial_ids(self, run_id: str) -> set[str]:
+        """Return the ids of the trials that are staged or published, whatever their ending."""
         return set(self.snapshot(run_id).endings())
+
+    finished = trial_ids  # TEMPORARY
 
     @contextmanager
     def revise(
@@ -193,17 +230,20 @@ class Lake:
             FINDINGS: findings,
         }
         replaced = {table: rows for table, rows in given.items() if rows is not None}
-        read_catalog(self._layout, skip_damaged=True)  # refuses a newer format
+        # Reading the catalog refuses a lake that holds a newer format.
+        read_catalog(self._layout, skip_damaged=True)
         with self._publishing(run.run_id):
             try:
-                yield Revision(self._layout, run, reason, self.snapshot(run.run_id), replaced)
+                yield Revision(
+                    self._layout, run, reason, base=self.snapshot(run.run_id), replaced=replaced
+                )
             finally:
-                settle(self._layout, run.run_id)
+                finish_draft(self._layout, run.run_id)
 
     def recover(self, run_id: str) -> list[Path]:
-        """For the run's owner: finish a publish that was cut off, and set damaged trials aside.
+        """Finish a publish that was cut off, and set damaged staged trials aside.
 
-        Gives the staged files that could not be read. Their trials are scored again.
+        Only the run's owner may call this. Return the damaged files, whose trials are scored again.
         """
         damaged = []
         with self._publishing(run_id):
@@ -217,15 +257,21 @@ class Lake:
 
     @contextmanager
     def _publishing(self, run_id: str) -> Iterator[None]:
+        """Take the run's publishing lock, and clear up any draft that a crash left."""
         with FileLock(RunFolder(self.data, run_id).path / "publish.lock"):
-            settle(self._layout, run_id)
+            finish_draft(self._layout, run_id)
             yield
 
-    def _begun(self) -> list[str]:
-        names = (path.parent.name for path in self.data.glob("runs/*/run.json"))
-        return [name for name in names if RunFolder(self.data, name).exists]
+    def _started_run_ids(self) -> list[str]:
+        """Return the ids of the runs that have a folder here which we may read."""
+        run_ids = []
+        for path in self.data.glob("runs/*/run.json"):
+            if RunFolder(self.data, path.parent.name).exists:
+                run_ids.append(path.parent.name)
+        return run_ids
 
-    def _as_begun(self, run_id: str) -> Run | None:
+    def _read_from_folder(self, run_id: str) -> Run | None:
+        """Read the run's definition from its folder, or return `None` if we cannot open it."""
         folder = RunFolder(self.data, run_id)
         try:
             return folder.read()

@@ -14,21 +14,23 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from abtrial.errors import DamagedFile, InputError
-from abtrial.files.places import is_url, write_whole
-from abtrial.store.files import known
+from abtrial.files.places import is_url, write_atomically
+from abtrial.store.files import check_format
 
 _SCHEMES = ("s3", "gs", "gcs", "file")
 GCS_RETRY_S = 15
 """How long one request is retried. pyarrow's own limit is 15 minutes."""
+_CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
 
 @dataclass(frozen=True)
 class RemoteFolder:
-    """Names are relative to its root, with `/` between their parts."""
+    """A folder or a bucket's prefix. Names are relative to its root, with `/` between parts."""
 
     system: fs.FileSystem
     root: str
     shown: str
+    """The address as messages give it."""
 
     @property
     def is_local(self) -> bool:
@@ -38,11 +40,16 @@ class RemoteFolder:
         return f"{self.root}/{name}"
 
     def files(self, folder: str, recursive: bool = False) -> dict[str, int]:
-        """Sizes, by name within the folder. Hidden names are drafts, or lead outside."""
+        """Return the size of each file in a folder, by its name within that folder."""
         base = self.path(folder)
-        found = self.system.get_file_info(fs.FileSelector(base, True, recursive))
-        sizes = {info.path[len(base) + 1 :]: info.size for info in found if info.is_file}
-        return {name: size for name, size in sizes.items() if "/." not in f"/{name}"}
+        selector = fs.FileSelector(base, allow_not_found=True, recursive=recursive)
+        sizes = {}
+        for info in self.system.get_file_info(selector):
+            name = info.path[len(base) + 1 :]
+            # A hidden name is a draft, or leads outside the folder.
+            if info.is_file and "/." not in f"/{name}":
+                sizes[name] = info.size
+        return sizes
 
     def exists(self, name: str) -> bool:
         return bool(self.system.get_file_info(self.path(name)).is_file)
@@ -52,20 +59,20 @@ class RemoteFolder:
         return os.path.lexists(self.path(name)) if self.is_local else self.exists(name)
 
     def read(self, name: str) -> bytes:
-        with self.system.open_input_stream(self.path(name), None) as file:
+        with self.system.open_input_stream(self.path(name), compression=None) as file:
             return bytes(file.read())
 
     def check_table(self, name: str) -> None:
-        """So that neither a file that was cut short nor a newer format is passed on."""
+        """Raise if a table's file was cut short or has a newer format, so it is not passed on."""
         try:
             with self.system.open_input_file(self.path(name)) as file:
-                known(pq.ParquetFile(file).read(["format_version"], use_threads=False))
+                check_format(pq.ParquetFile(file).read(["format_version"], use_threads=False))
         except (pa.ArrowInvalid, KeyError):
             raise DamagedFile(Path(self.root, name)) from None
 
     def write(self, name: str, content: bytes) -> None:
         if self.is_local:
-            write_whole(Path(self.path(name)), content)
+            write_atomically(Path(self.path(name)), content)
         else:
             self._upload(name, content)
 
@@ -78,7 +85,7 @@ class RemoteFolder:
         draft = str(PurePosixPath(name).with_name(f".{uuid.uuid4().hex}.tmp"))
         try:
             with (
-                source.system.open_input_stream(source.path(name), None) as stream,
+                source.system.open_input_stream(source.path(name), compression=None) as stream,
                 self._open(draft) as file,
             ):
                 while chunk := stream.read(8 << 20):
@@ -115,21 +122,21 @@ class RemoteFolder:
     def _open(self, name: str) -> pa.NativeFile:
         if self.is_local:
             Path(self.root, name).parent.mkdir(parents=True, exist_ok=True)
-        kinds = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-        kind = kinds.get(PurePosixPath(name).suffix, "application/octet-stream")
+        content_type = _CONTENT_TYPES.get(PurePosixPath(name).suffix, "application/octet-stream")
         return self.system.open_output_stream(
-            self.path(name), None, metadata={"Content-Type": kind}
+            self.path(name), compression=None, metadata={"Content-Type": content_type}
         )
 
 
-def local(folder: Path) -> RemoteFolder:
-    return RemoteFolder(fs.LocalFileSystem(), str(folder), str(folder))
+def local_folder(folder: Path) -> RemoteFolder:
+    """Wrap a folder of this machine in the interface that buckets have."""
+    return RemoteFolder(fs.LocalFileSystem(), root=str(folder), shown=str(folder))
 
 
 @contextmanager
 def open_place(address: str) -> Iterator[RemoteFolder]:
-    """A failure of the store, here or in the block, becomes an `InputError`."""
-    place = _place(address.strip())
+    """Open a folder or bucket. Any failure of it, here or in the block, becomes an `InputError`."""
+    place = _parse_address(address.strip())
     try:
         if not place.is_local:
             _require_bucket(place)
@@ -146,20 +153,21 @@ def open_place(address: str) -> Iterator[RemoteFolder]:
 
 
 def _require_bucket(place: RemoteFolder) -> None:
-    """Else a misspelt name would pass for an empty history. A key may be limited to its prefix."""
+    """Refuse a bucket that does not exist, or a misspelt name would pass for an empty history."""
     bucket = place.root.partition("/")[0]
+    # Credentials that are limited to a prefix may not ask about the bucket.
     with suppress(OSError):
         if place.system.get_file_info(bucket).type == fs.FileType.NotFound:
             raise InputError(f"There is no bucket {bucket}. Correct the name, or create it.")
 
 
-def _place(address: str) -> RemoteFolder:
+def _parse_address(address: str) -> RemoteFolder:
     if not address:
         raise InputError(
             "The address is empty. Give a folder, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX."
         )
     if not is_url(address):
-        return local(Path(address).expanduser().resolve())
+        return local_folder(Path(address).expanduser().resolve())
     scheme, _, rest = address.partition(":")
     address = f"{scheme.lower()}:{rest}"
     try:
@@ -172,16 +180,31 @@ def _place(address: str) -> RemoteFolder:
             raise InputError(
                 f"`{scheme}:` is not served. Give a folder, s3://BUCKET or gs://BUCKET."
             )
-        # With no region, pyarrow asks Amazon for the bucket's, even if the bucket is elsewhere.
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        if os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT_URL_S3"):
-            region = region or "us-east-1"
-        asked = address
-        if parts.scheme == "s3" and region and "region=" not in parts.query:
-            asked += f"{'&' if parts.query else '?'}region={region}"
-        if parts.scheme in ("gs", "gcs") and "retry_limit_seconds=" not in parts.query:
-            asked += f"{'&' if parts.query else '?'}retry_limit_seconds={GCS_RETRY_S}"
-        system, root = fs.FileSystem.from_uri(asked)
+        system, root = fs.FileSystem.from_uri(_with_default_options(address))
     except (OSError, ValueError) as error:
         raise InputError(f"{address} cannot be used: {error}. Check the address.") from None
-    return RemoteFolder(system, root.rstrip("/"), address)
+    return RemoteFolder(system, root=root.rstrip("/"), shown=address)
+
+
+def _with_default_options(address: str) -> str:
+    """Add our defaults to the query of a bucket's address, unless the user has set them."""
+    parts = urlsplit(address)
+    separator = "&" if parts.query else "?"
+    if parts.scheme in ("gs", "gcs") and "retry_limit_seconds=" not in parts.query:
+        return f"{address}{separator}retry_limit_seconds={GCS_RETRY_S}"
+    region = _s3_region()
+    if parts.scheme == "s3" and region and "region=" not in parts.query:
+        return f"{address}{separator}region={region}"
+    return address
+
+
+def _s3_region() -> str | None:
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    has_endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT_URL_S3")
+    if has_endpoint and not region:
+        # With no region, pyarrow asks Amazon for the bucket's, even if the bucket is elsewhere.
+        return "us-east-1"
+    return region
+
+
+local = local_folder  # MOVED

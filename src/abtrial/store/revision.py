@@ -1,10 +1,9 @@
-"""Publishing: every table is drafted out of sight, then renamed into place, `runs` last."""
+"""Publish a revision: draft every table out of sight, then rename each into place, `runs` last."""
 
 import json
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -15,27 +14,28 @@ import pyarrow.compute as pc
 from filelock import FileLock
 
 from abtrial.errors import InputError
-from abtrial.files.data_folder import claim
-from abtrial.files.places import write_whole
+from abtrial.files.data_folder import claim_data_folder
+from abtrial.files.places import write_atomically
+from abtrial.model.endings import finished
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.identity import variant_hash
 from abtrial.model.record import Record
 from abtrial.model.redaction import redact
 from abtrial.model.results import ComparisonRow, GateRow, RunRow
 from abtrial.model.run import Run
-from abtrial.model.transcript import FINISHED_ENDINGS
+from abtrial.model.upgrade import LATER_TABLES
 from abtrial.store.catalog import update_catalog
 from abtrial.store.destination import may_replace
 from abtrial.store.files import (
     Layout,
-    Writer,
+    TableWriter,
     flush,
     read_columns,
     read_groups,
     read_staged,
     staged_trial,
 )
-from abtrial.store.remote import local
+from abtrial.store.remote import local_folder
 from abtrial.store.schema import (
     COMPARISONS,
     GATES,
@@ -47,11 +47,12 @@ from abtrial.store.schema import (
     TRIALS,
     Table,
 )
-from abtrial.store.snapshot import Params, R, Snapshot
+from abtrial.store.snapshot import AnyRecord, Params, Snapshot
 from abtrial.store.views import FROM_RUNS, FROM_TRIALS, check_columns, views_sql
 
 SEAL = "sealed.json"
 """Marks a draft as whole. It names the revision and the staged files that went into it."""
+_BATCH_ROWS = 500
 
 
 class Revision:
@@ -67,36 +68,29 @@ class Revision:
     ) -> None:
         self.run = run
         self.number = layout.revisions().get(run.run_id, 0) + 1
-        self._layout, self._draft = layout, layout.draft(run.run_id)
-        self._consumed = [  # with the files that newer ones of the same trial hide
-            path.name
-            for path in layout.staging(run.run_id).glob("*.parquet")
-            if (newest := base.staged.get(staged_trial(path))) and path <= newest
-        ]
+        self._layout = layout
+        self._draft = layout.draft(run.run_id)
+        self._consumed = self._staged_files_in(base)
         self._draft.mkdir(parents=True)
         self._write_trials(base, replaced)
-        checks: set[str] = set()
-        for part in read_groups(self._path(SCORES)):
-            checks.update(pc.unique(part["check_name"]).to_pylist())
-        endings = read_columns(self._path(TRIALS), ["ending"])["ending"].to_pylist()
-        row = run_row(run, endings).model_copy(
-            update={"checks": sorted(checks), "reason": reason, "published_at": datetime.now(UTC)}
-        )
-        row = _with_earlier_hashes(row, run, base)
-        with closing(self._writer(RUNS)) as writer:
-            writer.add_rows([RUNS.store(row)])
+        self._write_run(base, reason)
         files = {table: [self._path(table)] for table in TABLES}
-        files |= {STEPS: [*base.files[STEPS], self._path(STEPS)], COMPARISONS: [], GATES: []}
+        # Steps are not copied from one revision to the next, and `commit` writes the last two.
+        files[STEPS] = [*base.files[STEPS], self._path(STEPS)]
+        files[COMPARISONS] = []
+        files[GATES] = []
         self.snapshot = Snapshot(files)
 
     def query(self, sql: str, params: Params = None) -> pa.Table:
-        """SQL over views of this revision alone."""
+        """Run SQL over views of this revision alone."""
         return self.snapshot.query(sql, params)
 
-    def rows(self, record: type[R], **equal: object) -> Iterator[R]:
+    def rows(self, record: type[AnyRecord], **equal: object) -> Iterator[AnyRecord]:
+        """Stream this revision's rows whose columns have the given values."""
         return self.snapshot.rows(record, **equal)
 
     def commit(self, comparisons: Iterable[ComparisonRow], gates: Iterable[GateRow] = ()) -> None:
+        """Add the last two tables, seal the draft and publish it."""
         for table, rows in ((COMPARISONS, comparisons), (GATES, gates)):
             with closing(self._writer(table)) as writer:
                 writer.add_rows([table.store(row) for row in rows])
@@ -105,32 +99,65 @@ class Revision:
         flush(seal)
         seal.replace(self._draft / SEAL)
         flush(self._draft)
-        settle(self._layout, self.run.run_id)
+        finish_draft(self._layout, self.run.run_id)
 
     def _path(self, table: Table) -> Path:
         return self._draft / f"{table.name}.tmp"
 
-    def _writer(self, table: Table) -> Writer:
-        return Writer(self._path(table), table, self.run.run_id, self.number)
+    def _writer(self, table: Table) -> TableWriter:
+        return TableWriter(self._path(table), table, self.run.run_id, self.number)
+
+    def _staged_files_in(self, base: Snapshot) -> list[str]:
+        """Return the names of the snapshot's staged files, and of older ones of their trials."""
+        names = []
+        for path in self._layout.staging(self.run.run_id).glob("*.parquet"):
+            newest = base.staged.get(staged_trial(path))
+            if newest and path <= newest:
+                names.append(path.name)
+        return names
 
     def _write_trials(self, base: Snapshot, replaced: Mapping[Table, Iterable[Record]]) -> None:
-        steps_at = {row["trial_id"]: row["steps_revision"] for row in base.trials.to_pylist()}
-        steps_at |= dict.fromkeys(base.staged, self.number)
+        """Draft the tables that have rows for each trial."""
+        steps_revisions = {}
+        for row in base.trials.to_pylist():
+            steps_revisions[row["trial_id"]] = row["steps_revision"]
+        steps_revisions |= dict.fromkeys(base.staged, self.number)
         kept = [table for table in PER_TRIAL if table not in replaced]
         with ExitStack() as stack:
-            writers = {t: stack.enter_context(closing(self._writer(t))) for t in PER_TRIAL}
+            writers = {}
+            for table in PER_TRIAL:
+                writers[table] = stack.enter_context(closing(self._writer(table)))
             for table in kept:
-                for part in base.parts(table) if table is not STEPS else ():
-                    writers[table].add(part)
+                if table is not STEPS:
+                    for part in base.parts(table):
+                        writers[table].add(part)
             for path in base.staged.values():
                 for table, part in zip(kept, read_staged(path, *kept), strict=True):
                     writers[table].add(part, steps_revision=self.number)
             for table, records in replaced.items():
-                rows = map(table.store, records)
-                while batch := list(islice(rows, 500)):
-                    for row in batch:
-                        row["steps_revision"] = steps_at.get(row["trial_id"], self.number)
-                    writers[table].add_rows(batch)
+                self._write_records(writers[table], records, steps_revisions)
+
+    def _write_records(
+        self, writer: TableWriter, records: Iterable[Record], steps_revisions: dict[str, int]
+    ) -> None:
+        rows = map(writer.table.store, records)
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            for row in batch:
+                row["steps_revision"] = steps_revisions.get(row["trial_id"], self.number)
+            writer.add_rows(batch)
+
+    def _write_run(self, base: Snapshot, reason: str) -> None:
+        """Draft the row of `runs`, from the trials and scores that have been drafted."""
+        checks: set[str] = set()
+        for part in read_groups(self._path(SCORES)):
+            checks.update(pc.unique(part["check_name"]).to_pylist())
+        endings = read_columns(self._path(TRIALS), ["ending"])["ending"].to_pylist()
+        row = run_row(self.run, endings).model_copy(
+            update={"checks": sorted(checks), "reason": reason, "published_at": datetime.now(UTC)}
+        )
+        row = _with_earlier_hashes(row, self.run, base)
+        with closing(self._writer(RUNS)) as writer:
+            writer.add_rows([RUNS.store(row)])
 
 
 def _with_earlier_hashes(row: RunRow, run: Run, base: Snapshot) -> RunRow:
@@ -138,7 +165,9 @@ def _with_earlier_hashes(row: RunRow, run: Run, base: Snapshot) -> RunRow:
 
     The hashes are of the true values, which a run that was pulled from a mirror does not have.
     """
-    previous = next(base.rows(RunRow), None) if base.files[RUNS] else None
+    if not base.files[RUNS]:
+        return row
+    previous = next(base.rows(RunRow), None)
     if previous is None:
         return row
     old = redact(Run.model_validate(previous.definition)).experiment
@@ -153,7 +182,7 @@ def _with_earlier_hashes(row: RunRow, run: Run, base: Snapshot) -> RunRow:
     return row.model_copy(update=kept)
 
 
-def settle(layout: Layout, run_id: str) -> None:
+def finish_draft(layout: Layout, run_id: str) -> None:
     """Publish the run's draft if it is sealed, and discard it if not.
 
     Every step can be repeated, so whatever a crash interrupts, the next call finishes. No
@@ -177,45 +206,58 @@ def _move_into_place(layout: Layout, run_id: str, revision: int) -> None:
         target = layout.published(table, run_id, revision)
         target.parent.mkdir(exist_ok=True)
         drafted = layout.draft(run_id) / f"{table.name}.tmp"
-        if drafted.exists() or not (target.exists() or table is GATES):
-            drafted.replace(target)
-            flush(target.parent)
+        # The table was moved before a crash, or the release that drafted it had no such table.
+        if not drafted.exists() and (target.exists() or table.name in LATER_TABLES):
+            continue
+        drafted.replace(target)
+        flush(target.parent)
 
 
 def regenerate(layout: Layout) -> None:
     """Rewrite the catalog, `views.sql` and the flat copy of `results`.
 
-    Under a lock, so that of two runs that publish at once, the later writer sees both. All are
-    only copies, so a file of the user's that has one of their names stays.
+    All three are only copies, so a file of the user's that has one of their names stays.
     """
-    claim(layout.data)
-    here = local(layout.data)
+    claim_data_folder(layout.data)
+    data = local_folder(layout.data)
+    # When two runs publish at once, the lock makes the later writer see both.
     with FileLock(layout.lake / ".drafts" / "views.lock"):
-        snapshot = replace(Snapshot.published(layout, layout.revisions()), flat=layout.flat)
-        checks = {check for entry in update_catalog(layout) for check in entry.checks}
-        if may_replace(here, "lake/views.sql"):
-            write_whole(layout.lake / "views.sql", views_sql(layout.lake, checks))
-        if not may_replace(here, layout.flat.name):
-            return
-        columns = ", ".join([*FROM_TRIALS, *FROM_RUNS, *check_columns(checks).values()])
-        draft = layout.flat.with_name(".results.tmp")
-        try:
-            with snapshot.connect("results") as connection:
-                connection.sql(f"SELECT {columns} FROM results").to_parquet(str(draft))
-        except (duckdb.Error, InputError):
-            # Another run's files are damaged. Its readers will be told; this run is published.
-            layout.flat.unlink(missing_ok=True)
-        else:
-            flush(draft)
-            draft.replace(layout.flat)
+        snapshot = Snapshot.published(layout, layout.revisions())
+        snapshot.flat = layout.flat
+        checks: set[str] = set()
+        for entry in update_catalog(layout):
+            checks.update(entry.checks)
+        if may_replace(data, "lake/views.sql"):
+            write_atomically(layout.lake / "views.sql", views_sql(layout.lake, checks))
+        if may_replace(data, layout.flat.name):
+            _write_flat_results(snapshot, checks, layout.flat)
+
+
+def _write_flat_results(snapshot: Snapshot, checks: set[str], path: Path) -> None:
+    columns = ", ".join([*FROM_TRIALS, *FROM_RUNS, *check_columns(checks).values()])
+    draft = path.with_name(".results.tmp")
+    try:
+        with snapshot.connect("results") as connection:
+            connection.sql(f"SELECT {columns} FROM results").to_parquet(str(draft))
+    except (duckdb.Error, InputError):
+        # Another run's files are damaged. Its readers will be told, and this run is published.
+        path.unlink(missing_ok=True)
+    else:
+        flush(draft)
+        draft.replace(path)
 
 
 def run_row(run: Run, endings: Collection[str]) -> RunRow:
+    """Build the run's row of `runs`, given the ending of each trial so far."""
     experiment = run.experiment
-    planned = run.planned_trials
-    finished = sum(ending in FINISHED_ENDINGS for ending in endings)
-    if run.imported:  # nothing of an import can be run again
-        planned = finished = len(endings)
+    if run.imported:
+        # No trial of an import can be run again, so none is still to come.
+        planned_trials = len(endings)
+        finished_trials = len(endings)
+    else:
+        planned_trials = run.planned_trials
+        finished_trials = sum(map(finished, endings))
+    variant_hashes = {name: variant_hash(variant) for name, variant in experiment.variants.items()}
     return RunRow(
         experiment=experiment.name,
         hypothesis=experiment.hypothesis,
@@ -225,10 +267,10 @@ def run_row(run: Run, endings: Collection[str]) -> RunRow:
         control=experiment.control,
         variants=tuple(experiment.variants),
         primary_check=experiment.analysis.primary,
-        planned_trials=planned,
-        finished_trials=finished,
+        planned_trials=planned_trials,
+        finished_trials=finished_trials,
         seeds_hash=fingerprint(experiment.seeds),
-        variant_hashes={name: variant_hash(v) for name, v in experiment.variants.items()},
+        variant_hashes=variant_hashes,
         rules_hash=fingerprint(experiment.definitions, experiment.rules),
         rubric_hash=fingerprint(experiment.rubric, experiment.judge),
         versions=run.versions,

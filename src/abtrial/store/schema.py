@@ -32,63 +32,89 @@ NEWER_FORMAT = (
 )
 
 
+def _unchanged(value: Any) -> Any:
+    return value
+
+
 @dataclass(frozen=True)
-class Kind:
-    """How a Python type is stored."""
+class ColumnType:
+    """How a Python type is stored: its Arrow and SQL types, and the conversions both ways."""
 
     arrow: pa.DataType
     sql: str
-    store: Callable[[Any], Any] = lambda value: value
-    load: Callable[[Any], Any] = lambda value: value
+    encode: Callable[[Any], Any] = _unchanged
+    decode: Callable[[Any], Any] = _unchanged
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Kind
+    kind: ColumnType
     description: str
 
 
-def _json(value: object) -> str:
+def _to_json(value: object) -> str:
     return storable(json.dumps(value, ensure_ascii=False, default=to_jsonable_python))
 
 
-TEXT = Kind(pa.string(), "VARCHAR", storable)
-INTEGER = Kind(pa.int64(), "BIGINT")
-JSON = Kind(pa.string(), "VARCHAR", _json, json.loads)
+TEXT = ColumnType(pa.string(), "VARCHAR", encode=storable)
+INTEGER = ColumnType(pa.int64(), "BIGINT")
+JSON = ColumnType(pa.string(), "VARCHAR", encode=_to_json, decode=json.loads)
 _SIMPLE = {
     str: TEXT,
     int: INTEGER,
-    float: Kind(pa.float64(), "DOUBLE"),
-    bool: Kind(pa.bool_(), "BOOLEAN"),
-    datetime: Kind(pa.timestamp("us", "UTC"), "TIMESTAMPTZ"),
+    float: ColumnType(pa.float64(), "DOUBLE"),
+    bool: ColumnType(pa.bool_(), "BOOLEAN"),
+    datetime: ColumnType(pa.timestamp("us", "UTC"), "TIMESTAMPTZ"),
 }
 
 
-def kind_of(annotation: Any) -> Kind:
-    """Tuples are lists, dictionaries of simple values are maps, and all else is JSON text."""
-    origin, args = get_origin(annotation), get_args(annotation)
+def _column_type(annotation: Any) -> ColumnType:
+    """Choose how to store a field: simple tuples as lists, simple dicts as maps, others as JSON."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin in (Union, UnionType):
-        (only,) = {kind_of(arg) for arg in args if arg is not NoneType}
+        [only] = {_column_type(member) for member in arguments if member is not NoneType}
         return only
     if origin is Literal:
-        return _SIMPLE[type(args[0])]
-    if origin is tuple and (item := kind_of(args[0])) in _SIMPLE.values():
-        return Kind(pa.list_(item.arrow), f"{item.sql}[]", lambda xs: [item.store(x) for x in xs])
-    if origin is dict and (item := kind_of(args[1])) in _SIMPLE.values():
-        key = kind_of(args[0])
-        return Kind(
-            pa.map_(key.arrow, item.arrow),
-            f"MAP({key.sql}, {item.sql})",
-            lambda pairs: list({key.store(k): item.store(v) for k, v in pairs.items()}.items()),
-            dict,
-        )
+        return _SIMPLE[type(arguments[0])]
+    if origin is tuple:
+        item_type = _column_type(arguments[0])
+        if item_type in _SIMPLE.values():
+            return _list_type(item_type)
+    if origin is dict:
+        value_type = _column_type(arguments[1])
+        if value_type in _SIMPLE.values():
+            return _map_type(_column_type(arguments[0]), value_type)
     return _SIMPLE.get(annotation, JSON)
+
+
+def _list_type(item_type: ColumnType) -> ColumnType:
+    def encode(items: tuple[Any, ...]) -> list[Any]:
+        return list(map(item_type.encode, items))
+
+    return ColumnType(pa.list_(item_type.arrow), f"{item_type.sql}[]", encode=encode)
+
+
+def _map_type(key_type: ColumnType, value_type: ColumnType) -> ColumnType:
+    def encode(mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
+        # Two keys may become equal when they are encoded, and a map must not repeat a key.
+        encoded = {}
+        for key, value in mapping.items():
+            encoded[key_type.encode(key)] = value_type.encode(value)
+        return list(encoded.items())
+
+    return ColumnType(
+        pa.map_(key_type.arrow, value_type.arrow),
+        f"MAP({key_type.sql}, {value_type.sql})",
+        encode=encode,
+        decode=dict,
+    )
 
 
 @dataclass(frozen=True)
 class Table:
-    """A record's fields, between the columns that the lake adds."""
+    """A table of the lake: a record's fields, and the columns that the lake adds to them."""
 
     name: str
     record: type[Record]
@@ -96,8 +122,15 @@ class Table:
 
     @cached_property
     def fields(self) -> list[Column]:
-        found = sorted(self.record.model_fields.items(), key=lambda item: item[0] != "trial_id")
-        return [Column(name, kind_of(f.annotation), f.description or "") for name, f in found]
+        """Return a column for each field of the record, with `trial_id` first."""
+        columns: list[Column] = []
+        for name, field in self.record.model_fields.items():
+            column = Column(name, _column_type(field.annotation), field.description or "")
+            if name == "trial_id":
+                columns.insert(0, column)
+            else:
+                columns.append(column)
+        return columns
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -114,21 +147,22 @@ class Table:
         return pa.schema([(column.name, column.kind.arrow) for column in self.columns])
 
     def store(self, record: Record, **given: Any) -> Row:
-        """The record as a row. `given` adds columns that it lacks."""
+        """Convert a record to a row. `given` adds columns that the record lacks."""
         values = vars(record)
-        row = {
-            column.name: column.kind.store(value)
-            for column in self.fields
-            if (value := values.get(column.name)) is not None
-        }
+        row = {}
+        for column in self.fields:
+            value = values.get(column.name)
+            if value is not None:
+                row[column.name] = column.kind.encode(value)
         return {**row, **given, "format_version": FORMAT_VERSION}
 
     def load(self, row: Row) -> Record:
-        """A column that an older file lacks takes its field's default."""
+        """Convert a row to a record. A column that is null or absent takes its field's default."""
         values = dict.fromkeys(self._required)
         for column in self.fields:
-            if (value := row.get(column.name)) is not None:
-                values[column.name] = column.kind.load(value)
+            value = row.get(column.name)
+            if value is not None:
+                values[column.name] = column.kind.decode(value)
         return self.record.model_validate(values)
 
     @cached_property
@@ -139,13 +173,12 @@ class Table:
 _STEPS_REVISION = Column("steps_revision", INTEGER, "The revision that holds the trial's steps.")
 
 RUNS = Table("runs", RunRow)
-TRIALS = Table("trials", TrialRow, (_STEPS_REVISION,))
+TRIALS = Table("trials", TrialRow, extra=(_STEPS_REVISION,))
 STEPS = Table("steps", StepRow)
 SCORES = Table("scores", ScoreRow)
 FINDINGS = Table("findings", FindingRow)
 COMPARISONS = Table("comparisons", ComparisonRow)
 GATES = Table("gates", GateRow)
-"""A revision of the first release has no file of it."""
 TABLES = (RUNS, TRIALS, STEPS, SCORES, FINDINGS, COMPARISONS, GATES)
 PER_TRIAL = (TRIALS, STEPS, SCORES, FINDINGS)
 TABLE_OF = {table.record: table for table in TABLES}

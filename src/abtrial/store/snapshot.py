@@ -1,4 +1,4 @@
-"""A fixed list of files, read as records or through SQL."""
+"""Read a fixed list of the lake's files, as records or through SQL."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 from abtrial.errors import DamagedFile, InputError, is_interrupt
 from abtrial.model.record import Record
 from abtrial.model.results import TrialResult
+from abtrial.model.upgrade import LATER_TABLES
 from abtrial.store.files import (
-    ByTrial,
     Layout,
+    TrialIndex,
     read_columns,
     read_groups,
     read_staged,
@@ -28,7 +29,6 @@ from abtrial.store.files import (
 )
 from abtrial.store.schema import (
     FINDINGS,
-    GATES,
     NEWER_FORMAT,
     PER_TRIAL,
     RUNS,
@@ -52,7 +52,7 @@ from abtrial.store.views import (
     steps_sql,
 )
 
-R = TypeVar("R", bound=Record)
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 Params = Sequence[Any] | Mapping[str, Any] | None
 
 
@@ -70,18 +70,21 @@ class Snapshot:
 
     @classmethod
     def published(cls, layout: Layout, revisions: Mapping[str, int]) -> "Snapshot":
-        files = {
-            table: [
-                layout.published(table, run_id, number)
-                for run_id, newest in sorted(revisions.items())
-                for number in (range(1, newest + 1) if table is STEPS else [newest])
-            ]
-            for table in TABLES
-        }
-        return cls(files | {GATES: [path for path in files[GATES] if path.exists()]})
+        """Take a snapshot of the given revision of each run."""
+        files: dict[Table, list[Path]] = {}
+        for table in TABLES:
+            paths = []
+            for run_id, newest in sorted(revisions.items()):
+                oldest = 1 if table is STEPS else newest
+                for revision in range(oldest, newest + 1):
+                    paths.append(layout.published(table, run_id, revision))
+            if table.name in LATER_TABLES:
+                paths = list(filter(Path.exists, paths))
+            files[table] = paths
+        return cls(files)
 
     def parts(self, table: Table, trial_id: str | None = None) -> Iterator[pa.Table]:
-        """The published rows, a group at a time."""
+        """Yield the published rows that nothing newer hides, a row group at a time."""
         hidden = pa.array(self.staged if table in PER_TRIAL else [], pa.string())
         for path in self.files[table]:
             for part in read_groups(path, trial_id):
@@ -91,63 +94,82 @@ class Snapshot:
                     part = part.filter(pc.invert(pc.is_in(part["trial_id"], hidden)))
                 if table is STEPS and part.num_rows and len(self.files[STEPS]) > 1:
                     # A trial that ran again has newer steps in a later file.
-                    here = pc.equal(self.trials["steps_revision"], part["revision"][0])
-                    current = self.trials["trial_id"].filter(here)
+                    is_current = pc.equal(self.trials["steps_revision"], part["revision"][0])
+                    current = self.trials["trial_id"].filter(is_current)
                     part = part.filter(pc.is_in(part["trial_id"], current))
                 yield part
 
     @cached_property
     def trials(self) -> pa.Table:
-        """The `trial_id`, `steps_revision` and `ending` of the published trials."""
+        """Return the `trial_id`, `steps_revision` and `ending` of the published trials."""
         columns = ["trial_id", "steps_revision", "ending"]
-        found = [read_columns(path, columns) for path in self.files[TRIALS]]
-        return pa.concat_tables([TRIALS.schema.empty_table().select(columns), *found])
+        parts = [TRIALS.schema.empty_table().select(columns)]
+        for path in self.files[TRIALS]:
+            parts.append(read_columns(path, columns))
+        return pa.concat_tables(parts)
 
     def endings(self) -> dict[str, str]:
-        """By trial, staged or published."""
-        found = self.trials.to_pydict()
-        staged = {trial_id: staged_ending(path) for trial_id, path in self.staged.items()}
-        return dict(zip(found["trial_id"], found["ending"], strict=True)) | staged
+        """Return the ending of each staged or published trial, by its id."""
+        published = self.trials.to_pydict()
+        endings = dict(zip(published["trial_id"], published["ending"], strict=True))
+        for trial_id, path in self.staged.items():
+            endings[trial_id] = staged_ending(path)
+        return endings
 
-    def rows(self, record: type[R], **equal: object) -> Iterator[R]:
+    def rows(self, record: type[AnyRecord], **equal: object) -> Iterator[AnyRecord]:
         """Stream the rows whose columns have the given values. A trial's rows come together."""
-        table, trial_id = TABLE_OF[record], cast(str | None, equal.get("trial_id"))
-        staged = (
-            read_staged(path, table)[0]
-            for staged_id, path in self.staged.items()
-            if table in PER_TRIAL and trial_id in (None, staged_id)
-        )
-        unpublished = [pa.Table.from_pylist(self.unpublished, RUNS.schema)] if table is RUNS else []
-        for part in chain(self.parts(table, trial_id), staged, unpublished):
+        table = TABLE_OF[record]
+        trial_id = cast(str | None, equal.get("trial_id"))
+        for part in chain(self.parts(table, trial_id), self._unpublished_parts(table, trial_id)):
             for column, value in equal.items():
                 part = part.filter(pc.equal(part[column], value))
             for batch in part.to_batches(max_chunksize=1000):
-                yield from (cast(R, table.load(row)) for row in batch.to_pylist())
+                for row in batch.to_pylist():
+                    yield cast(AnyRecord, table.load(row))
+
+    def _unpublished_parts(self, table: Table, trial_id: str | None) -> Iterator[pa.Table]:
+        if table is RUNS:
+            yield pa.Table.from_pylist(self.unpublished, RUNS.schema)
+        elif table in PER_TRIAL:
+            for staged_id, path in self.staged.items():
+                if trial_id in (None, staged_id):
+                    yield from read_staged(path, table)
 
     def results(self) -> Iterator[TrialResult]:
-        """Stream whole trials, in linear time and flat memory."""
-        others = (STEPS, SCORES, FINDINGS)
-        found = [ByTrial(self.files[table]) for table in others]
+        """Stream whole trials, in linear time and bounded memory."""
+        step_index = TrialIndex(self.files[STEPS])
+        score_index = TrialIndex(self.files[SCORES])
+        finding_index = TrialIndex(self.files[FINDINGS])
         for part in self.parts(TRIALS):
             for row in part.to_pylist():
-                revisions = (row["steps_revision"], row["revision"], row["revision"])
-                tables = (f.rows(row["trial_id"], r) for f, r in zip(found, revisions, strict=True))
-                yield _result([row], *tables)
+                yield _trial_result(
+                    row,
+                    steps=step_index.rows(row["trial_id"], row["steps_revision"]),
+                    scores=score_index.rows(row["trial_id"], row["revision"]),
+                    findings=finding_index.rows(row["trial_id"], row["revision"]),
+                )
         for path in self.staged.values():
-            yield _result(*(part.to_pylist() for part in read_staged(path, TRIALS, *others)))
+            trials, steps, scores, findings = read_staged(path, TRIALS, STEPS, SCORES, FINDINGS)
+            yield _trial_result(
+                trials.to_pylist()[0],
+                steps=steps.to_pylist(),
+                scores=scores.to_pylist(),
+                findings=findings.to_pylist(),
+            )
 
     def query(self, sql: str, params: Params = None) -> pa.Table:
+        """Run SQL over the views of this snapshot."""
         with self.connect(sql) as connection:
             return connection.sql(sql, params=params).to_arrow_table()
 
     @contextmanager
     def connect(self, sql: str = "") -> Iterator[duckdb.DuckDBPyConnection]:
-        """A connection with the views that `sql` needs: making a view opens all its files."""
+        """Connect to DuckDB with only the views that `sql` needs, since a view opens its files."""
         names = [*(table.name for table in TABLES), "results"]
         words = set(re.findall(r"\w+", sql.lower()))
         if words.isdisjoint(names) or words & {"show", "information_schema", "duckdb_columns"}:
             words |= set(names)
-        with connect() as connection, self._explained():
+        with connect() as connection, self._translate_errors():
             connection.execute("SET parquet_metadata_cache = true")
             if self.staged or self.unpublished:
                 connection.execute("ATTACH ':memory:' AS live")
@@ -165,14 +187,15 @@ class Snapshot:
             yield connection
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """Turn DuckDB's complaint into ours, if the fault lies in one of our files."""
+    def _translate_errors(self) -> Iterator[None]:
+        """Turn DuckDB's error into one of ours, if the fault lies in one of our files."""
         try:
             yield
         except (duckdb.Error, OSError) as error:
             if NEWER_FORMAT in str(error):
                 raise InputError(NEWER_FORMAT) from None
-            staged = filter(Path.exists, self.staged.values())  # the others were just published
+            # A staged file that is gone has just been published, and is not damaged.
+            staged = filter(Path.exists, self.staged.values())
             for path in chain(*self.files.values(), staged):
                 if f"{path.parent.name}/{path.name}" in str(error).partition("\n")[0]:
                     raise DamagedFile(path) from None
@@ -183,37 +206,46 @@ class Snapshot:
             raise
 
     def _select_results(self, connection: duckdb.DuckDBPyConnection) -> str:
-        held, unchanged = self._in_flat(connection)
-        parts = []
-        if self.flat and unchanged:
-            ids = ", ".join(map(literal, unchanged))
-            only = "" if len(unchanged) == held else f" WHERE run_id IN ({ids})"
-            parts.append(f"FROM {_scan([self.flat])}{only}")
-        files = {t: [p for p in self.files[t] if run_of(p) not in unchanged] for t in TABLES}
-        rest = replace(self, files=files)
-        if files[RUNS] or self.staged or not parts:
-            names = f"SELECT DISTINCT check_name FROM ({rest._select(SCORES)})"
-            checks = [name for (name,) in connection.execute(names).fetchall()]
-            tables = ", ".join(f"{t.name} AS ({rest._select(t)})" for t in (RUNS, TRIALS, SCORES))
-            select = results_sql(checks, "trials t USING (run_id)", "scores")
-            parts.append(f"(WITH {tables} {select})")
-        return " UNION ALL BY NAME ".join(parts)
+        """Return the SQL of `results`, using the flat copy for the runs that are current in it."""
+        runs_in_flat, current = self._inspect_flat(connection)
+        selects = []
+        if self.flat and current:
+            select = f"FROM {_scan([self.flat])}"
+            if len(current) != runs_in_flat:
+                select += f" WHERE run_id IN ({', '.join(map(literal, current))})"
+            selects.append(select)
+        other_files = {}
+        for table in TABLES:
+            other_files[table] = [path for path in self.files[table] if run_of(path) not in current]
+        if other_files[RUNS] or self.staged or not selects:
+            selects.append(replace(self, files=other_files)._join_results(connection))
+        return " UNION ALL BY NAME ".join(selects)
 
-    def _in_flat(self, connection: duckdb.DuckDBPyConnection) -> tuple[int, set[str]]:
-        """How many runs the flat copy holds, and those for which it is up to date."""
+    def _join_results(self, connection: duckdb.DuckDBPyConnection) -> str:
+        """Return the SQL that builds `results` from the runs, trials and scores."""
+        names_sql = f"SELECT DISTINCT check_name FROM ({self._select(SCORES)})"
+        checks = [name for (name,) in connection.execute(names_sql).fetchall()]
+        tables = [f"{table.name} AS ({self._select(table)})" for table in (RUNS, TRIALS, SCORES)]
+        select = results_sql(checks, "trials t USING (run_id)", "scores")
+        return f"(WITH {', '.join(tables)} {select})"
+
+    def _inspect_flat(self, connection: duckdb.DuckDBPyConnection) -> tuple[int, set[str]]:
+        """Return how many runs the flat copy holds, and the runs for which it is up to date."""
         if not self.flat:
             return 0, set()
         try:
-            made = self.flat.stat().st_mtime_ns
+            written_ns = self.flat.stat().st_mtime_ns
             sql = f"SELECT DISTINCT run_id, revision FROM {_scan([self.flat])} WHERE {KNOWN_FORMAT}"
-            held = dict(connection.execute(sql).fetchall())
+            revisions = dict(connection.execute(sql).fetchall())
         except (OSError, duckdb.Error):
-            return 0, set()  # it is only a copy
+            # The copy is missing or damaged, and the lake has everything that it held.
+            return 0, set()
         changed = {path.parent.parent.name for path in self.staged.values()}
         for path in (*self.files[RUNS], *self.files[TRIALS], *self.files[SCORES]):
-            if held.get(run_of(path)) != revision_of(path) or path.stat().st_mtime_ns > made:
-                changed.add(run_of(path))
-        return len(held), set(map(run_of, self.files[RUNS])) - changed
+            run_id = run_of(path)
+            if revisions.get(run_id) != revision_of(path) or path.stat().st_mtime_ns > written_ns:
+                changed.add(run_id)
+        return len(revisions), set(map(run_of, self.files[RUNS])) - changed
 
     def _view(self, table: Table) -> str:
         if table is TRIALS:
@@ -221,7 +253,8 @@ class Snapshot:
         return self._select(table)
 
     def _select(self, table: Table) -> str:
-        """The declared columns come first, so that they exist whichever files do."""
+        """Return the SQL that reads a table's published and staged rows."""
+        # The declared columns come first, so that they exist whichever files do.
         parts = [declared(table)]
         live = self.staged and table in PER_TRIAL
         if self.files[table]:
@@ -243,14 +276,14 @@ def _scan(paths: Iterable[Path]) -> str:
     return scan(f"[{', '.join(map(path_literal, paths))}]")
 
 
-def _result(
-    trial: list[Row], steps: list[Row], scores: list[Row], findings: list[Row]
+def _trial_result(
+    trial: Row, steps: list[Row], scores: list[Row], findings: list[Row]
 ) -> TrialResult:
     return TrialResult.model_validate(
         {
-            "trial": TRIALS.load(trial[0]),
-            "steps": [STEPS.load(row) for row in steps],
-            "scores": [SCORES.load(row) for row in scores],
-            "findings": [FINDINGS.load(row) for row in findings],
+            "trial": TRIALS.load(trial),
+            "steps": list(map(STEPS.load, steps)),
+            "scores": list(map(SCORES.load, scores)),
+            "findings": list(map(FINDINGS.load, findings)),
         }
     )

@@ -1,4 +1,4 @@
-"""An attempt's bulky raw witnesses: compressed once their run is published, and later dropped."""
+"""Compress an attempt's bulky raw output once its run is published, and find what can be pruned."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,40 +13,80 @@ from abtrial.store.folder import RunFolder
 
 SUFFIX = ".zst"
 MIN_BYTES = 8192
-"""A smaller file would gain a block of the disk at most."""
+"""Compressing a smaller file would save one disk block at most."""
 _BULKY = ("stdout", "stderr", "output", "session", "nearby")
 """How the names of the agent's own output and records begin."""
 
 
-def _files(attempt: Path, *names: str) -> Iterator[Path]:
-    for entry in attempt.iterdir() if attempt.is_dir() else ():
-        if entry.name.startswith(names):
-            yield from filter(Path.is_file, entry.rglob("*")) if entry.is_dir() else [entry]
+def compress(folder: RunFolder) -> None:
+    """Compress the bulky files of every attempt. Only the run's owner may call this.
+
+    A crash leaves each file whole, in one form or in both.
+    """
+    for attempt in _attempts(folder):
+        for path in _list_files(attempt, _BULKY):
+            if path.suffix != SUFFIX and path.stat().st_size >= MIN_BYTES:
+                _convert(attempt, source=path, target=path.with_name(path.name + SUFFIX))
+
+
+def decompress(attempt: AttemptFolder) -> None:
+    """Put the files back as the agent left them. A damaged one stays, and reads as lost."""
+    for path in _list_files(attempt.path, _BULKY):
+        if path.suffix == SUFFIX:
+            with suppress(DamagedFile):
+                _convert(attempt.path, source=path, target=path.with_suffix(""))
+
+
+def has_output(attempt: AttemptFolder) -> bool:
+    """Return whether the agent's `stdout` is still kept, compressed or not."""
+    return _output_file(attempt).is_file()
+
+
+def read_output(attempt: AttemptFolder) -> bytes:
+    """Read the agent's `stdout`, compressed or not."""
+    return _read(_output_file(attempt))
+
+
+def prunable(folder: RunFolder) -> list[Path]:
+    """List the files that pruning removes.
+
+    Each attempt's record, requests and diff stay, so that re-scoring is blinded and priced alike.
+    """
+    paths = []
+    for attempt in _attempts(folder):
+        paths += _list_files(attempt, (*_BULKY, "script", "attachments"))
+    return paths
 
 
 def _attempts(folder: RunFolder) -> Iterator[Path]:
     return folder.path.glob("trials/*/attempt-*")
 
 
-def compress(folder: RunFolder) -> None:
-    """For the run's owner. A crash leaves each file whole, in one form or in both."""
-    for attempt in _attempts(folder):
-        for path in list(_files(attempt, *_BULKY)):
-            if path.suffix != SUFFIX and path.stat().st_size >= MIN_BYTES:
-                _convert(attempt, path, path.with_name(path.name + SUFFIX))
+def _list_files(attempt: Path, prefixes: tuple[str, ...]) -> list[Path]:
+    """List the files whose names start with a prefix, and all files in folders whose names do."""
+    if not attempt.is_dir():
+        return []
+    paths: list[Path] = []
+    for entry in attempt.iterdir():
+        if not entry.name.startswith(prefixes):
+            continue
+        if entry.is_dir():
+            paths += filter(Path.is_file, entry.rglob("*"))
+        else:
+            paths.append(entry)
+    return paths
 
 
-def decompress(attempt: AttemptFolder) -> None:
-    """Put the files back as the agent left them. A damaged one stays, and reads as lost."""
-    for path in list(_files(attempt.path, *_BULKY)):
-        if path.suffix == SUFFIX:
-            with suppress(DamagedFile):
-                _convert(attempt.path, path, path.with_suffix(""))
+def _output_file(attempt: AttemptFolder) -> Path:
+    if attempt.stdout.is_file():
+        return attempt.stdout
+    return attempt.stdout.with_suffix(SUFFIX)
 
 
 def _convert(attempt: Path, source: Path, target: Path) -> None:
-    draft, codec = attempt / "converting.tmp", "zstd" if target.suffix == SUFFIX else None
-    with pa.output_stream(draft, codec) as file:
+    """Replace `source` with `target`, compressing or decompressing as their suffixes say."""
+    draft = attempt / "converting.tmp"
+    with pa.output_stream(draft, compression=_codec(target)) as file:
         file.write(_read(source))
     flush(draft)
     draft.replace(target)
@@ -55,25 +95,11 @@ def _convert(attempt: Path, source: Path, target: Path) -> None:
 
 def _read(path: Path) -> bytes:
     try:
-        with pa.input_stream(path, "zstd" if path.suffix == SUFFIX else None) as file:
+        with pa.input_stream(path, compression=_codec(path)) as file:
             return bytes(file.read())
     except OSError:
         raise DamagedFile(path) from None
 
 
-def _output(attempt: AttemptFolder) -> Path:
-    return attempt.stdout if attempt.stdout.is_file() else attempt.stdout.with_suffix(SUFFIX)
-
-
-def has_output(attempt: AttemptFolder) -> bool:
-    return _output(attempt).is_file()
-
-
-def read_output(attempt: AttemptFolder) -> bytes:
-    return _read(_output(attempt))
-
-
-def prunable(folder: RunFolder) -> list[Path]:
-    """An attempt's record, requests and diff stay, so re-scoring is blinded and priced alike."""
-    names = (*_BULKY, "script", "attachments")
-    return [path for attempt in _attempts(folder) for path in _files(attempt, *names)]
+def _codec(path: Path) -> str | None:
+    return "zstd" if path.suffix == SUFFIX else None

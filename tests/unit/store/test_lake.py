@@ -51,9 +51,9 @@ def test_an_empty_folder_has_every_view_with_columns_that_need_no_quotes(lake):
 def test_publishing_gives_every_table_a_file_and_clears_the_stage(lake):
     run = stage_run(lake, make_run())
     ids = {trial.id for trial in trials_of(run)}
-    assert lake.staged("r1") == lake.finished("r1") == ids
+    assert lake.staged("r1") == lake.trial_ids("r1") == ids
     commit(lake, run)
-    assert (lake.staged("r1"), lake.finished("r1"), lake.run("r1")) == (set(), ids, run)
+    assert (lake.staged("r1"), lake.trial_ids("r1"), lake.run("r1")) == (set(), ids, run)
     for table in TABLES:
         (path,) = (lake.data / "lake" / table.name).iterdir()
         assert pq.read_schema(path).equals(table.schema)

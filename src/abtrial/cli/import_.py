@@ -1,4 +1,4 @@
-"""`abtrial import`."""
+"""`abtrial import`: make a run from transcripts that were recorded elsewhere."""
 
 from pathlib import Path
 from typing import Any
@@ -46,20 +46,26 @@ def import_command(
     from abtrial.model.budget import budget_notice
     from abtrial.report.terminal import print_summary
 
-    chosen = ("control", "plan", "primary", "margin", "guardrails")
-    choices = CompareOptions(**{key: options.pop(key) for key in chosen})
+    choices = CompareOptions(
+        control=options.pop("control"),
+        plan=options.pop("plan"),
+        primary=options.pop("primary"),
+        margin=options.pop("margin"),
+        guardrails=options.pop("guardrails"),
+    )
     with console(stderr=True).status("Reading transcripts") as status:
         found = survey(paths, format)
         experiment = experiment_of(found, paths[0], ImportOptions(**options), choices)
-        if notice := budget_notice(experiment):
+        notice = budget_notice(experiment)
+        if notice:
             notify(notice)
         total = len(found.trials)
         run, comparison = import_run(
             data_folder(),
             experiment,
             found.trials,
-            rehearse,
-            lambda done: status.update(f"Scored {done} of {total} trials"),
+            rehearsal=rehearse,
+            progress=lambda done: status.update(f"Scored {done} of {total} trials"),
         )
     click.echo(
         f"Imported run {run.run_id}. Trials: {total}; variants: {len(found.variants)}; "
@@ -71,8 +77,15 @@ def import_command(
     for note in found.notes:
         click.echo(f"Note: {printable(note)}", err=True)
     if as_json:
-        facts = {"run_id": run.run_id, "rehearsal": rehearse, "sandbox": run.sandbox}
-        trials = {"planned": total, "finished": total}
-        print_json({**comparison.as_json(), **facts, "trials": trials, "import_notes": found.notes})
+        print_json(
+            {
+                **comparison.as_json(),
+                "run_id": run.run_id,
+                "rehearsal": rehearse,
+                "sandbox": run.sandbox,
+                "trials": {"planned": total, "finished": total},
+                "import_notes": found.notes,
+            }
+        )
     else:
         print_summary(console(), comparison)

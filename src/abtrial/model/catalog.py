@@ -29,7 +29,7 @@ from abtrial.model.expect import (
     Expect,
     Expected,
     Grader,
-    weighted_share,
+    possible_shares,
 )
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint, hashed_fields
@@ -188,13 +188,7 @@ def _share_scale(weightings: set[tuple[float, ...]]) -> dict[str, Any]:
     """Return a share's type and levels. Listing every share that can occur bounds the check."""
     levels = set()
     for weights in weightings:
-        totals = {0.0}
-        for weight in weights:
-            if len(totals) > MAX_LEVELS:
-                break
-            totals |= {total + weight for total in totals}
-        for total in totals:
-            levels.add(weighted_share([total], weights))
+        levels |= possible_shares(weights)
     if len(levels) == 2:
         return {"type": "binary"}
     if 2 < len(levels) <= MAX_LEVELS:
@@ -292,7 +286,7 @@ def _skips_seed(check: Check, seed: Seed) -> bool:
     for tag, value in ({"id": seed.id} | seed.tags).items():
         tags[check_name(tag)] = value.casefold()
     for tag, values in check.not_applicable.items():
-        if tags.get(check_name(tag)) in map(str.casefold, values):
+        if tags.get(check_name(tag)) in set(map(str.casefold, values)):
             return True
     return False
 

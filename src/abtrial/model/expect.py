@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, FiniteFloat
 
-from abtrial.model.checks import Dimension, Measured
+from abtrial.model.checks import MAX_LEVELS, Dimension, Measured
 from abtrial.model.record import Record
 
 RIGHT_SKILLS = "right_skills"
@@ -110,6 +110,16 @@ class Produced(Record):
 def weighted_share(passed: Iterable[float], weights: Iterable[float]) -> float:
     """Divide the passed weights by all weights, rounding so that equal shares are one level."""
     return round(sum(passed) / sum(weights), 6)
+
+
+def possible_shares(weights: Sequence[float]) -> set[float]:
+    """Return the shares that conditions of these weights can give. Stop once past `MAX_LEVELS`."""
+    totals = {0.0}
+    for weight in weights:
+        if len(totals) > MAX_LEVELS:
+            break
+        totals |= {total + weight for total in totals}
+    return {weighted_share([total], weights) for total in totals}
 
 
 _FOCUS = {

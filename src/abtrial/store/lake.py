@@ -207,8 +207,6 @@ class Lake:
         """Return the ids of the trials that are staged or published, whatever their ending."""
         return set(self.snapshot(run_id).endings())
 
-    finished = trial_ids  # TEMPORARY
-
     @contextmanager
     def revise(
         self,

@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import regex
@@ -10,10 +11,9 @@ import regex
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
 from abtrial.model.expect import Grader
-from abtrial.model.record import listed
 from abtrial.scoring.javascript import javascript
 
-_WORDING = ("text", "description", "statement", "assertion", "check", "criteria", "name")
+_WORDING_KEYS = ("text", "description", "statement", "assertion", "check", "criteria", "name")
 _TEXT_TYPE = re.compile(
     r"(?P<negated>(must_|should_|does_)?not_?|no_)?(must_|should_)?(output_|response_)?"
     r"(?P<verb>i?contains?|includes?|content|regex|match(es)?|pattern|must|)"
@@ -21,8 +21,10 @@ _TEXT_TYPE = re.compile(
 )
 """A `type` or key that tests the answer's text, such as `contains_any` or `must_not`."""
 _PATTERN_WORDS = ("regex", "match", "matches", "pattern")
-_ANSWER = (None, "output", "response", "answer", "final", "last_message")
+_ANSWER_TARGETS = (None, "output", "response", "answer", "final", "last_message")
+"""The values of `target` that mean the agent's final answer."""
 _INLINE_FLAGS = re.compile(r"\(\?([ims]+)\)")
+_SCOPED_MULTILINE = re.compile(r"\(\?[is]*m[is]*:")
 
 
 class _Search(NamedTuple):
@@ -33,82 +35,126 @@ class _Search(NamedTuple):
     path: str = ""
 
 
+class _Tests(NamedTuple):
+    """What an assertion checks without a judge. It is empty if the assertion is not understood."""
+
+    searches: Sequence[_Search] = ()
+    paths: Sequence[str] = ()
+    """The files that must exist."""
+
+
 def as_list(value: Any) -> list[Any]:
-    items = listed(value or [])
-    return items if isinstance(items, list) else [items]
+    """Return a list as it is, an empty value as an empty list, and any other in a list of one."""
+    if not value:
+        return []
+    if isinstance(value, list):
+        return value
+    return [value]
 
 
 def as_text(value: Any) -> str:
-    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """Return a string stripped, and any other value as JSON."""
+    if isinstance(value, str):
+        return value.strip()
+    return json.dumps(value, ensure_ascii=False)
 
 
-def read_assertion(written: Any, entry: Keys, key: str) -> list[str | Grader]:
-    """Return an assertion of the `entry` as a statement, or as graders if it is mechanical."""
-    if not isinstance(written, dict):
-        return [as_text(written)]
-    wording = next((name for name in _WORDING if isinstance(written.get(name), str)), None)
-    keys = Keys(written, f"{key}.")
-    name = as_text(keys.take(wording) if wording else written)
-    if graders := _graders(keys, name):
+def read_assertion(assertion: Any, entry: Keys, key: str) -> list[str | Grader]:
+    """Read an assertion under a key of `entry`: as graders if it is mechanical, or a statement."""
+    if not isinstance(assertion, dict):
+        return [as_text(assertion)]
+    keys = Keys(assertion, f"{key}.")
+    wording_key = _wording_key(assertion)
+    if wording_key:
+        name = as_text(keys.take(wording_key))
+    else:
+        name = as_text(assertion)
+    graders = _read_graders(keys, name)
+    if graders:
         entry.include(keys)
-        return [*graders]
-    if wording is None or {"command", "script"} & written.keys() or written.get("weight", 1) != 1:
-        raise InputError(f"an assertion is not plain words: {as_text(written)[:100]}")
+        return list(graders)
+    runs_code = "command" in assertion or "script" in assertion
+    if wording_key is None or runs_code or assertion.get("weight", 1) != 1:
+        raise InputError(f"an assertion is not plain words: {as_text(assertion)[:100]}")
     # Whatever it holds besides its wording goes to the judge.
-    rest = {k: v for k, v in written.items() if k not in (wording, "id", "name")}
-    is_plain = rest.keys() <= {"type"} and not _text_type(rest.get("type"))
-    return [name if is_plain else f"{name} {as_text(rest)}"]
+    details = dict(assertion)
+    for known_key in (wording_key, "id", "name"):
+        details.pop(known_key, None)
+    if details.keys() <= {"type"} and not _parse_text_type(details.get("type")):
+        return [name]
+    return [f"{name} {as_text(details)}"]
+
+
+def _wording_key(assertion: dict[str, Any]) -> str | None:
+    for key in _WORDING_KEYS:
+        if isinstance(assertion.get(key), str):
+            return key
+    return None
 
 
 def read_keywords(entry: Keys) -> list[Grader]:
     """Return a grader for each of an entry's own keys such as `must_contain`."""
     graders = []
     for key, value in entry.rest.items():
-        kind = _text_type(key)
-        is_test = kind and kind["verb"] not in ("", "must", "content", "pattern")
-        if is_test and (searches := _text_searches(key, value)):
+        text_type = _parse_text_type(key)
+        # At this level, keys such as `must_not` and `content` hold prose and not phrases.
+        if not text_type or text_type["verb"] in ("", "must", "content", "pattern"):
+            continue
+        searches = _text_searches(key, value)
+        if searches:
             name = f"{key}: {as_text(entry.take(key))}"
-            graders.append(_regex_grader(name, searches, 1))
+            graders.append(_regex_grader(name, searches, weight=1))
     return graders
 
 
-def _graders(keys: Keys, name: str) -> list[Grader]:
-    """Return none unless the whole of the assertion's test is understood."""
+def _read_graders(keys: Keys, name: str) -> list[Grader]:
+    """Return an assertion's graders, or none unless the whole of its test is understood.
+
+    There is one grader for the answer and one for each file, and they share the weight equally.
+    """
     keys.ignore("id", "name", "description")
     weight = keys.take("weight") or 1
     if not isinstance(weight, int | float) or not 0 < weight < 1e6:
         return []
-    check = keys.take("check") if isinstance(keys.rest.get("check"), dict) else None
-    searches, paths = _listed_tests(check) if check else _typed_test(keys)
-    by_path: dict[str, list[_Search]] = {}
-    for search in searches:
-        by_path.setdefault(search.path, []).append(search)
-    paths = [path for path in paths if path not in by_path]
-    for path in filter(None, (*paths, *by_path)):
+    if isinstance(keys.rest.get("check"), dict):
+        tests = _read_listed_tests(keys.take("check"))
+    else:
+        tests = _read_typed_test(keys)
+    searches_by_path: dict[str, list[_Search]] = {}
+    for search in tests.searches:
+        searches_by_path.setdefault(search.path, []).append(search)
+    # A search in a file already needs that file to exist.
+    paths = [path for path in tests.paths if path not in searches_by_path]
+    for path in (*paths, *searches_by_path):
         if posixpath.normpath(path).startswith(("/", "..")) or not path.isprintable():
             raise InputError(f"an assertion's file `{path}` lies outside the workspace")
-    share = weight / max(len(by_path) + len(paths), 1)
-    graders = [_regex_grader(name, own, share) for own in by_path.values()]
-    return graders + [Grader(name=name, type="file_exists", text=p, weight=share) for p in paths]
+    share = weight / max(len(searches_by_path) + len(paths), 1)
+    graders = []
+    for searches in searches_by_path.values():
+        graders.append(_regex_grader(name, searches, weight=share))
+    for path in paths:
+        graders.append(Grader(name=name, type="file_exists", text=path, weight=share))
+    return graders
 
 
-def _typed_test(keys: Keys) -> tuple[list[_Search], list[str]]:
+def _read_typed_test(keys: Keys) -> _Tests:
     """Read a test such as `{"type": "must_not", "pattern": "TODO"}`."""
-    kind = keys.take("type") or ("regex" if "pattern" in keys or "regex" in keys else "")
+    is_pattern = "pattern" in keys or "regex" in keys
+    kind = keys.take("type")
+    if not kind:
+        kind = "regex" if is_pattern else ""
     path = keys.take("path", "file") or ""
-    if not isinstance(path, str) or keys.take("target") not in _ANSWER:
-        return [], []
-    if kind == "file_exists" and path:
-        return [], [path]
+    if not isinstance(path, str) or keys.take("target") not in _ANSWER_TARGETS:
+        return _Tests()
+    if path and kind == "file_exists":
+        return _Tests(paths=[path])
     if path and kind in ("file_contains", "file_not_contains", "file_matches"):
         kind = kind.removeprefix("file_")
-    is_pattern = "pattern" in keys or "regex" in keys
     wanted = keys.take("pattern", "regex", "phrase", "value", "values")
-    searches = _text_searches(kind, wanted, is_pattern)
-    return [search._replace(path=path) for search in searches], []
+    return _Tests(searches=_text_searches(kind, wanted, is_pattern=is_pattern, path=path))
 
 
-def _listed_tests(check: dict[str, Any]) -> tuple[list[_Search], list[str]]:
+def _read_listed_tests(check: dict[str, Any]) -> _Tests:
     """Read tests such as `{"contains_any": [...], "files_exist": [...]}`, which must all hold."""
     searches = []
     paths: list[str] = []
@@ -118,57 +164,76 @@ def _listed_tests(check: dict[str, Any]) -> tuple[list[_Search], list[str]]:
         elif key == "file_contains":
             for test in as_list(value):
                 if not isinstance(test, dict) or test.keys() != {"path", "contains"}:
-                    return [], []
+                    return _Tests()
                 searches.append(_Search(re.escape(str(test["contains"])), path=str(test["path"])))
-        elif own := _text_searches(key, value):
-            searches += own
         else:
-            return [], []
-    return searches, paths
+            text_searches = _text_searches(key, value)
+            if not text_searches:
+                return _Tests()
+            searches += text_searches
+    return _Tests(searches, paths)
 
 
-def _text_type(kind: Any) -> re.Match[str] | None:
-    found = _TEXT_TYPE.fullmatch(str(kind).lower().replace("-", "_"))
-    return found if found and (found["verb"] or found["negated"]) else None
+def _parse_text_type(kind: Any) -> re.Match[str] | None:
+    """Split a name such as `contains_any` into its parts, or return `None` if it tests no text."""
+    match = _TEXT_TYPE.fullmatch(str(kind).lower().replace("-", "_"))
+    if match and (match["verb"] or match["negated"]):
+        return match
+    return None
 
 
-def _text_searches(kind: Any, wanted: Any, is_pattern: bool = False) -> list[_Search]:
+def _text_searches(
+    kind: Any, wanted: Any, is_pattern: bool = False, path: str = ""
+) -> list[_Search]:
     """Return the searches that must all hold. Phrases are found in any letter case."""
-    found = _text_type(kind)
+    text_type = _parse_text_type(kind)
     texts = as_list(wanted)
-    if not (found and texts and all(isinstance(text, str) and text for text in texts)):
+    if not text_type or not texts:
         return []
-    if is_pattern or found["verb"] in _PATTERN_WORDS or found["noun"] in _PATTERN_WORDS:
+    if not all(isinstance(text, str) and text for text in texts):
+        return []
+    if is_pattern or text_type["verb"] in _PATTERN_WORDS or text_type["noun"] in _PATTERN_WORDS:
         patterns = list(map(_with_scoped_flags, texts))
     else:
         patterns = [f"(?i:{re.escape(text)})" for text in texts]
-    if found["any"]:
+    if text_type["any"]:
         patterns = ["|".join(patterns)]
-    return [_Search(pattern, bool(found["negated"])) for pattern in patterns]
+    is_negated = bool(text_type["negated"])
+    return [_Search(pattern, is_negated, path) for pattern in patterns]
 
 
 def _with_scoped_flags(pattern: str) -> str:
     """Turn a leading `(?i)` into `(?i:...)`, so that it does not reach a neighbouring pattern."""
     flags = _INLINE_FLAGS.match(pattern)
-    return f"(?{flags[1]}:{pattern[flags.end() :]})" if flags else pattern
+    if not flags:
+        return pattern
+    return f"(?{flags[1]}:{pattern[flags.end() :]})"
 
 
 def _regex_grader(name: str, searches: list[_Search], weight: float) -> Grader:
     """Make one grader that passes if all the searches, which share a path, hold."""
     first = searches[0]
-    fields: dict[str, Any] = {"text": first.pattern}
+    fields: dict[str, Any] = {"text": first.pattern, "target": "last_message", "path": ""}
     if len(searches) > 1:
-        ahead = [rf"(?{'!' if s.is_negated else '='}[\s\S]*?(?:{s.pattern}))" for s in searches]
-        fields["text"] = r"(?<![\s\S])" + "".join(ahead)
+        fields["text"] = _combine_searches(searches)
     elif first.is_negated:
         fields |= {"least": 0, "most": 0}
-    if re.search(r"\(\?[is]*m[is]*:", fields["text"]):
+    if _SCOPED_MULTILINE.search(fields["text"]):
         fields["flags"] = "m"
-    target = "file" if first.path else "last_message"
-    path = first.path and posixpath.normpath(first.path)
-    grader = Grader(name=name, type="regex", weight=weight, target=target, path=path, **fields)
+    if first.path:
+        fields |= {"target": "file", "path": posixpath.normpath(first.path)}
+    grader = Grader(name=name, type="regex", weight=weight, **fields)
     try:
         javascript(grader.text, grader.flags)
     except (regex.error, RecursionError) as error:
         raise InputError(f"an assertion has a pattern that cannot be read: {error}") from None
     return grader
+
+
+def _combine_searches(searches: list[_Search]) -> str:
+    """Build a pattern that matches at the start of a text, with a lookahead for each search."""
+    pattern = r"(?<![\s\S])"
+    for search in searches:
+        lookahead = "?!" if search.is_negated else "?="
+        pattern += rf"({lookahead}[\s\S]*?(?:{search.pattern}))"
+    return pattern

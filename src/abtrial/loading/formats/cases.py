@@ -19,16 +19,27 @@ from abtrial.model.record import Record, Texts
 from abtrial.model.tree import Shape, Tree
 from abtrial.scoring.javascript import javascript
 
-_OWN = ("case.yaml", "prompt.md", "graders")
+_DEFINITION_FILES = ("case.yaml", "prompt.md", "graders")
 _DESCRIPTIVE = ("schema_version", "name", "description", "expected_outcome")
 _UNSUPPORTED = {
     "history_file": "a session to resume",
     "append_system_prompt": "a system prompt of its own",
     "env": "variables for the agent",
 }
-_THE_VARIANTS = ("model", "max_turns", "plugins", "runs")
+_EXPERIMENT_KEYS = ("model", "max_turns", "plugins", "runs")
+"""The keys of a case that the experiment's own settings replace."""
+_REQUIRED_KEYS = {
+    "regex": ("pattern",),
+    "tool_used": ("tool",),
+    "tool_order": ("before", "after"),
+    "file_exists": ("path",),
+    "llm": ("criteria",),
+}
+"""The keys that a grader must have, by its type."""
+_PARENT_REFERENCE = re.compile(r"/\.\.\B|\.\./")
 _STAGED = ".abtrial-case"
-_AUTHOR = "GIT_AUTHOR_NAME=eval GIT_COMMITTER_NAME=eval EMAIL=eval@example.invalid"
+"""The folder of the workspace that holds the case's files until its scaffold script runs."""
+_GIT_AUTHOR = "GIT_AUTHOR_NAME=eval GIT_COMMITTER_NAME=eval EMAIL=eval@example.invalid"
 
 
 class _File(Record):
@@ -36,7 +47,13 @@ class _File(Record):
     path: str
 
 
-_Tool = Annotated[Calls, BeforeValidator(lambda v: {"tool": v} if isinstance(v, str) else v)]
+def _expand_tool_name(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"tool": value}
+    return value
+
+
+_Tool = Annotated[Calls, BeforeValidator(_expand_tool_name)]
 _Target = Literal["last_message", "trace", "files", "mock_calls"] | _File
 
 
@@ -72,150 +89,248 @@ class _Case(Record):
 
 
 def definition(folder: Path) -> Path | None:
-    """The file that makes a folder a case. An emptied one counts, so that its loss is told."""
+    """Return the file that makes a folder a case, if it is one.
+
+    An empty `case.yaml` counts, so that the case is reported and not silently lost.
+    """
     if (folder / "prompt.md").is_file() and (folder / "graders").is_dir():
         return folder / "prompt.md"
-    case = folder / "case.yaml"
-    if not case.is_file():
+    case_file = folder / "case.yaml"
+    if not case_file.is_file():
         return None
-    content = case.read_bytes().strip()
-    return case if b"schema_version" in content or b"graders" in content or not content else None
+    content = case_file.read_bytes().strip()
+    if not content or b"schema_version" in content or b"graders" in content:
+        return case_file
+    return None
 
 
 def read(task: Task) -> None:
     """Fill in a task whose `file` is its definition."""
     folder = task.file.parent
-    task.hidden = [folder / name for name in _OWN if (folder / name).exists()]
-    keys = Keys(_keys(folder))
+    task.hidden = [folder / name for name in _DEFINITION_FILES if (folder / name).exists()]
+    keys = Keys(_load_keys(folder))
     task.tags = tags_from(keys.take_all("tags"))
     keys.ignore(*_DESCRIPTIVE)
-    task.refused += [
-        f"it needs {what} (`{key}`)" for key, what in _UNSUPPORTED.items() if keys.take(key)
-    ]
-    depth = task.id.count("/") + 2
-    suite = [f for f in task.file.parents[:depth] if (f / "mocks").is_dir()]
-    suite += [f for f in task.file.parents if f.name == "evals" and (f / "mocks").is_dir()]
-    task.refused += [f"it needs mocks of MCP tools ({f.name}/mocks)" for f in suite[:1]]
-    for key in _THE_VARIANTS:
-        if keys.take(key):
-            task.caveats.append(f"the experiment's setting replaces `{key}`")
-    given = keys.take_all(*_Case.model_fields)
+    _note_unsupported(task, keys)
+    case_keys = keys.take_all(*_Case.model_fields)
     task.unread = keys.unread()
     try:
-        case = _Case.model_validate(given)
+        case = _Case.model_validate(case_keys)
     except ValidationError as error:
         raise InputError(describe(error.errors()[0], _Case)) from None
     if not case.graders:
         raise InputError("it has no grader")
-    task.text, task.environment["timeout_s"] = case.prompt, case.timeout_seconds
-    task.asks = {"tools": case.allowed_tools} if case.allowed_tools else {}
-    task.expect = Expect(graders=tuple(map(_grader, case.graders)))
-    _workspace(task, case)
+    task.text = case.prompt
+    task.environment["timeout_s"] = case.timeout_seconds
+    if case.allowed_tools:
+        task.asks["tools"] = case.allowed_tools
+    task.expect = Expect(graders=tuple(map(_convert_grader, case.graders)))
+    _add_workspace(task, case)
 
 
-def _keys(folder: Path) -> dict[str, Any]:
-    """All of a case's keys in one mapping. Those of `prompt.md` win."""
-    given: dict[str, Any] = {}
-    if (file := folder / "case.yaml").is_file():
-        given = _mapping(YamlFile(file).data, file)
-        for part in ("context", "execution"):
-            given |= _mapping(given.pop(part, None), file)
-    if (file := folder / "prompt.md").is_file():
-        front, body = _markdown(file)
-        given |= (front or {}) | ({"prompt": body} if body else {})
-    graders = given.get("graders", [])
-    if not isinstance(graders, list):
+def _note_unsupported(task: Task, keys: Keys) -> None:
+    """Record what makes the case impossible to run, and which of its keys are replaced."""
+    for key, need in _UNSUPPORTED.items():
+        if keys.take(key):
+            task.refused.append(f"it needs {need} (`{key}`)")
+    mocked = _folder_with_mocks(task)
+    if mocked:
+        task.refused.append(f"it needs mocks of MCP tools ({mocked.name}/mocks)")
+    for key in _EXPERIMENT_KEYS:
+        if keys.take(key):
+            task.caveats.append(f"the experiment's setting replaces `{key}`")
+
+
+def _folder_with_mocks(task: Task) -> Path | None:
+    """Return the nearest folder with `mocks/`, among the case's suite and any `evals` above it."""
+    # The id is the case's path within its suite, so this many folders lead up to the suite's own.
+    suite_depth = task.id.count("/") + 2
+    for depth, folder in enumerate(task.file.parents):
+        if (depth < suite_depth or folder.name == "evals") and (folder / "mocks").is_dir():
+            return folder
+    return None
+
+
+# The files of a case.
+
+
+def _load_keys(folder: Path) -> dict[str, Any]:
+    """Load all of a case's keys into one mapping. Those of `prompt.md` win."""
+    case_file = folder / "case.yaml"
+    prompt_file = folder / "prompt.md"
+    keys: dict[str, Any] = {}
+    if case_file.is_file():
+        keys = _require_mapping(YamlFile(case_file).data, case_file)
+        for section in ("context", "execution"):
+            keys |= _require_mapping(keys.pop(section, None), case_file)
+    if prompt_file.is_file():
+        front_matter, body = _load_markdown(prompt_file)
+        keys |= front_matter or {}
+        if body:
+            keys["prompt"] = body
+    inline_graders = keys.get("graders", [])
+    if not isinstance(inline_graders, list):
         raise InputError("`graders` should be a list")
-    graders = [_mapping(grader, folder / "case.yaml") for grader in graders]
+    graders = [_require_mapping(grader, case_file) for grader in inline_graders]
+    keys["graders"] = graders + _load_grader_files(folder)
+    return keys
+
+
+def _load_grader_files(folder: Path) -> list[dict[str, Any]]:
+    graders = []
     for file in sorted(folder.glob("graders/*.md")):
-        front, body = _markdown(file)
-        if front is None and file.stem.lower() != "readme":
+        front_matter, body = _load_markdown(file)
+        if front_matter is not None:
+            body_key = "pattern" if front_matter.get("type") == "regex" else "criteria"
+            graders.append({"name": file.stem, body_key: body} | front_matter)
+        elif file.stem.lower() != "readme":
             raise InputError(f"{file} has no front matter. Give it one, with `type`.")
-        if front is not None:
-            key = "pattern" if front.get("type") == "regex" else "criteria"
-            graders.append({"name": file.stem, key: body} | front)
-    return given | {"graders": graders}
+    return graders
 
 
-def _mapping(data: Any, file: Path) -> dict[str, Any]:
-    if not isinstance(data, dict | None):
+def _require_mapping(data: Any, file: Path) -> dict[str, Any]:
+    """Return a YAML mapping without its null values, and refuse any other kind of value."""
+    if data is None:
+        return {}
+    if not isinstance(data, dict):
         raise InputError(f"{file} should hold `key: value` pairs.")
-    return {key: value for key, value in (data or {}).items() if value is not None}
+    return {key: value for key, value in data.items() if value is not None}
 
 
-def _markdown(file: Path) -> tuple[dict[str, Any] | None, str]:
+def _load_markdown(file: Path) -> tuple[dict[str, Any] | None, str]:
+    """Return a file's front matter, or `None` if it has none, and its body."""
     block, line, body = split_front_matter(file, read_text(file, MAX_MB))
-    return None if block is None else _mapping(YamlFile(file, block, line).data, file), body.strip()
+    if block is None:
+        return None, body.strip()
+    return _require_mapping(YamlFile(file, block, line).data, file), body.strip()
 
 
-def _grader(written: _GraderFile) -> Grader:
-    """One that only the plugin can pass is kept out of the share that compares the arms."""
-    kind, name = written.type, f"the grader `{written.name}`"
-    target = written.focus if kind == "llm" else written.target
-    if kind == "baseline" or target == "mock_calls":
-        needs = "a baseline transcript" if kind == "baseline" else "mocks of MCP tools"
-        raise InputError(f"{name} needs {needs}")
-    needed = {"regex": "pattern", "tool_used": "tool", "file_exists": "path", "llm": "criteria"}
-    for key in needed.get(kind, "before after").split():
-        if not getattr(written, key):
-            raise InputError(f"{name} has no `{key}`")
-    fields: dict[str, Any] = {"text": written.criteria}
-    if kind == "regex":
-        wanted = {"contains": "", "not_contains": "0"}.get(written.match, written.match[6:])
-        bounds = {"least": wanted, "most": wanted} if wanted else {}
-        fields = {"text": written.pattern, "flags": written.flags, **bounds}
-    elif kind == "tool_used":
-        calls = Calls(tool=written.tool, input_match=written.input_match)
-        fields = {"calls": [calls], "least": written.min, "most": written.max}
-        if written.max is not None and written.max < written.min:
-            raise InputError(f"{name} can never pass: `min` is above `max`. Add `min: 0`.")
-    elif kind == "tool_order":
-        fields = {"calls": [written.before, written.after]}
-    elif kind == "file_exists":
-        fields = {"text": written.path} | ({} if written.exists else {"least": 0, "most": 0})
+# Graders.
+
+
+def _convert_grader(written: _GraderFile) -> Grader:
+    """Convert a case's grader to ours.
+
+    A grader that only the plugin can pass is kept out of the share that compares the arms.
+    """
+    target = written.focus if written.type == "llm" else written.target
+    _validate_grader(written, target)
+    fields = _grader_fields(written)
     if isinstance(target, _File):
-        fields |= {"target": "file", "path": _inside(target.path)}
+        fields |= {"target": "file", "path": _require_inside(target.path)}
     else:
-        fields |= {"target": target}
-    arm = written.arm or ("with-only" if written.tool == "Skill" else "both")
-    check = GRADERS_PASSED if arm == "both" else PLUGIN_GRADERS_PASSED
-    grader = Grader(name=written.name, type=kind, check=check, weight=written.weight, **fields)
+        fields["target"] = target
+    check = GRADERS_PASSED
+    if written.arm == "with-only" or (written.arm is None and written.tool == "Skill"):
+        check = PLUGIN_GRADERS_PASSED
+    grader = Grader(
+        name=written.name, type=written.type, check=check, weight=written.weight, **fields
+    )
     try:
-        for pattern in (written.pattern, *(calls.input_match for calls in grader.calls)):
-            javascript(pattern, grader.flags)
+        javascript(written.pattern, grader.flags)
+        for calls in grader.calls:
+            javascript(calls.input_match, grader.flags)
     except (regex.error, RecursionError) as error:
-        raise InputError(f"{name} has a pattern that cannot be read: {error}") from None
+        raise InputError(
+            f"the grader `{written.name}` has a pattern that cannot be read: {error}"
+        ) from None
     return grader
 
 
-def _inside(written: str) -> str:
+def _validate_grader(written: _GraderFile, target: _Target) -> None:
+    """Refuse a grader that is unsupported, lacks a key or can never pass."""
+    name = f"the grader `{written.name}`"
+    if written.type == "baseline":
+        raise InputError(f"{name} needs a baseline transcript")
+    if target == "mock_calls":
+        raise InputError(f"{name} needs mocks of MCP tools")
+    for key in _REQUIRED_KEYS[written.type]:
+        if not getattr(written, key):
+            raise InputError(f"{name} has no `{key}`")
+    if written.type == "tool_used" and written.max is not None and written.max < written.min:
+        raise InputError(f"{name} can never pass: `min` is above `max`. Add `min: 0`.")
+
+
+def _grader_fields(written: _GraderFile) -> dict[str, Any]:
+    """Return the fields of our grader that depend on its type."""
+    if written.type == "regex":
+        fields = {"text": written.pattern, "flags": written.flags}
+        if written.match == "contains":
+            return fields
+        count = 0
+        if written.match != "not_contains":
+            count = int(written.match.removeprefix("count:"))
+        return fields | {"least": count, "most": count}
+    if written.type == "tool_used":
+        calls = Calls(tool=written.tool, input_match=written.input_match)
+        return {"calls": [calls], "least": written.min, "most": written.max}
+    if written.type == "tool_order":
+        return {"calls": [written.before, written.after]}
+    if written.type == "file_exists":
+        if written.exists:
+            return {"text": written.path}
+        return {"text": written.path, "least": 0, "most": 0}
+    return {"text": written.criteria}
+
+
+# The workspace.
+
+
+def _require_inside(written: str) -> str:
+    """Normalize a relative path, and refuse one that leads out of its folder."""
     path = os.path.normpath(written)
     if path.startswith(("/", "..")) or path == "." or not path.isprintable():
         raise InputError(f"`{written}` lies outside the case")
     return path
 
 
-def _workspace(task: Task, case: _Case) -> None:
-    """The script finds the case's other files beside it, and they are gone before any trial."""
-    root = folder = task.file.parent
-    paths = {path: path for path in map(_inside, case.add_dirs)}
-    for path in filter(lambda path: not (folder / path).is_dir(), paths):
-        raise InputError(f"`add_dirs` names `{path}`, which is no folder of the case")
-    if "\n" in (script := case.scaffold_script):
-        task.environment["setup"] = f"{_AUTHOR} bash -c {shlex.quote(script)}"
+def _add_workspace(task: Task, case: _Case) -> None:
+    """Give the task its `add_dirs`, and make its scaffold script its set-up."""
+    folder = task.file.parent
+    added_dirs = list(map(_require_inside, case.add_dirs))
+    for path in added_dirs:
+        if not (folder / path).is_dir():
+            raise InputError(f"`add_dirs` names `{path}`, which is no folder of the case")
+    script = case.scaffold_script
+    if "\n" in script:
+        # This is the script's text, and not the name of its file.
+        task.environment["setup"] = f"{_GIT_AUTHOR} bash -c {shlex.quote(script)}"
     elif script:
-        script = _inside(script)
-        shared = re.search(r"/\.\.\B|\.\./", read_text(folder / script, MAX_MB))
-        if shared or (folder / script).is_symlink():
-            root = folder.parent
-        own = folder.relative_to(root)
-        paths = {place: str(own / place) for place in paths} | {_STAGED: "."}
-        task.environment["setup"] = (
-            f'staged=$(mktemp -d) && mv {_STAGED} "$staged/case" && '
-            f'{_AUTHOR} bash "$staged/case/"{shlex.quote(str(own / script))} && rm -rf "$staged"'
-        )
-    if paths:
-        cases = [folder] if root == folder else filter(definition, root.iterdir())
-        answers = sorted(str((f / name).relative_to(root)) for f in cases for name in _OWN)
-        shape = Shape(take=paths, drop=tuple(answers))
-        task.workspace = Tree(digest="", origin=str(root), shape=shape)
+        _add_script_file(task, _require_inside(script), added_dirs)
+        return
+    if added_dirs:
+        task.workspace = _case_tree(folder, [folder], {path: path for path in added_dirs})
+
+
+def _add_script_file(task: Task, script: str, added_dirs: list[str]) -> None:
+    """Set a task up with a script file.
+
+    The script finds the case's other files beside it, and they are gone before any trial. If it
+    reaches into the folder above, all of that folder is staged.
+    """
+    folder = task.file.parent
+    root = folder
+    case_folders = [folder]
+    text = read_text(folder / script, MAX_MB)
+    if _PARENT_REFERENCE.search(text) or (folder / script).is_symlink():
+        root = folder.parent
+        case_folders = list(filter(definition, root.iterdir()))
+    case_path = folder.relative_to(root)
+    copies = {path: str(case_path / path) for path in added_dirs}
+    copies[_STAGED] = "."
+    quoted_script = shlex.quote(str(case_path / script))
+    task.environment["setup"] = (
+        f'staged=$(mktemp -d) && mv {_STAGED} "$staged/case" && '
+        f'{_GIT_AUTHOR} bash "$staged/case/"{quoted_script} && rm -rf "$staged"'
+    )
+    task.workspace = _case_tree(root, case_folders, copies)
+
+
+def _case_tree(root: Path, case_folders: list[Path], copies: dict[str, str]) -> Tree:
+    """Return a tree of the `copies` from `root`, without the definition of any case."""
+    answers = []
+    for folder in case_folders:
+        for name in _DEFINITION_FILES:
+            answers.append(str((folder / name).relative_to(root)))
+    shape = Shape(take=copies, drop=tuple(sorted(answers)))
+    return Tree(digest="", origin=str(root), shape=shape)

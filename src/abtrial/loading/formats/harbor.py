@@ -4,6 +4,7 @@ import re
 import shlex
 import tomllib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,19 @@ from abtrial.model.record import Texts
 MAX_MB = 5
 REWARD = "reward"
 _LOGS = "/logs/verifier"
+_DEFINITION_FILES = (
+    "task.toml",
+    "task.md",
+    "instruction.md",
+    "tests",
+    "verifier",
+    "solution",
+    "oracle",
+)
+_ROOT_USERS = (None, "root", "0")
+_TABLE_ALIASES = {"sandbox": "environment", "oracle": "solution"}
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_VARIABLE_WITH_DEFAULT = re.compile(r"\$\{\w+:-([^}]*)\}")
 _CANARY = re.compile(r"\A(\s*(<!--[^\n]*canary[^\n]*-->|#[^\n]*canary[^\n]*)\n)+", re.IGNORECASE)
 _SECTION = re.compile(r"^## +(prompt|role:.*|scene:.*|user-persona) *$", re.MULTILINE | re.I)
 _OBJECT = re.compile(r"""\{\s*\\?["']\w+\\?["']\s*:(?:[^{}]|\$\{[^{}]*\})*\}""")
@@ -29,7 +43,7 @@ _ZERO_OR_ONE = re.compile(rf"""\becho +["']?[01](\.0)?["']? *> *["']?{_LOGS}/rew
 
 
 class _Table(BaseModel):
-    """A key that is not listed is kept, so that it can be named."""
+    """A table of `task.toml`. A key that is not listed is kept, so that it can be reported."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -97,30 +111,79 @@ class _Config(_Table):
 
 
 def definition(folder: Path) -> Path | None:
-    """The file that makes a folder a task."""
-    toml, markdown = folder / "task.toml", folder / "task.md"
+    """Return the file that makes a folder a task, if it is one."""
+    toml = folder / "task.toml"
+    markdown = folder / "task.md"
     if toml.is_file() and ((folder / "instruction.md").is_file() or not markdown.is_file()):
         return toml
-    parts = any((folder / part / "test.sh").is_file() for part in ("verifier", "tests"))
-    return markdown if parts and markdown.is_file() and (folder / "environment").is_dir() else None
+    has_tests = (folder / "verifier/test.sh").is_file() or (folder / "tests/test.sh").is_file()
+    if has_tests and markdown.is_file() and (folder / "environment").is_dir():
+        return markdown
+    return None
 
 
 def read(task: Task) -> None:
     """Fill in a task whose `file` is its definition."""
     folder = task.file.parent
-    config = _config(task)
-    tests = next((name for name in ("verifier", "tests") if (folder / name).is_dir()), "tests")
+    if task.file.suffix == ".toml":
+        data = _read_toml_task(task)
+    else:
+        data = _read_markdown_task(task)
+    config = _validate_config(data, task.file)
+    tests = "verifier" if (folder / "verifier").is_dir() else "tests"
     task.tags = tags_from(config.metadata)
-    own = ("task.toml", "task.md", "instruction.md", "tests", "verifier", "solution", "oracle")
-    task.hidden = [folder / name for name in own if (folder / name).exists()]
-    task.refused += _unsupported(config, folder, tests)
-    task.unread = _unread(config)
+    task.hidden = [folder / name for name in _DEFINITION_FILES if (folder / name).exists()]
+    task.refused += _unsupported_settings(config)
+    task.refused += _unsupported_files(config, folder, tests)
+    task.unread = _unread_keys(config)
     if not task.refused:
-        _environment(task, config)
-        _verify(task, config, tests)
+        _set_environment(task, config)
+        _set_verify(task, config, tests)
 
 
-def _unread(config: _Config) -> list[str]:
+# The definition.
+
+
+def _read_toml_task(task: Task) -> dict[str, Any]:
+    """Set the task's prompt from `instruction.md`, and return the data of `task.toml`."""
+    text = read_text(task.file, MAX_MB)
+    try:
+        data = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{task.file} is not valid TOML: {error}. Correct it.") from None
+    if not data.get("steps"):
+        task.text = _CANARY.sub("", read_text(task.file.with_name("instruction.md"), MAX_MB))
+    return data
+
+
+def _read_markdown_task(task: Task) -> Any:
+    """Set the task's prompt from the body of `task.md`, and return its front matter."""
+    block, line, body = split_front_matter(task.file, read_text(task.file, MAX_MB))
+    data = YamlFile(task.file, block or "", line).data or {}
+    # After the opening text, headings and their sections alternate.
+    opening, *parts = _SECTION.split(body)
+    headings = map(str.lower, parts[::2])
+    sections = dict(zip(headings, parts[1::2], strict=True))
+    task.text = _CANARY.sub("", sections.pop("prompt", opening))
+    if sections:
+        task.refused.append(f"it has a section `{next(iter(sections))}`")
+    return data
+
+
+def _validate_config(data: Any, file: Path) -> _Config:
+    if isinstance(data, dict):
+        tables = {}
+        for key, value in data.items():
+            if value is not None:
+                tables[_TABLE_ALIASES.get(key, key)] = value
+        data = tables
+    try:
+        return _Config.model_validate(data)
+    except ValidationError as error:
+        raise InputError(f"{file}: {describe(error.errors()[0], _Config)}") from None
+
+
+def _unread_keys(config: _Config) -> list[str]:
     """Return the keys that no table here lists."""
     keys = Keys(config.model_extra or {})
     for name, table in config:
@@ -129,174 +192,214 @@ def _unread(config: _Config) -> list[str]:
     return keys.unread()
 
 
-def _config(task: Task) -> _Config:
-    """It also sets the prompt."""
-    text = read_text(task.file, MAX_MB)
-    if task.file.suffix == ".toml":
-        try:
-            data = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise InputError(f"{task.file} is not valid TOML: {error}. Correct it.") from None
-        if not data.get("steps"):
-            task.text = _CANARY.sub("", read_text(task.file.with_name("instruction.md"), MAX_MB))
-    else:
-        block, line, body = split_front_matter(task.file, text)
-        data = YamlFile(task.file, block or "", line).data or {}
-        before, *parts = _SECTION.split(body)
-        sections = dict(zip(map(str.lower, parts[::2]), parts[1::2], strict=True))
-        task.text = _CANARY.sub("", sections.pop("prompt", before))
-        task.refused += [f"it has a section `{name}`" for name in list(sections)[:1]]
-    if isinstance(data, dict):
-        names = {"sandbox": "environment", "oracle": "solution"}
-        data = {names.get(key, key): value for key, value in data.items() if value is not None}
-    try:
-        return _Config.model_validate(data)
-    except ValidationError as error:
-        raise InputError(f"{task.file}: {describe(error.errors()[0], _Config)}") from None
+# What cannot be run.
 
 
-def _unsupported(config: _Config, folder: Path, tests: str) -> Iterator[str]:
-    place, verifier = config.environment, config.verifier
-    apart = "separate" in (verifier.environment_mode, verifier.sandbox_mode)
-    variables = [*verifier.env.values(), *config.solution.env.values()]
-    unset = [name for value in variables for name in re.findall(r"\$\{(\w+)\}", value)]
+def _unsupported_settings(config: _Config) -> list[str]:
+    """Return a reason for each setting that asks for something we cannot provide."""
+    environment = config.environment
+    verifier = config.verifier
+    has_own_container = (
+        "separate" in (verifier.environment_mode, verifier.sandbox_mode)
+        or verifier.environment
+        or verifier.sandbox
+    )
+    has_other_user = verifier.user not in (*_ROOT_USERS, config.agent.user)
+    host_variables = []
+    for value in (*verifier.env.values(), *config.solution.env.values()):
+        host_variables += _VARIABLE.findall(value)
     needs = {
         "several steps": config.steps,
         "several agents or scenes": config.agents or config.scenes,
         "a simulated user": config.user,
-        "a GPU": place.gpus,
-        "a TPU": place.tpu,
-        f"the system {place.os}": place.os.lower() != "linux",
-        "MCP servers of its own": place.mcp_servers,
-        "a service with a health check": place.healthcheck,
-        f"variables for the agent ({', '.join(place.env)})": place.env,
-        f"variables of yours for its scripts ({', '.join(unset)})": unset,
-        "a separate container for its verifier": apart or verifier.environment or verifier.sandbox,
+        "a GPU": environment.gpus,
+        "a TPU": environment.tpu,
+        f"the system {environment.os}": environment.os.lower() != "linux",
+        "MCP servers of its own": environment.mcp_servers,
+        "a service with a health check": environment.healthcheck,
+        f"variables for the agent ({', '.join(environment.env)})": environment.env,
+        f"variables of yours for its scripts ({', '.join(host_variables)})": host_variables,
+        "a separate container for its verifier": has_own_container,
         f"a verifier in the service {verifier.service}": verifier.service != "main",
         f"a verifier of the type {verifier.type}": verifier.type != "test-script",
-        f"a verifier that runs as {verifier.user}": verifier.user
-        not in (None, "root", "0", config.agent.user),
+        f"a verifier that runs as {verifier.user}": has_other_user,
     }
-    yield from (f"it needs {what}" for what, needed in needs.items() if needed)
-    for compose in sorted((folder / "environment").glob("*compose.y*ml")):
-        yield f"it needs sidecars or container options ({compose.name})"
-    if (described := folder / tests / "verifier.md").is_file():
-        yield from _other_strategy(described)
-    if not (config.steps or (folder / tests / "test.sh").is_file()):
+    return [f"it needs {need}" for need, is_needed in needs.items() if is_needed]
+
+
+def _unsupported_files(config: _Config, folder: Path, tests: str) -> Iterator[str]:
+    """Yield a reason for each file that is missing, or that asks for something unsupported."""
+    for compose_file in sorted((folder / "environment").glob("*compose.y*ml")):
+        yield f"it needs sidecars or container options ({compose_file.name})"
+    verifier_file = folder / tests / "verifier.md"
+    if verifier_file.is_file():
+        yield from _unsupported_strategy(verifier_file)
+    if not config.steps and not (folder / tests / "test.sh").is_file():
         yield f"it has no {tests}/test.sh"
-    if not (dockerfile := folder / "environment/Dockerfile").is_file():
-        if not place.docker_image:
-            yield "it has neither environment/Dockerfile nor a `docker_image`"
-    elif any(_ENTRYPOINT.findall(read_text(dockerfile, MAX_MB))[-1:]):
-        yield "it needs its Dockerfile's ENTRYPOINT to run"
+    dockerfile = folder / "environment/Dockerfile"
+    if dockerfile.is_file():
+        # Only the last ENTRYPOINT counts, and an empty one clears those before it.
+        entrypoints = _ENTRYPOINT.findall(read_text(dockerfile, MAX_MB))
+        if entrypoints and entrypoints[-1]:
+            yield "it needs its Dockerfile's ENTRYPOINT to run"
+    elif not config.environment.docker_image:
+        yield "it has neither environment/Dockerfile nor a `docker_image`"
 
 
-def _other_strategy(file: Path) -> Iterator[str]:
+def _unsupported_strategy(file: Path) -> Iterator[str]:
+    """Yield a reason if `verifier.md` chooses any verifier other than `test.sh`."""
     block, line, _ = split_front_matter(file, read_text(file, MAX_MB))
     try:
         verifier = YamlFile(file, block or "", line).data["verifier"]
         strategies = verifier["strategies"]
         chosen = strategies[verifier.get("default_strategy") or next(iter(strategies))]
-        kind, command = chosen["type"], chosen.get("command", "test.sh")
+        kind = chosen["type"]
+        command = chosen.get("command", "test.sh")
     except (KeyError, TypeError, AttributeError, StopIteration):
-        return  # it names no strategy, so test.sh is the verifier
+        # It names no strategy, so test.sh is the verifier.
+        return
     if kind != "script" or not str(command).endswith("test.sh"):
         yield f"it needs a verifier other than test.sh ({kind}, in {file.name})"
 
 
-def _environment(task: Task, config: _Config) -> None:
-    place = config.environment
-    base = {"image": place.docker_image} if place.docker_image else {"dockerfile": "environment"}
-    task.environment = base | {
-        "user": config.agent.user or FROM_IMAGE,
-        "workdir": place.workdir or FROM_IMAGE,
-        "timeout_s": config.agent.timeout_sec,
+# The environment.
+
+
+def _set_environment(task: Task, config: _Config) -> None:
+    environment = config.environment
+    if environment.docker_image:
+        task.environment["image"] = environment.docker_image
+    else:
+        task.environment["dockerfile"] = "environment"
+    task.environment["user"] = config.agent.user or FROM_IMAGE
+    task.environment["workdir"] = environment.workdir or FROM_IMAGE
+    task.environment["timeout_s"] = config.agent.timeout_sec
+    workspace = _uploaded_workspace(task.file)
+    if workspace:
+        task.environment["workspace"] = workspace
+    _set_network(task, config)
+    limits = {
+        "cpus": environment.cpus,
+        "memory_mb": environment.memory_mb,
+        "disk_mb": environment.storage_mb,
     }
-    if uploaded := _uploaded(task.file):
-        task.environment["workspace"] = uploaded
-    network = _network(config.agent) or _network(place) or "open"
+    for key, size in limits.items():
+        if size:
+            task.asks[key] = size
+    _set_skills(task, environment.skills_dir)
+
+
+def _uploaded_workspace(file: Path) -> dict[str, Any] | None:
+    """Return `environment/` as a workspace if it has no Dockerfile, since Harbor uploads it."""
+    folder = file.with_name("environment")
+    if not folder.is_dir() or (folder / "Dockerfile").is_file():
+        return None
+    without = []
+    if file.suffix == ".md" and (folder / "skills").is_dir():
+        # SkillsBench keeps a task's skills out of its workspace.
+        without.append("skills")
+    return {"path": folder.name, "without": without}
+
+
+def _set_network(task: Task, config: _Config) -> None:
+    """Close the network if the task says so. Any access is only asked for, not granted."""
+    network = _network_of(config.agent) or _network_of(config.environment) or "open"
     if network == "none":
         task.environment["network"] = network
     else:
         task.asks["network"] = network
-    if _network(config.verifier) not in (None, network):
+    if _network_of(config.verifier) not in (None, network):
         task.caveats.append("the verifier gets the agent's network, not one of its own")
-    sizes = {"cpus": place.cpus, "memory_mb": place.memory_mb, "disk_mb": place.storage_mb}
-    task.asks |= {key: size for key, size in sizes.items() if size}
-    if place.skills_dir and task.file.suffix == ".toml":
-        source = shlex.quote(f"{place.skills_dir}/.")
-        task.environment["setup"] = [
-            f"mkdir -p {home} && cp -R {source} {home}"
-            for home in (".claude/skills", ".agents/skills")
-        ]
+
+
+def _network_of(table: _Networked) -> str | tuple[str, ...] | None:
+    """Return `open`, `none` or the hosts that a table allows, or `None` if it does not say."""
+    if table.network_mode == "allowlist":
+        return table.allowed_hosts or "none"
+    if table.network_mode == "no-network" or table.allow_internet is False:
+        return "none"
+    if table.network_mode or table.allow_internet:
+        return "open"
+    return None
+
+
+def _set_skills(task: Task, skills_dir: str | None) -> None:
+    """Copy the image's skills to where agents look, or note that the task's are not offered."""
+    if skills_dir and task.file.suffix == ".toml":
+        source = shlex.quote(f"{skills_dir}/.")
+        commands = []
+        for target in (".claude/skills", ".agents/skills"):
+            commands.append(f"mkdir -p {target} && cp -R {source} {target}")
+        task.environment["setup"] = commands
     elif (task.file.parent / "environment/skills").is_dir():
         task.caveats.append(
             "environment/skills is offered to no variant, unless you name it under `plugins`"
         )
 
 
-def _uploaded(file: Path) -> dict[str, Any] | None:
-    """Return `environment/` as a workspace if it has no Dockerfile, since Harbor uploads it."""
-    folder = file.with_name("environment")
-    if not folder.is_dir() or (folder / "Dockerfile").is_file():
-        return None
-    has_skills = file.suffix == ".md" and (folder / "skills").is_dir()  # SkillsBench hides them
-    return {"path": folder.name, "without": ["skills"] if has_skills else []}
+# The verifier.
 
 
-def _network(table: _Networked) -> str | tuple[str, ...] | None:
-    if table.network_mode == "allowlist":
-        return table.allowed_hosts or "none"
-    if table.network_mode == "no-network" or table.allow_internet is False:
-        return "none"
-    return "open" if table.network_mode or table.allow_internet else None
-
-
-def _verify(task: Task, config: _Config, tests: str) -> None:
-    folder, verifier = task.file.parent, config.verifier
-    scripts = [
-        path.read_text(errors="replace")
-        for path in sorted((folder / tests).rglob("*"))
-        if path.suffix in (".sh", ".py") and path.is_file() and path.stat().st_size < MAX_MB << 20
-    ]
-    names = config.metadata.get("rewards") or _reward_names(scripts)
-    as_root = verifier.user in (None, "root", "0")
+def _set_verify(task: Task, config: _Config, tests: str) -> None:
+    folder = task.file.parent
+    verifier = config.verifier
+    scripts = _read_scripts(folder / tests)
+    reward_names = config.metadata.get("rewards") or _reward_names(scripts)
+    run_tests = _with_env(verifier.env, f"bash /{tests}/test.sh")
     task.verify = {
         "name": REWARD,
-        "run": f"mkdir -p {_LOGS}; HOME=$AGENT_HOME {_with(verifier.env)}bash /{tests}/test.sh",
+        "run": f"mkdir -p {_LOGS}; HOME=$AGENT_HOME {run_tests}",
         "files": {f"/{tests}": tests},
         "score_file": [f"{_LOGS}/reward.json", f"{_LOGS}/reward.txt"],
-        "scores": [] if names == [REWARD] else names,
+        "scores": [] if reward_names == [REWARD] else reward_names,
         "type": "binary" if _is_pass_or_fail(scripts) else "score",
         "timeout_s": verifier.timeout_sec,
-        "user": "root" if as_root else None,
+        "user": "root" if verifier.user in _ROOT_USERS else None,
     }
     for name in ("solution", "oracle"):
         if (folder / name / "solve.sh").is_file():
-            task.verify["solution"] = f"{_with(config.solution.env)}bash /{name}/solve.sh"
+            task.verify["solution"] = _with_env(config.solution.env, f"bash /{name}/solve.sh")
             task.verify["solution_files"] = {f"/{name}": name}
 
 
-def _with(variables: dict[str, str]) -> str:
-    """`${NAME:-default}` takes its default."""
-    values = {k: re.sub(r"\$\{\w+:-([^}]*)\}", r"\1", v) for k, v in variables.items()}
-    return shlex.join(["env", *(f"{k}={v}" for k, v in values.items())]) + " " if values else ""
+def _read_scripts(folder: Path) -> list[str]:
+    scripts = []
+    for path in sorted(folder.rglob("*")):
+        is_script = path.suffix in (".sh", ".py") and path.is_file()
+        if is_script and path.stat().st_size < MAX_MB << 20:
+            scripts.append(path.read_text(errors="replace"))
+    return scripts
+
+
+def _with_env(variables: dict[str, str], command: str) -> str:
+    """Return a command that runs with these variables. `${NAME:-default}` takes its default."""
+    if not variables:
+        return command
+    words = ["env"]
+    for name, value in variables.items():
+        resolved = _VARIABLE_WITH_DEFAULT.sub(r"\1", value)
+        words.append(f"{name}={resolved}")
+    return f"{shlex.join(words)} {command}"
 
 
 def _reward_names(scripts: Sequence[str]) -> list[str]:
-    """No task declares them, so they are the keys of the object that is written to reward.json."""
+    """Return the keys of the object that the scripts write to `reward.json`.
+
+    The format has no place to declare these names, so they are read from the scripts' text.
+    """
     names: list[str] = []
     for script in scripts:
-        for mention in list(re.finditer(r"reward\.json", script))[:20]:
-            start = script.rfind("\n", 0, mention.start()) + 1
-            written = _OBJECT.search(script[start : mention.end() + 1000])
-            if written and script.count("\n", start, start + written.start()) <= 1:
+        for mention in islice(re.finditer(r"reward\.json", script), 20):
+            line_start = script.rfind("\n", 0, mention.start()) + 1
+            written = _OBJECT.search(script[line_start : mention.end() + 1000])
+            # The object must start on the line that names the file, or on the next one.
+            if written and script.count("\n", line_start, line_start + written.start()) <= 1:
                 names += _KEY.findall(written[0])
     return list(dict.fromkeys(names)) or [REWARD]
 
 
 def _is_pass_or_fail(scripts: Sequence[str]) -> bool:
-    """Whether every mention of a reward file writes a literal 0 or 1 to it."""
+    """Tell whether every mention of a reward file writes a literal 0 or 1 to it."""
     code = re.sub(r"(?m)^\s*#.*", "", "\n".join(scripts))
-    rest, writes = _ZERO_OR_ONE.subn("", code)
-    return writes > 0 and not re.search(r"reward\.(txt|json)", rest)
+    rest, write_count = _ZERO_OR_ONE.subn("", code)
+    return write_count > 0 and not re.search(r"reward\.(txt|json)", rest)

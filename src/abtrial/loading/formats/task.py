@@ -1,5 +1,6 @@
 """A task in another tool's format, on its way to becoming a seed."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -16,10 +17,15 @@ from abtrial.model.tree import Tree
 
 @dataclass
 class Task:
-    """`verify` and `environment` are as in a seed's front matter. Paths start beside `file`."""
+    """A task as its reader found it.
+
+    `verify` and `environment` have the keys of a seed's front matter, and their paths are relative
+    to the folder of `file`.
+    """
 
     file: Path
     where: str
+    """How messages name the task."""
     id: str
     text: str = ""
     tags: dict[str, Any] = field(default_factory=dict)
@@ -29,7 +35,7 @@ class Task:
     expect: Expect | None = None
     should_trigger: bool | None = None
     skill_names: tuple[str, ...] = ()
-    """What the skill that should trigger, or not, may be called. The variants settle which."""
+    """What the skill that should trigger, or not, may be called. The variants decide which."""
     sibling_skills: tuple[str, ...] = ()
     """Expected skills that lie beside its own, and that an experiment need not offer."""
     hidden: list[Path] = field(default_factory=list)
@@ -39,26 +45,35 @@ class Task:
     refused: list[str] = field(default_factory=list)
     """Why it cannot run as its author meant."""
     caveats: list[str] = field(default_factory=list)
-    """How it runs otherwise than in its own tool."""
+    """How running it here differs from running it in its own tool."""
     unread: list[str] = field(default_factory=list)
     """The keys and files of its definition that are neither read nor known to change nothing."""
 
 
 def id_from_text(text: str) -> str:
-    """Made from the text and not the position, so that runs still pair after a row is added."""
-    words = "-".join(check_name(text).strip("_").split("_")[:5])[:40]
-    return f"{words or 'seed'}-{fingerprint(unicodedata.normalize('NFC', text).split())[:6]}"
+    """Make a seed's id from its first words and a hash of its text.
+
+    The id does not depend on the seed's position, so runs still pair after a row is added.
+    """
+    first_words = check_name(text).strip("_").split("_")[:5]
+    stem = "-".join(first_words)[:40] or "seed"
+    digest = fingerprint(unicodedata.normalize("NFC", text).split())
+    return f"{stem}-{digest[:6]}"
 
 
 def tags_from(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The values that can label a seed: no prose, and nobody's name or address."""
+    """Return the values that can label a seed, which leaves out prose, names and addresses."""
+    tags = {}
+    for key, value in values.items():
+        if re.match("author|email", key):
+            continue
+        items = value if isinstance(value, list) else [value]
+        if all(map(_is_label, items)):
+            tags[key] = typed(value, keep_spelling=True)
+    return tags
 
-    def is_label(value: Any) -> bool:
-        return isinstance(value, str | int | float) and len(str(value)) <= 100 and value == value
 
-    return {
-        key: typed(value, keep_spelling=True)
-        for key, value in values.items()
-        if not re.match("author|email", key)
-        and all(map(is_label, value if isinstance(value, list) else [value]))
-    }
+def _is_label(value: Any) -> bool:
+    if isinstance(value, float) and math.isnan(value):
+        return False
+    return isinstance(value, str | int | float) and len(str(value)) <= 100

@@ -5,6 +5,7 @@ Wall time a trial at concurrency 4, the median of five rounds that take the laye
 """
 
 import os
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +18,11 @@ import overhead
 from abtrial.loading.experiment import load
 from abtrial.model.run import all_rounds
 from abtrial.running.create import create_run
-from abtrial.trial.attempts import complete_trial
+from abtrial.running.request import RunRequest
 from abtrial.trial.provision import RunContext
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from helpers.running import complete_trial
 
 TRIALS = 60
 
@@ -35,7 +39,10 @@ def stages(worker, trial):
 
 def without_prefect(folder, work):
     experiment = load(overhead.write_experiment(folder, TRIALS))
-    with create_run(experiment, folder / "data", False, print) as run, RunContext.of(run) as worker:
+    with (
+        create_run(experiment, folder / "data", RunRequest(), print) as run,
+        RunContext.of(run) as worker,
+    ):
         worker.prepare()
         began = time.monotonic()
         with ThreadPoolExecutor(4) as pool:

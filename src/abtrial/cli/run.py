@@ -232,9 +232,6 @@ def run_with_progress(
             signal.signal(signal.SIGTERM, previous_handler)
 
 
-carry_out = run_with_progress  # MOVED
-
-
 def _describe(run: "Run") -> str:
     experiment = run.experiment
     variants = pluralize(len(experiment.variants), "variant")

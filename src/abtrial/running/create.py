@@ -25,7 +25,6 @@ from abtrial.running.blocks import check_can_run_on_dask, takes_turns
 from abtrial.running.budget import with_resumed_cap, with_run_cap
 from abtrial.running.dispatch import scored_trials
 from abtrial.running.request import RunRequest, check_trial_cap
-from abtrial.running.result import RunResult as RunResult  # MOVED
 from abtrial.running.retry import check_reusable, on_failed_seeds, with_reuse
 from abtrial.sandbox.session import SANDBOXES, Unavailable
 from abtrial.schedulers.scheduler import scheduler_for, scheduler_of
@@ -40,13 +39,11 @@ Notify = Callable[[str], object]
 def create_run(
     experiment: Experiment,
     data: Path,
-    request: RunRequest | bool,  # TEMPORARY
+    request: RunRequest,
     notify: Notify,
     night: Night | None = None,
 ) -> Iterator[RunFolder]:
     """Check all that can be checked for free, freeze the inputs, and own the new run."""
-    if isinstance(request, bool):  # TEMPORARY
-        request = RunRequest(rehearse=request)
     lake = Lake(data)
     experiment = request.apply(experiment)
     reuse = _find_earlier_run(lake, request.reuse, experiment)
@@ -91,11 +88,8 @@ def create_run(
 
 
 @contextmanager
-def reopen(folder: RunFolder, request: Any, notify: Any, old: Any = None) -> Iterator[RunFolder]:
+def reopen(folder: RunFolder, request: RunRequest, notify: Notify) -> Iterator[RunFolder]:
     """Own an existing run, with the new caps or further repeats that the request gives."""
-    if old:  # TEMPORARY: the arguments will be (folder, request: RunRequest, notify: Notify).
-        request = RunRequest(repeats=request, budget=notify)
-        notify = old
     if not folder.exists:
         raise InputError(f"{folder.path} is gone, and with it the inputs that resuming needs.")
     with owning(folder) as damaged_scores:

@@ -169,8 +169,6 @@ class Recipe:
             files = under_folder(workspace, overlay)
         return files | plugin_files(self.variant, inputs, plugins)
 
-    late = late_files  # TEMPORARY
-
 
 def _digests(tree: Tree | None) -> tuple[str, ...]:
     return (tree.digest,) if tree else ()

@@ -195,8 +195,6 @@ class SandboxSession:
         """End all of the agent's processes."""
         self._request(object, do="kill_processes")
 
-    sweep = kill_processes  # TEMPORARY
-
     def write(self, files: Mapping[str, str]) -> None:
         if files:
             self._request(object, do="write", files=files)
@@ -254,8 +252,6 @@ class SandboxSession:
         except ValueError:
             raise ExecServerDied from None
 
-    shelter = clean_environment  # TEMPORARY
-
     @contextmanager
     def as_root(self) -> Iterator[None]:
         """Send requests to a second exec server, which the agent's processes cannot signal."""
@@ -278,8 +274,6 @@ class SandboxSession:
         self._server.pipe.close()
         self._server = _ExecServer(self._server.start)
         self._all_servers.append(self._server)
-
-    revive = restart_exec_server  # TEMPORARY
 
     def close(self) -> None:
         for server in self._all_servers:

@@ -17,7 +17,7 @@ from abtrial.running.create import create_run
 from abtrial.running.request import RunRequest
 from abtrial.sandbox.relay import SandboxLost
 from abtrial.sandbox.session import ExecServerDied
-from abtrial.scoring.verify import reading
+from abtrial.scoring.verify import read_check
 from abtrial.trial.provision import RunContext, provision
 from abtrial.trial.verify import Verifier
 
@@ -120,7 +120,7 @@ def run_verify(context: RunContext, seed: Seed, *, solve: bool) -> VerifyOutcome
         ready = provision(context, trial)
         with ready.resources:
             verifier = Verifier(
-                ready.session.box,
+                ready.session.sandbox,
                 env=ready.session.env(),
                 inputs=context.folder.inputs,
                 since=ready.since,
@@ -135,11 +135,11 @@ def run_verify(context: RunContext, seed: Seed, *, solve: bool) -> VerifyOutcome
 
     values = {}
     for result in results:
-        value, why = reading(seed, result.name, result)
-        values[result.name] = value
+        reading = read_check(seed, result.name, result)
+        values[result.name] = reading.value
         output = result.output.strip()
-        if value is None:
-            output += f"\n{why}"
+        if reading.value is None:
+            output += f"\n{reading.why}"
         # A failed solution stays last, because only the end of the output is shown.
         outputs.insert(0, output)
     return VerifyOutcome(values=values, output="\n".join(dict.fromkeys(outputs)).strip())

@@ -1,6 +1,5 @@
 """Read an experiment's files into an `Experiment`, and refuse whatever would spoil its run."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,6 @@ from abtrial.errors import InputError
 from abtrial.files.text import beside, missing, nearest
 from abtrial.files.yamlfile import YamlFile
 from abtrial.loading.consistency import (
-    MAX_TRIALS,
     analysis_faults,
     check_faults,
     checks_in_analysis,
@@ -23,14 +21,12 @@ from abtrial.loading.formats.find import caveats
 from abtrial.loading.instruments import read_rules
 from abtrial.loading.rubrics import RubricPart, is_ready, read_dimensions, ready_dimensions
 from abtrial.loading.schema import ExperimentFile
-from abtrial.loading.seed_filters import select_seeds
 from abtrial.loading.seeds import Suite, read_suite
 from abtrial.loading.separation.separate import separate
 from abtrial.loading.separation.statements import statement_faults
 from abtrial.loading.servers import unreachable_servers
 from abtrial.loading.sources import Sources, open_sources
 from abtrial.loading.variants import merge, read_variant
-from abtrial.model.budget import Budget, with_budget
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Dimension, Rule
 from abtrial.model.experiment import Experiment, Judge, Variant
@@ -305,38 +301,3 @@ def load_instruments(
                 "Keep it in the file."
             )
     return changed
-
-
-# TEMPORARY
-def select(
-    experiment: Experiment,
-    seeds: Sequence[str] = (),
-    repeats: int | None = None,
-    budget: Budget | None = None,
-    until_decided: bool = False,
-    max_trials: int | None = None,
-) -> Experiment:
-    """Return the experiment with a run's own seeds, repeats and limits."""
-    experiment = select_seeds(experiment, seeds)
-    update: dict[str, Any] = {}
-    if repeats is not None:
-        if repeats < 1:
-            raise InputError("--repeats should be 1 or more.")
-        update["repeats"] = repeats
-    experiment = with_budget(experiment, budget)
-    if max_trials is not None:
-        if not 1 <= max_trials <= MAX_TRIALS:
-            raise InputError(f"--max-trials should be between 1 and {MAX_TRIALS:,}.")
-        update["limits"] = experiment.limits.model_copy(update={"max_trials": max_trials})
-    if until_decided:
-        rule = {"until_decided": True, "early_stop": False, "futility": False}
-        update["analysis"] = experiment.analysis.model_copy(update=rule)
-    narrowed = experiment.model_copy(update=update)
-    if repeats is not None and narrowed.analysis.until_decided:
-        raise InputError(
-            "Running until decided sets its own repeats. Use --max-trials to bound it."
-        )
-    fault = next(size_faults(narrowed), None)
-    if fault:
-        raise InputError(fault.message)
-    return narrowed

@@ -78,7 +78,8 @@ def validate(experiment: Experiment, notify: Callable[[str], object]) -> Iterato
 @contextmanager
 def temporary_run(experiment: Experiment, notify: Callable[[str], object]) -> Iterator[RunContext]:
     """Open a run of the control alone, which makes real sandboxes and is then thrown away."""
-    control = experiment.variants[experiment.control]
+    # No trials run here, so a setting that asks for many at once must not refuse the run.
+    control = experiment.variants[experiment.control].model_copy(update={"concurrency": None})
     control_only = experiment.model_copy(
         update={
             "variants": {control.name: control},

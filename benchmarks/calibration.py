@@ -7,10 +7,9 @@ import argparse
 import math
 import os
 import sys
-import warnings
 import zlib
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -22,7 +21,8 @@ from abtrial.stats.frequentist import interval, tasks_test
 from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.posterior import closed_form
 from abtrial.stats.screening import reconciled, screen
-from abtrial.stats.verdict import Criteria, GatedCheck, decide, reason_to_stop
+from abtrial.stats.stopping import reason_to_stop
+from abtrial.stats.verdict import Criteria, GatedCheck, decide
 
 BINARY, THREE_LEVEL = Scale("binary"), Scale("three_level")
 ORDINAL, COST = Scale("ordinal", True, (1, 2, 3, 4, 5)), Scale("positive", higher=False)
@@ -313,21 +313,14 @@ def posterior(runs):
     yield from calibrated("closed form", "interaction", found, 94, 6)
 
 
-@cache
-def sampler():
-    os.environ.setdefault("PYTENSOR_FLAGS", "cxx=")
-    warnings.simplefilter("ignore", FutureWarning)
-    from abtrial.stats.hierarchical import Sampler
-
-    return Sampler()
-
-
 def pymc(name, fits):
-    found = [sampler().fit(paired) for paired in simulate(name, fits)]
+    from abtrial.stats.hierarchical import sample_posterior
+
+    found = [sample_posterior(paired) for paired in simulate(name, fits)]
     yield from calibrated("PyMC", name, [each.posterior for each in found], 88, 12)
     yield Figure(f"PyMC fits rejected, {name}", percent(bool(f.fault) for f in found), high=5)
     if name == "interaction":
-        perfect = sampler().fit(pair(np.ones((2, 15, 3)), BINARY))
+        perfect = sample_posterior(pair(np.ones((2, 15, 3)), BINARY))
         yield Figure("PyMC divergent draws, all pass", 100 * perfect.divergent, high=1)
         yield Figure("PyMC Chance to Beat, all pass", 100 * perfect.posterior.above_zero, 45, 55)
 

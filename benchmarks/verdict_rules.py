@@ -29,11 +29,12 @@ from until_decided import gated, latent, ordinal, rates, runs_of
 
 from abtrial.analysis.choices import CompareOptions
 from abtrial.analysis.gate import gate
+from abtrial.analysis.run_data import dataset_of
 from abtrial.comparing.runs import compare_planned
-from abtrial.comparing.stored import StoredRun, StoredTrial, Twin
 from abtrial.model.checks import Analysis, Dimension, Rule
 from abtrial.model.experiment import Experiment, Seed, Variant
 from abtrial.model.run import Run
+from abtrial.model.stored import StoredRun, StoredTrial, Twin
 from abtrial.planning.power import logit_for
 from abtrial.stats.paired import Scale
 from abtrial.stats.verdict import Criteria, GatedCheck, decide, supports_goal
@@ -202,22 +203,14 @@ def judged_comparison(judge, rule):
                 seed=str(seed),
                 repeat=repeat + 1,
                 ending="completed",
-                waiting=False,
-                reason="",
-                attempts=1,
-                usd=None,
-                flags=(),
                 disagreements={} if agree else {"twin": "judged"},
                 measured={"judged": float(value), "ruled": float(rule[arm, seed, repeat])},
-                reviewed={},
-                errors={},
-                judge_failed=False,
                 twins=[Twin("judged", "", "", agree)],
                 disputed=not agree,
             )
         )
     stored = StoredRun(JUDGED, trials)
-    data = stored.dataset()
+    data = dataset_of(stored)
     data = replace(data, checks={"judged": data.checks["judged"]})  # the rest only take time
     return compare_planned(stored, data, CompareOptions(bayes="closed-form"), Path(), [])
 

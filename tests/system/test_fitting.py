@@ -1,15 +1,14 @@
-"""PyMC in its child process, and what is shown without it."""
+"""PyMC, and what is shown without it."""
 
-import threading
+import sys
 
 import numpy as np
 import pytest
 
-from abtrial.analysis import fitting
-from abtrial.analysis.fitting import fit_all, warm_up
+from abtrial.analysis.fitting import Fit, fit
 from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.posterior import closed_form
-from helpers.lakes import make_run
+from helpers.results import compare_rows, rows_of
 
 BINARY = Scale("binary")
 
@@ -26,96 +25,63 @@ def pair(scale=BINARY, seeds=15, repeats=3, swap=1):
 
 
 def test_closed_forms_serve_what_the_models_do_not():
-    pairs = [pair(repeats=1), pair(seeds=65), pair(Scale("score"))]
-    assert fit_all(pairs, "pymc", None) == [(closed_form(p), "closed-form") for p in pairs]
+    for paired in (pair(repeats=1), pair(seeds=65), pair(Scale("score"))):
+        assert fit(paired, "pymc", None) == Fit(closed_form(paired), "closed-form")
 
 
-@pytest.mark.parametrize("size", [(4, 3), (15, 1), (65, 3)])
-def test_a_design_with_nothing_to_fit_starts_no_process(size):
-    with warm_up(make_run("r1", *size).experiment):
-        assert not fitting._warm
+@pytest.fixture
+def broken_pymc(monkeypatch):
+    monkeypatch.setitem(sys.modules, "abtrial.stats.hierarchical", None)
 
 
-def test_a_short_run_neither_waits_for_compilation_nor_leaves_it_behind(data):
-    with warm_up(make_run(seeds=15).experiment):
-        child = fitting._warm[0]._process
-        (fit,) = fit_all([pair()], "auto", data)
-    assert fit == (closed_form(pair()), "closed-form (PyMC was still compiling)")
-    assert child.returncode is not None and not data.exists()
+def test_a_broken_pymc_falls_back_and_says_so(data, broken_pymc):
+    reason = "PyMC failed with ModuleNotFoundError"
+    assert fit(pair(), "pymc", data) == Fit(closed_form(pair()), "closed-form", reason)
+    assert not data.exists()
 
 
-def test_the_child_ends_when_its_parent_does():
-    child = fitting.SamplerProcess(background=True)
-    child._process.stdin.close()
-    assert child._process.wait(60) == 0
+@pytest.mark.parametrize(("primary", "tried"), [("passed", [True, False]), (None, [True, True])])
+def test_pymc_is_asked_about_the_gated_checks_or_else_all(tmp_path, broken_pymc, primary, tried):
+    arms = {"a": ["100"] * 8, "b": ["110"] * 8}
+    rows = rows_of(**arms) + rows_of("safe", **arms)
+    found = compare_rows(tmp_path, rows, options={"bayes": "pymc"}, primary=primary)
+    assert [bool(row.bayes_fallback) for row in found.rows] == tried
 
 
-def test_a_broken_pymc_falls_back_and_says_so(data, tmp_path, monkeypatch):
-    (tmp_path / "arviz.py").write_text("raise ImportError")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    fits = fit_all([pair(), pair(seeds=9)], "pymc", data)
-    assert {fit.method for fit in fits} == {"closed-form (PyMC failed with ImportError)"}
-    assert fits[0].posterior == closed_form(pair()) and not data.exists()
-
-
-def test_pymc_fits(data):
-    """The smaller model. This also fails if PyTensor moves the function that we unwrap."""
-    paired = pair(Scale("positive"), seeds=40)
-    (fit,) = fit_all([paired], "pymc", data)
+def assert_near_closed_form(found, paired):
     low, high = closed_form(paired).interval
-    assert fit.method == "pymc"
-    assert fit.posterior.interval == pytest.approx((low, high), abs=(high - low) / 4)
-    assert fit_all([paired], "auto", data) == [fit]
+    assert (found.method, found.fallback) == ("pymc", "")
+    assert found.posterior.interval == pytest.approx((low, high), abs=(high - low) / 4)
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_nutpies_thread_keeps_its_state_between_gradients():
-    from abtrial.stats.hierarchical import CHAINS, _sample
-
-    local, fresh_states = threading.local(), []
-
-    def standard_normal(position):
-        if not hasattr(local, "seen"):
-            local.seen = True
-            fresh_states.append(threading.get_ident())
-        return -position @ position / 2, -position
-
-    draws, _ = _sample(standard_normal, 1)
-    assert draws.std() == pytest.approx(1, abs=0.1)
-    assert len(fresh_states) <= CHAINS and threading.get_ident() not in fresh_states
+def test_a_pass_rate_is_fitted_once_and_stored_for_either_order_of_arms(data):
+    paired = pair(seeds=40)
+    found = fit(paired, "pymc", data)
+    assert_near_closed_form(found, paired)
+    assert fit(paired, "auto", data) == found
+    swapped = fit(pair(seeds=40, swap=-1), "auto", data)
+    assert (swapped.method, swapped.posterior.shortfall) == ("pymc", found.posterior.excess)
 
 
 @pytest.mark.full
-def test_both_models_are_fitted_in_the_background_and_stored(data):
-    scales = [BINARY, Scale("ordinal", True, (1, 2, 3, 4, 5, 6, 7)), Scale("positive")]
-    pairs = [pair(scale, seeds=40) for scale in scales]
-    with warm_up(make_run(seeds=15).experiment):
-        assert fitting._warm[0].compiled.wait(500)
-        fits = fit_all(pairs, "auto", data)
-    for fit, paired in zip(fits, pairs, strict=True):
-        low, high = closed_form(paired).interval
-        assert fit.method == "pymc"
-        assert fit.posterior.interval == pytest.approx((low, high), abs=(high - low) / 4)
-    assert fit_all(pairs, "auto", data) == fits
-    (swapped,) = fit_all([pair(seeds=40, swap=-1)], "auto", data)
-    assert (swapped.method, swapped.posterior.shortfall) == ("pymc", fits[0].posterior.excess)
+@pytest.mark.parametrize(
+    "scale", [Scale("ordinal", True, (1, 2, 3, 4, 5, 6, 7)), Scale("positive")]
+)
+def test_ratings_and_costs_are_fitted(scale):
+    paired = pair(scale, seeds=40)
+    assert_near_closed_form(fit(paired, "pymc", None), paired)
 
 
 @pytest.mark.full
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_degenerate_data_and_the_diagnostics():
-    from abtrial.stats.hierarchical import Sampler
+    from abtrial.stats.hierarchical import sample_posterior
 
-    sampler, ones = Sampler(), np.ones((15, 3))
-    perfect = sampler.fit(Paired(Cells(ones), Cells(ones), BINARY))
+    ones = np.ones((15, 3))
+    perfect = sample_posterior(Paired(Cells(ones), Cells(ones), BINARY))
     assert perfect.fault is None and 0.45 < perfect.posterior.above_zero < 0.55
-    for control, scale in (
-        (0 * ones, BINARY),
-        (0 * ones, Scale("positive")),
-        (ones / 2, Scale("positive")),
-    ):
-        found = sampler.fit(Paired(Cells(control), Cells(ones), scale))
-        assert found.fault or found.posterior.above_zero > 0.99
-    assert sampler.compilations == 2
+    amount = Scale("positive")
+    for control, scale in ((0 * ones, BINARY), (0 * ones, amount), (ones / 2, amount)):
+        found = sample_posterior(Paired(Cells(control), Cells(ones), scale))
+        assert found.fault is None and found.posterior.above_zero > 0.99
     for poor in ({"r_hat": 1.03}, {"r_hat": np.nan}, {"effective": 399}, {"divergent": 0.011}):
         assert perfect._replace(**poor).fault

@@ -1,8 +1,8 @@
-"""Correcting a judge by reviewers' labels, so that a biased one cannot ship a variant."""
+"""Correct a judge by reviewers' labels, so that a biased one cannot ship a variant."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,41 +14,63 @@ from abtrial.model.fingerprint import fingerprint
 from abtrial.model.identity import original_trial_id
 from abtrial.model.run import Trial
 from abtrial.model.stored import StoredRun, StoredTrial
-from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.stats.correction import LABELS_PER_ARM, Audit, corrected
 from abtrial.text import pluralize
 
 
+class _Sample(NamedTuple):
+    """One arm's random sample of labels."""
+
+    audit: Audit
+    labelled: list[StoredTrial]
+    """The trials whose labels count: the sample, and those in dispute."""
+
+
 def drawing_order(trial_ids: Iterable[str]) -> list[str]:
-    """Random, the same each time, and blind to arm and score. A sample is a start of it."""
+    """Shuffle trials the same way each time, blind to arm and score. A sample is a start of it."""
     return sorted(trial_ids, key=fingerprint)
 
 
 def audited(comparison: Comparison, stored: StoredRun, data: Dataset) -> Comparison:
-    """The corrected interval stands beside the judge's, and `ship` needs both."""
-    rows, decisions, notices = [], dict(comparison.decisions), list(comparison.notices)
+    """Set the corrected interval beside the judge's, and let a variant ship only on both."""
+    run_id = stored.run.run_id
+    rows = []
+    decisions = dict(comparison.decisions)
+    notices = list(comparison.notices)
     for row in comparison.rows:
-        judged = data.checks[row.check].source == "judge" and row.paired_seeds >= 2
-        reviewed = judged and any(row.check in trial.reviewed for trial in stored.trials)
-        found = _correction(row, stored, data) if reviewed else None
+        if not _has_labels(row, stored, data):
+            rows.append(row)
+            continue
         ships = decisions[row.variant].verdict == "ship"
-        if found:
-            row = row.model_copy(update={"corrected": found})
-            said = (
-                f"Corrected by {pluralize(found.labels, 'random label')}, {row.variant} differs at "
-                f"{row.check} by {format_value(found.estimate, row.type, signed=True)} "
-                f"({span(found.interval, row.type)})."
-            )
-            notices.append(Notice(code="corrected", sentence=said))
-            if found.meets_goal is False and row.reading.finding == "better":
+        correction = _correction(row, stored, data)
+        if correction:
+            row = row.model_copy(update={"corrected": correction})
+            notices.append(_notice(row, correction))
+            if correction.meets_goal is False and row.reading.finding == "better":
                 row = row.model_copy(update={"reading": unclear(row)})
-            if found.meets_goal is False and ships:
-                decisions[row.variant] = _vetoed(row, stored.run.run_id, found.labels)
-        elif reviewed and ships and _judge_flatters(row, stored, data):
-            decisions[row.variant] = _needs_sample(row, stored.run.run_id)
+            if correction.meets_goal is False and ships:
+                decisions[row.variant] = _vetoed(row, run_id, correction.labels)
+        elif ships and _judge_flatters(row, stored, data):
+            decisions[row.variant] = _needs_sample(row, run_id)
         rows.append(row)
     update = {"rows": tuple(rows), "decisions": decisions, "notices": tuple(notices)}
     return comparison.model_copy(update=update)
+
+
+def _has_labels(row: Estimate, stored: StoredRun, data: Dataset) -> bool:
+    if data.checks[row.check].source != "judge" or row.paired_seeds < 2:
+        return False
+    return any(row.check in trial.reviewed for trial in stored.trials)
+
+
+def _notice(row: Estimate, correction: Correction) -> Notice:
+    labels = pluralize(correction.labels, "random label")
+    estimate = format_value(correction.estimate, row.type, signed=True)
+    return Notice(
+        code="corrected",
+        sentence=f"Corrected by {labels}, {row.variant} differs at {row.check} by {estimate} "
+        f"({span(correction.interval, row.type)}).",
+    )
 
 
 def _vetoed(row: Estimate, run_id: str, labels: int) -> Decision:
@@ -69,17 +91,22 @@ def _judge_flatters(row: Estimate, stored: StoredRun, data: Dataset) -> bool:
     if row.role != "primary" and row.margin is None:
         return False
     sign = scale_of(data.checks[row.check]).sign
-    overrated = {}
-    for arm in (data.control, row.variant):
-        errors = [
-            sign * (trial.measured[row.check] - trial.reviewed[row.check])
-            for trial in stored.of(arm).trials
-            if row.check in trial.reviewed and not trial.in_dispute(row.check)
-        ]
-        overrated[arm] = float(np.mean(errors)) if errors else 0.0
-    bias = overrated[row.variant] - overrated[data.control]
+    variant_error = _mean_error(stored.of(row.variant), row.check)
+    control_error = _mean_error(stored.of(data.control), row.check)
+    bias = sign * (variant_error - control_error)
     least_gain = min(sign * end for end in row.margin_interval or row.interval or (0,))
     return bias > 0 and least_gain - bias <= -(row.margin or 0)
+
+
+def _mean_error(arm: StoredRun, check: str) -> float:
+    """Return by how much the judge scored above the reviewers, on undisputed trials."""
+    errors = []
+    for trial in arm.trials:
+        if check in trial.reviewed and not trial.in_dispute(check):
+            errors.append(trial.measured[check] - trial.reviewed[check])
+    if not errors:
+        return 0.0
+    return float(np.mean(errors))
 
 
 def _needs_sample(row: Estimate, run_id: str) -> Decision:
@@ -94,52 +121,64 @@ def _needs_sample(row: Estimate, run_id: str) -> Decision:
 
 
 def _correction(row: Estimate, stored: StoredRun, data: Dataset) -> Correction | None:
-    audits, counted = [], set()
-    for arm in (data.control, row.variant):
-        among = data.alongside.get(row.variant, np.ones(len(stored.trials), dtype=bool))
-        trials = [
-            trial
-            for trial, took_part in zip(stored.trials, among, strict=True)
-            if took_part
-            and trial.variant == arm
-            and trial.ending in SCORED_ENDINGS
-            and trial.seed not in data.skipped.get(row.check, ())
-        ]
-        if (found := _audit(trials, row.check, stored.run.run_id)) is None:
-            return None
-        audits.append(found[0])
-        counted |= found[1]
+    """Return the corrected difference, or None unless both arms have a large enough sample."""
+    check = row.check
+    control = _sample(_trials_of(data.control, row, stored, data), check, stored.run.run_id)
+    variant = _sample(_trials_of(row.variant, row, stored, data), check, stored.run.run_id)
+    if control is None or variant is None:
+        return None
     # Any other label may have been chosen by its score, which would bias the correction.
-    values = [
-        (trial.values if id(trial) in counted else trial.measured).get(row.check, np.nan)
-        for trial in stored.trials
-    ]
-    paired = replace(data, values={row.check: np.array(values)}).paired(row.variant, row.check)
-    estimate, half = corrected(paired, *audits)
-    has_goal = row.role == "primary" or row.margin is not None
+    labelled = set(map(id, control.labelled + variant.labelled))
+    values = []
+    for trial in stored.trials:
+        scores = trial.values if id(trial) in labelled else trial.measured
+        values.append(scores.get(check, np.nan))
+    paired = replace(data, values={check: np.array(values)}).paired(row.variant, check)
+    estimate, half_width = corrected(paired, control.audit, variant.audit)
+    meets_goal = None
+    if row.role == "primary" or row.margin is not None:
+        meets_goal = paired.scale.sign * estimate - half_width > -(row.margin or 0)
     return Correction(
-        labels=sum(len(audit.errors) for audit in audits),
+        labels=len(control.audit.errors) + len(variant.audit.errors),
         estimate=estimate,
-        interval=(estimate - half, estimate + half),
-        meets_goal=paired.scale.sign * estimate - half > -(row.margin or 0) if has_goal else None,
+        interval=(estimate - half_width, estimate + half_width),
+        meets_goal=meets_goal,
     )
 
 
-def _audit(trials: Sequence[StoredTrial], check: str, run_id: str) -> tuple[Audit, set[int]] | None:
-    """One arm's sample, and the trials whose labels count; none if the sample is too small.
+def _trials_of(arm: str, row: Estimate, stored: StoredRun, data: Dataset) -> list[StoredTrial]:
+    """Return an arm's scored trials that the row rests on."""
+    took_part = data.alongside.get(row.variant)
+    skipped = data.skipped.get(row.check, ())
+    trials = []
+    for position, trial in enumerate(stored.trials):
+        if took_part is not None and not took_part[position]:
+            continue
+        if trial.variant == arm and trial.scored and trial.seed not in skipped:
+            trials.append(trial)
+    return trials
+
+
+def _sample(trials: Sequence[StoredTrial], check: str, run_id: str) -> _Sample | None:
+    """Return one arm's sample, or None if it is too small.
 
     A trial that the reviewer skipped ends the sample, since skipping is not random.
     """
-    disputed = {id(trial) for trial in trials if trial.in_dispute(check)}
-    rest = {}
+    disputed = []
+    undisputed = {}
     for trial in trials:
-        if id(trial) not in disputed:
-            own = Trial(run_id=run_id, variant=trial.variant, seed=trial.seed, repeat=trial.repeat)
-            # A reused trial keeps its place in the draw, as it keeps its labels.
-            rest[original_trial_id(own.id, trial.flags)] = trial
-    drawn = (rest[trial_id] for trial_id in drawing_order(rest))
-    sample = list(takewhile(lambda trial: check in trial.reviewed, drawn))
-    if len(sample) < min(LABELS_PER_ARM, len(rest)) or not trials:
+        if trial.in_dispute(check):
+            disputed.append(trial)
+            continue
+        own = Trial(run_id=run_id, variant=trial.variant, seed=trial.seed, repeat=trial.repeat)
+        # A reused trial keeps its place in the draw, as it keeps its labels.
+        undisputed[original_trial_id(own.id, trial.flags)] = trial
+    sample = []
+    for trial_id in drawing_order(undisputed):
+        if check not in undisputed[trial_id].reviewed:
+            break
+        sample.append(undisputed[trial_id])
+    if not trials or len(sample) < min(LABELS_PER_ARM, len(undisputed)):
         return None
     errors = [trial.reviewed[check] - trial.measured[check] for trial in sample]
-    return Audit(len(trials), len(rest), errors), disputed | set(map(id, sample))
+    return _Sample(Audit(len(trials), len(undisputed), errors), disputed + sample)

@@ -12,13 +12,14 @@ def claims_of(
     """Return a variant's gated checks, primary first. `pairs` saves pairing them again."""
     allowed = margins(analysis)
     quality = quality_checks(data.checks, analysis)
-    return [
-        GatedCheck(
+    claims = []
+    for check, role in roles(data.checks, analysis).items():
+        claim = GatedCheck(
             check=check,
             paired=pairs[variant, check] if pairs else data.paired(variant, check),
             primary=role == "primary",
             margin=allowed.get(check),
             quality=check in quality,
         )
-        for check, role in roles(data.checks, analysis).items()
-    ]
+        claims.append(claim)
+    return claims

@@ -1,14 +1,15 @@
 """Scores of planned trials, in the one shape that runs and results files are both read into."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, count, islice, product
+from itertools import compress, product
 
 import numpy as np
 from numpy.typing import NDArray
 
+from abtrial.analysis.absent import TrialKey, absent_trials  # noqa: F401  # MOVED
 from abtrial.errors import InputError
 from abtrial.files.text import nearest
 from abtrial.model.checks import Check, Measured, check_name
@@ -19,9 +20,6 @@ Pairs = Mapping[tuple[str, str], Paired]
 """By variant and check."""
 Tags = Mapping[str, Mapping[str, str]]
 """By seed and tag."""
-TrialKey = tuple[str, str, Hashable]
-"""Variant, seed and repeat."""
-MAX_ABSENT = 1_000_000
 MAX_CELLS = 50_000_000
 LARGEST = 1e100
 """Larger values would overflow when squared."""
@@ -32,29 +30,32 @@ def scale_of(check: Check) -> Scale:
 
 
 def off_scale(check: Measured, values: Floats) -> Mask:
-    """Which values the check's type does not allow."""
-    if levels := scale_of(check).levels:
+    """Mark the values that the check's type does not allow."""
+    levels = scale_of(check).levels
+    if levels:
         return ~np.isnan(values) & ~np.isin(values, levels)
     return (values < 0) & (check.type == "positive")
 
 
 def _tag_values(seeds: Tags, tag: str) -> dict[str, str]:
-    """By seed, in one spelling whatever the letter case."""
+    """Return each seed's value of a tag, in one spelling whatever the letter case."""
     name = check_name(tag)
-    values = {
-        seed: value
-        for seed, tags in seeds.items()
-        for key, value in tags.items()
-        if value and check_name(key) == name
-    }
+    values = {}
+    for seed, tags in seeds.items():
+        for key, value in tags.items():
+            if value and check_name(key) == name:
+                values[seed] = value
     spelling = {value.casefold(): value for value in sorted(values.values())}
     return {seed: spelling[value.casefold()] for seed, value in values.items()}
 
 
 def clusters(seeds: Tags, tag: str | None) -> dict[str, str]:
-    """What each seed counts as: its cluster or, if it lacks the tag, itself."""
-    values = _tag_values(seeds, tag) if tag else {}
-    return {seed: f"{tag}={values[seed]}" if seed in values else seed for seed in seeds}
+    """Return what each seed counts as: its cluster or, if it lacks the tag, itself."""
+    units = {seed: seed for seed in seeds}
+    if tag:
+        for seed, value in _tag_values(seeds, tag).items():
+            units[seed] = f"{tag}={value}"
+    return units
 
 
 @dataclass(frozen=True)
@@ -99,38 +100,41 @@ class Dataset:
 
     @cached_property
     def seeds(self) -> tuple[str, ...]:
-        """The units of analysis: seeds, or their clusters."""
+        """Return the units of analysis: seeds, or their clusters."""
         return tuple(sorted(set(self._unit_of.values())))
 
     @cached_property
     def _places(self) -> dict[str, tuple[Counts, Counts]]:
-        """By variant: its trials' positions, ordered by unit, and the unit of each."""
+        """Return, by variant, its trials' positions in the order of units, and each one's unit."""
         number = {unit: index for index, unit in enumerate(self.seeds)}
         found: dict[str, list[tuple[int, int]]] = {variant: [] for variant in self.variants}
         for position, (variant, seed) in enumerate(self.trials):
             found[variant].append((number[self._unit_of[seed]], position))
         places = {}
+        most_repeats = 0
         for variant, pairs in found.items():
             units, positions = np.array(sorted(pairs), dtype=np.int64).reshape(-1, 2).T
-            places[variant] = positions, units
-        widest = max(int(np.bincount(units).max(initial=0)) for _, units in places.values())
-        if len(number) * widest * len(self.checks) * len(places) > MAX_CELLS:
+            places[variant] = (positions, units)
+            most_repeats = max(most_repeats, int(np.bincount(units).max(initial=0)))
+        if len(number) * most_repeats * len(self.checks) * len(places) > MAX_CELLS:
             raise InputError(
-                f"{len(places):,} variants × {len(number):,} seeds × up to {widest:,} repeats × "
-                f"{len(self.checks):,} checks is over the limit of {MAX_CELLS:,} values. "
+                f"{len(places):,} variants × {len(number):,} seeds × up to {most_repeats:,} "
+                f"repeats × {len(self.checks):,} checks is over the limit of {MAX_CELLS:,} values. "
                 "Compare fewer variants or checks at a time."
             )
         return places
 
     def cells(self, variant: str, check: str, among: Mask | None = None) -> Cells:
+        """Return an arm's values by seed, from all of its trials or those `among` them."""
         positions, units = self._places[variant]
+        kept = np.ones(len(positions), dtype=bool)
         if among is not None:
-            positions, units = positions[among[positions]], units[among[positions]]
-        if skipped := self.skipped.get(check):
-            applies = np.array([self.trials[at][1] not in skipped for at in positions], dtype=bool)
-            positions, units = positions[applies], units[applies]
-        planned = np.bincount(units, minlength=len(self.seeds))
-        return Cells.in_order(self.values[check][positions], planned)
+            kept &= among[positions]
+        skipped = self.skipped.get(check)
+        if skipped:
+            kept &= np.array([self.trials[at][1] not in skipped for at in positions], dtype=bool)
+        planned = np.bincount(units[kept], minlength=len(self.seeds))
+        return Cells.in_order(self.values[check][positions[kept]], planned)
 
     def paired(self, variant: str, check: str) -> Paired:
         scale = scale_of(self.checks[check])
@@ -142,7 +146,7 @@ class Dataset:
         return {key: self.paired(*key) for key in product(self.treatments, checks)}
 
     def mean_range(self, variant: str, check: str) -> Interval | None:
-        """The arm's mean had every missing trial scored lowest, or highest, if any is missing."""
+        """Return the arm's mean had its missing trials scored lowest and highest, if it has any."""
         cells = self.cells(variant, check)
         if not cells.missing or not cells.trials:
             return None
@@ -165,75 +169,29 @@ class Dataset:
         return len(seen) > 1 and bool(seen.min() == seen.max())
 
     def only(self, keep: Sequence[bool] | Mask) -> "Dataset":
-        """As if the other trials had never been planned."""
+        """Return the dataset as if the other trials had never been planned."""
         mask = np.asarray(keep, dtype=bool)
         return replace(
             self,
-            trials=[trial for trial, kept in zip(self.trials, mask, strict=True) if kept],
+            trials=list(compress(self.trials, mask)),
             values={check: values[mask] for check, values in self.values.items()},
             alongside={variant: among[mask] for variant, among in self.alongside.items()},
             endings=list(compress(self.endings, mask)),
         )
 
     def tag_values(self, tag: str) -> dict[str, str]:
-        """By seed, for those that have the tag. Raises `InputError` if none has."""
+        """Return the tag's value for each seed that has it. Raise `InputError` if none has."""
         seeds = {seed: self.tags.get(seed, {}) for seed in self._unit_of}
-        if values := _tag_values(seeds, tag):
+        values = _tag_values(seeds, tag)
+        if values:
             return values
-        known = sorted({check_name(key) for tags in seeds.values() for key in tags})
-        remedy = nearest(tag, known) if known else "Add it as front matter, or as a column."
+        known: set[str] = set()
+        for tags in seeds.values():
+            known.update(map(check_name, tags))
+        remedy = "Add it as front matter, or as a column."
+        if known:
+            remedy = nearest(tag, sorted(known))
         raise InputError(f"No seed has the tag `{tag}`. {remedy}")
 
     def seeds_at(self, mask: Mask) -> tuple[str, ...]:
         return tuple(self.seeds[index] for index in np.flatnonzero(mask))
-
-
-def absent_trials(found: Iterable[TrialKey]) -> list[tuple[str, str, int]]:
-    """The trials that a file or an import lacks, judging by those that it has.
-
-    Neither states a plan, so a trial that was dropped would otherwise leave no gap. Each arm is
-    taken to have planned every seed, with its usual number of repeats.
-    """
-    arms: dict[str, dict[str, set[Hashable]]] = {}
-    for variant, seed, repeat in found:
-        arms.setdefault(variant, {}).setdefault(seed, set()).add(repeat)
-    reached = {variant: _repeats_reached(arm) for variant, arm in arms.items()}
-    usual = {variant: _usual(reached[variant], arm) for variant, arm in arms.items()}
-    most: dict[str, int] = {}
-    for own in reached.values():
-        most |= {seed: max(n, most.get(seed, 0)) for seed, n in own.items()}
-    absent: list[tuple[str, str, int]] = []
-    for variant, arm in arms.items():
-        # Heavy losses lower an arm's own habit. Another's counts too, if this arm ever reaches it.
-        top = max(reached[variant].values())
-        planned = max((n for n in usual.values() if n <= top), default=0)
-        for seed in most:
-            has = arm.get(seed, set())
-            wanted = max(planned, reached[variant].get(seed, 0)) or most[seed]
-            free = (repeat for repeat in count(1) if repeat not in has)
-            absent += [(variant, seed, repeat) for repeat in islice(free, wanted - len(has))]
-            if len(absent) > MAX_ABSENT:
-                raise InputError(
-                    f"Over {MAX_ABSENT:,} trials are absent. Give every variant the same seeds."
-                )
-    return absent
-
-
-def _repeats_reached(arm: Mapping[str, set[Hashable]]) -> dict[str, int]:
-    """By seed. Where repeats are numbered within each seed, a third shows that there were three."""
-    labels = set().union(*arm.values())
-    numbers = {label for label in labels if isinstance(label, int)}
-    first = min(numbers, default=0)
-    numbered = numbers == labels and max(numbers) - first + 1 == len(numbers)
-    if not numbered or 2 * len(numbers) > sum(map(len, arm.values())):
-        return {seed: len(repeats) for seed, repeats in arm.items()}
-    return {seed: max(numbers & repeats) - first + 1 for seed, repeats in arm.items()}
-
-
-def _usual(reached: Mapping[str, int], arm: Mapping[str, set[Hashable]]) -> int:
-    """The repeats of most seeds; 0 for an arm whose repeats vary by design."""
-    seeds, repeats = max((n, repeats) for repeats, n in Counter(reached.values()).items())
-    if 2 * seeds > len(arm):
-        return repeats
-    has_holes = any(reached[seed] > len(arm[seed]) for seed in arm)
-    return max(reached.values()) if has_holes else 0

@@ -77,11 +77,10 @@ class _Reader:
         self._twins = {each.name: each.twin for each in stored.run.experiment.rubric}
         self._timed_together = timed_on_one_server(stored, data.variants, checks)
         # An endpoint that always answers under another name has an alias, and not a fallback.
-        self._answered_as_asked = {
-            trial.variant
-            for trial in stored.trials
-            if trial.measured and "model" not in trial.disagreements
-        }
+        self._answered_as_asked = set()
+        for trial in stored.trials:
+            if trial.measured and "model" not in trial.disagreements:
+                self._answered_as_asked.add(trial.variant)
 
     def doubts_of(self, trial: StoredTrial) -> Iterator[tuple[str, Doubt]]:
         for twin in trial.twins:
@@ -89,39 +88,47 @@ class _Reader:
                 yield twin.check, doubt.DISAGREEMENTS["twin"]
         for check in self._timed_together:
             yield check, doubt.NOTICES["shared_server"]
-        whole = [FLAGS[code].doubt for code in trial.flag_details if code in FLAGS]
-        for kind in trial.disagreements:
-            is_alias = kind == "model" and trial.variant not in self._answered_as_asked
-            if kind != "twin" and not is_alias:
-                # An adapter may add a witness of its own, whose disagreement is not to be ignored.
-                whole.append(doubt.DISAGREEMENTS.get(kind, doubt.STEPS_DISPUTED))
-        for found in whole:
+        for found in self._doubts_of_whole_trial(trial):
             for check in self._checks:
                 if self._data.checks[check].source in found.sources:
                     yield check, found
 
+    def _doubts_of_whole_trial(self, trial: StoredTrial) -> Iterator[Doubt]:
+        for code in trial.flag_details:
+            if code in FLAGS:
+                yield FLAGS[code].doubt
+        for kind in trial.disagreements:
+            is_alias = kind == "model" and trial.variant not in self._answered_as_asked
+            if kind != "twin" and not is_alias:
+                # An adapter may add a witness of its own, whose disagreement is not to be ignored.
+                yield doubt.DISAGREEMENTS.get(kind, doubt.STEPS_DISPUTED)
+
     def reread(self, doubts_of: DoubtsOf) -> Rereading:
         changes: list[ChangedScore] = []
-
-        def reread_trial(trial: StoredTrial) -> StoredTrial:
-            seconds: dict[str, float] = {}
-            for check, found in doubts_of(trial):
-                unsettled = check in trial.measured and check not in trial.reviewed
-                if check not in self._checks or not unsettled:
-                    continue
-                value = self._second_reading(trial, check, found)
-                if value != trial.measured[check]:
-                    seconds[check] = value
-                    changes.append(ChangedScore(trial, check, found))
-            return replace(trial, measured=trial.measured | seconds) if seconds else trial
-
-        trials = [reread_trial(trial) for trial in self._stored.trials]
-        chases = [reread_trial(trial) for trial in self._stored.chases]
+        trials = [self._reread_trial(trial, doubts_of, changes) for trial in self._stored.trials]
+        chases = [self._reread_trial(trial, doubts_of, changes) for trial in self._stored.chases]
         values = dict(self._data.values)
         for check in {change.check for change in changes}:
             values[check] = np.array([trial.values.get(check, np.nan) for trial in trials], float)
         stored = replace(self._stored, trials=trials, chases=chases)
         return Rereading(stored, replace(self._data, values=values), changes)
+
+    def _reread_trial(
+        self, trial: StoredTrial, doubts_of: DoubtsOf, changes: list[ChangedScore]
+    ) -> StoredTrial:
+        """Return the trial with its second readings, and add to `changes` those that differ."""
+        second_readings = {}
+        for check, found in doubts_of(trial):
+            unsettled = check in trial.measured and check not in trial.reviewed
+            if check not in self._checks or not unsettled:
+                continue
+            value = self._second_reading(trial, check, found)
+            if value != trial.measured[check]:
+                second_readings[check] = value
+                changes.append(ChangedScore(trial, check, found))
+        if not second_readings:
+            return trial
+        return replace(trial, measured=trial.measured | second_readings)
 
     def _second_reading(self, trial: StoredTrial, check: str, found: Doubt) -> float:
         if found.second_reading == "measured_again" and check in trial.second_readings:
@@ -132,7 +139,9 @@ class _Reader:
         scale = scale_of(self._data.checks[check])
         worst, best = scale.worst_and_best(self._data.values[check], own)
         is_control = trial.variant == self._data.control and bool(self._data.treatments)
-        return best if found.second_reading == "against_variant" and is_control else worst
+        if found.second_reading == "against_variant" and is_control:
+            return best
+        return worst
 
 
 def held_to(comparison: Comparison, rereading: Rereading, second: Rulings) -> Comparison:
@@ -149,7 +158,7 @@ def held_to(comparison: Comparison, rereading: Rereading, second: Rulings) -> Co
         decisions[variant] = _held_decision(variant, first, again, changes, run_id, is_cache)
     rows = tuple(_held_row(row, second.rows, decisions) for row in comparison.rows)
     update: dict[str, object] = {"decisions": decisions, "rows": rows}
-    if not is_cache:  # a threshold on cost is about the bill as it was
+    if not is_cache:  # A threshold on cost is about the bill as it was.
         pairs = zip(comparison.thresholds, second.thresholds, strict=True)
         update["thresholds"] = tuple(_held_threshold(*pair, rereading) for pair in pairs)
         update["undisputed"] = second.decisions
@@ -214,8 +223,11 @@ def _held_threshold(
 
 
 def _trial_names(changes: list[ChangedScore]) -> tuple[str, ...]:
-    trials = (change.trial for change in changes)
-    return tuple(dict.fromkeys(f"{t.variant}/{t.seed} #{t.repeat}" for t in trials))
+    names = []
+    for change in changes:
+        trial = change.trial
+        names.append(f"{trial.variant}/{trial.seed} #{trial.repeat}")
+    return tuple(dict.fromkeys(names))
 
 
 def _doubtful(changes: list[ChangedScore]) -> str:

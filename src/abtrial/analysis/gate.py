@@ -28,58 +28,70 @@ class Gate(NamedTuple):
 
     @property
     def status(self) -> Status:
-        """Invalid outranks failed."""
+        """Return the worst status of any case. `invalid` outranks `failed`."""
         return max((case.status for case in self.cases), key=_EXIT_CODES.__getitem__)
 
     @property
     def exit_code(self) -> int:
         if any(case.name == "design" for case in self.cases):
-            return InputError.exit_code  # a night whose gate cannot fail
+            return InputError.exit_code  # This is a night whose gate cannot fail.
         return _EXIT_CODES[self.status]
 
     @property
     def lines(self) -> tuple[str, ...]:
-        """The outcome, then each reason for not passing."""
+        """Return the outcome, and then each reason for not passing."""
+        kind = "release" if self.release else "regression"
         outcome = "could not decide" if self.status == "invalid" else self.status
-        return (
-            f"The {'release' if self.release else 'regression'} gate {outcome}.",
-            *dict.fromkeys(case.sentence for case in self.cases if case.status != "passed"),
-        )
+        lines = [f"The {kind} gate {outcome}."]
+        for case in self.cases:
+            if case.status != "passed" and case.sentence not in lines:
+                lines.append(case.sentence)
+        return tuple(lines)
 
 
 def gate(comparison: Comparison, release: bool = False, allow_rehearsal: bool = False) -> Gate:
-    """Fails on a regression or a broken threshold; for a release, on anything but `ship`.
+    """Fail on a regression or a broken threshold; for a release, on anything but `ship`.
 
     A night is also held to the cases that the lake has of it, whatever else is asked.
-    Raises `InputError` for a rehearsal, and for a gate that could not have failed.
+    Raise `InputError` for a rehearsal, and for a gate that could not have failed.
     """
     if comparison.rehearsal and not allow_rehearsal:
         raise InputError(
             "This is a rehearsal: its model was scripted, so it is no evidence. Gate a real run, "
             "or add --allow-rehearsal to test the pipeline itself."
         )
-    cases = []
-    if comparison.unfinished:
-        said = f"{comparison.unfinished} of the planned trials have not run. Resume the run first."
-        cases.append(Case("run", "finished", "invalid", said))
-    if release and comparison.post_hoc:
-        said = f"The verdict is post hoc: {'; '.join(comparison.post_hoc)}. Release on a fresh run."
-        cases.append(Case("run", "planned beforehand", "failed", said))
-    if release and not comparison.variants:
-        cases.append(Case("run", "compared", "failed", "One variant alone cannot earn `ship`."))
-    bounds = [
-        Case(bound.variant, f"{bound.check} threshold", bound.status, bound.sentence)
-        for bound in comparison.thresholds
-    ]
-    verdicts = [_verdict_case(comparison, variant, release) for variant in comparison.decisions]
     stored = night_gate(comparison.night).cases
-    statuses = {case.status for case in (*stored, *cases, *verdicts, *bounds)}
+    of_run = _run_cases(comparison, release)
+    verdicts = [_verdict_case(comparison, variant, release) for variant in comparison.decisions]
+    bounds = []
+    for bound in comparison.thresholds:
+        bounds.append(Case(bound.variant, f"{bound.check} threshold", bound.status, bound.sentence))
+    statuses = {case.status for case in (*stored, *of_run, *verdicts, *bounds)}
     if "invalid" not in statuses and not comparison.night:
         _refuse_if_it_cannot_fail(comparison, release, passed="failed" not in statuses)
-    if "failed" not in statuses:  # a failure that is shown outranks a loss that is only possible
+    if "failed" not in statuses:  # A failure that is shown outranks a loss that is only possible.
         verdicts = [_unless_harm_is_open(case, comparison) for case in verdicts]
-    cases += [*verdicts, *bounds]
-    return Gate(release, (*stored, *(case for case in cases if case not in stored)))
+    cases = list(stored)
+    for case in (*of_run, *verdicts, *bounds):
+        if case not in stored:
+            cases.append(case)
+    return Gate(release, tuple(cases))
+
+
+def _run_cases(comparison: Comparison, release: bool) -> list[Case]:
+    """Return what stands against the run as a whole."""
+    cases = []
+    if comparison.unfinished:
+        reason = f"{comparison.unfinished} of the planned trials have not run."
+        cases.append(Case("run", "finished", "invalid", f"{reason} Resume the run first."))
+    if release and comparison.post_hoc:
+        reason = f"The verdict is post hoc: {'; '.join(comparison.post_hoc)}."
+        cases.append(
+            Case("run", "planned beforehand", "failed", f"{reason} Release on a fresh run.")
+        )
+    if release and not comparison.variants:
+        cases.append(Case("run", "compared", "failed", "One variant alone cannot earn `ship`."))
+    return cases
 
 
 def _verdict_case(comparison: Comparison, variant: str, release: bool) -> Case:
@@ -98,7 +110,7 @@ def _unless_harm_is_open(case: Case, comparison: Comparison) -> Case:
     """Turn a pass into `invalid` if the variant may be worse, and the trials cannot tell."""
     decision = comparison.decisions[case.group]
     unjudged = set(decision.open_harm)
-    if not comparison.can_regress:  # so small a run is gated by its thresholds
+    if not comparison.can_regress:  # So small a run is gated by its thresholds.
         unjudged -= _bounded_checks(comparison)
     if not unjudged:
         return case
@@ -106,16 +118,13 @@ def _unless_harm_is_open(case: Case, comparison: Comparison) -> Case:
 
 
 def night_gate(rows: Sequence[GateRow]) -> Gate:
-    cases = (
-        Case(
-            row.variant or "run",
-            f"{row.check_name} {row.kind}" if row.check_name else row.kind,
-            "passed" if row.status == "warning" else row.status,
-            row.sentence,
-        )
-        for row in rows
-    )
-    return Gate(False, tuple(cases))
+    """Return the gate that a night's stored rows describe. A warning passes."""
+    cases = []
+    for row in rows:
+        name = f"{row.check_name} {row.kind}" if row.check_name else row.kind
+        status: Status = "passed" if row.status == "warning" else row.status
+        cases.append(Case(row.variant or "run", name, status, row.sentence))
+    return Gate(release=False, cases=tuple(cases))
 
 
 def _refuse_if_it_cannot_fail(comparison: Comparison, release: bool, passed: bool) -> None:

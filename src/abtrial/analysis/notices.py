@@ -1,6 +1,6 @@
 """The warnings that stand beside the verdict, with the trials that they concern in each arm."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from urllib.parse import urlsplit
@@ -10,12 +10,11 @@ import numpy as np
 from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Mask
 from abtrial.analysis.words import by_arm, quoted
-from abtrial.model import flags
 from abtrial.model.checks import TIME_CHECKS, Analysis
 from abtrial.model.comparison import Notice
 from abtrial.model.experiment import Experiment
+from abtrial.model.flags import FLAGS
 from abtrial.model.stored import StoredRun
-from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.text import some
 
 DISAGREEMENTS = {
@@ -28,53 +27,68 @@ DISAGREEMENTS = {
 def counted(
     code: str, what: str, variants: Sequence[str], trials: Iterable[tuple[str, str]]
 ) -> Iterator[Notice]:
-    """A notice, if `trials` has any. Each is its variant and a detail, which may be empty."""
-    listed = list(trials)
-    if not listed:
+    """Yield a notice if there are any `trials`. Each is a variant, and a detail or ""."""
+    counts = dict.fromkeys(variants, 0)
+    details: Counter[str] = Counter()
+    for variant, detail in trials:
+        counts[variant] += 1
+        if detail:
+            details[detail] += 1
+    if not any(counts.values()):
         return
-    times = Counter(variant for variant, _ in listed)
-    counts = {variant: times[variant] for variant in variants}
     sentence = f"{what}: {by_arm(counts)}."
-    for detail, _ in Counter(detail for _, detail in listed if detail).most_common(1):
-        sentence += f" Most often: {quoted(detail)}"
+    if details:
+        commonest, _ = details.most_common(1)[0]
+        sentence += f" Most often: {quoted(commonest)}"
     yield Notice(code=code, sentence=sentence, trials=counts)
 
 
 def run_notices(stored: StoredRun, data: Dataset, analysis: Analysis) -> Iterator[Notice]:
-    """What became of a run's trials. `data` holds them, in their order."""
-    trials, variants = stored.trials, data.variants
-    lost = [(trial.variant, trial.reason) for trial in trials if trial.lost]
+    """Yield notices on what became of a run's trials. `data` holds them, in their order."""
+    flagged: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    disagreed: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    lost = []
+    retried = []
+    reused = []
+    for trial in stored.trials:
+        if trial.lost:
+            lost.append((trial.variant, trial.reason))
+        if trial.attempts > 1:
+            retried.append((trial.variant, ""))
+        if "reused" in trial.flag_details:
+            reused.append((trial.variant, ""))
+        for code, detail in trial.flag_details.items():
+            flagged[code].append((trial.variant, detail))
+        for kind, subject in trial.disagreements.items():
+            disagreed[kind].append((trial.variant, subject))
+
+    variants = data.variants
     yield from counted("lost", "Trials lost", variants, lost)
-    retried = [(trial.variant, "") for trial in trials if trial.attempts > 1]
     yield from counted("retried", "Trials retried", variants, retried)
-    reused = [(trial.variant, "") for trial in trials if "reused" in trial.flag_details]
     yield from counted("reused", "Trials reused", variants, reused)
-    scored = np.array([trial.ending in SCORED_ENDINGS for trial in trials], dtype=bool)
-    yield from missing_notices(data, analysis, scored, [trial.errors for trial in trials])
-    for code, declared in flags.FLAGS.items():
-        if not declared.beside_verdict:
-            continue
-        flagged = [(t.variant, t.flag_details[code]) for t in trials if code in t.flag_details]
-        what = flags.sentence(flags.flag(code, "…")).removesuffix(": …").rstrip(".")
-        yield from counted(code, f"{what}. Trials", variants, flagged)
+    scored = np.array([trial.scored for trial in stored.trials], dtype=bool)
+    yield from missing_notices(data, analysis, scored, [trial.errors for trial in stored.trials])
+    for code, declared in FLAGS.items():
+        if declared.beside_verdict:
+            what = declared.sentence.removesuffix(": {}").rstrip(".")
+            yield from counted(code, f"{what}. Trials", variants, flagged[code])
     for kind, what in DISAGREEMENTS.items():
-        found = [(t.variant, t.disagreements[kind]) for t in trials if kind in t.disagreements]
-        yield from counted(kind, what, variants, found)
-    yield from same_requests(stored, data)
-    timed = timed_on_one_server(stored, variants, [*roles(data.checks, analysis)])
+        yield from counted(kind, what, variants, disagreed[kind])
+    yield from _same_requests(stored, variants)
+    timed = timed_on_one_server(stored, variants, list(roles(data.checks, analysis)))
     yield from shared_server(stored.run.experiment, timed)
 
 
-def same_requests(stored: StoredRun, data: Dataset) -> Iterator[Notice]:
-    """A change that never reaches the model gives a verdict on nothing."""
-    sent: dict[str, dict[str, set[str]]] = {variant: {} for variant in data.variants}
+def _same_requests(stored: StoredRun, variants: Sequence[str]) -> Iterator[Notice]:
+    """Point out arms whose difference may never have reached the model."""
+    sent: dict[str, dict[str, set[str]]] = defaultdict(dict)
     for trial in stored.trials:
-        if trial.first_request and trial.variant in sent:
+        if trial.first_request:
             sent[trial.variant].setdefault(trial.seed, set()).add(trial.first_request)
-    for one, other in combinations(data.variants, 2):
-        seeds = sent[one].keys() & sent[other].keys()
-        if _apart_from_requests(stored, one) != _apart_from_requests(stored, other):
+    for one, other in combinations(variants, 2):
+        if _settings_outside_requests(stored, one) != _settings_outside_requests(stored, other):
             continue
+        seeds = sent[one].keys() & sent[other].keys()
         if seeds and all(sent[one][seed] & sent[other][seed] for seed in seeds):
             yield Notice(
                 code="same_requests",
@@ -84,23 +98,28 @@ def same_requests(stored: StoredRun, data: Dataset) -> Iterator[Notice]:
             )
 
 
-def _apart_from_requests(stored: StoredRun, arm: str) -> object:
-    """What a variant can set that is not meant to show in its first request."""
+def _settings_outside_requests(stored: StoredRun, arm: str) -> object:
+    """Return what a variant can set that is not meant to show in its first request."""
     variant = stored.run.experiment.variants.get(arm.rpartition(":")[2])
-    augment = variant and variant.augment
-    return variant and (variant.concurrency, augment and (augment.reply, augment.barge_in))
+    if variant is None:
+        return None
+    if variant.augment is None:
+        return variant.concurrency, None
+    return variant.concurrency, (variant.augment.reply, variant.augment.barge_in)
 
 
 def missing_notices(
     data: Dataset, analysis: Analysis, scored: Mask, errors: Sequence[Mapping[str, str]] = ()
 ) -> Iterator[Notice]:
-    """Gated checks without a value in trials that were not lost, each with its commonest error."""
+    """Count, for each gated check, the trials that were not lost and yet have no value."""
     for check in dict.fromkeys([*roles(data.checks, analysis), *analysis.thresholds]):
         gaps = []
         for position in np.flatnonzero(scored & np.isnan(data.values[check])).tolist():
             variant, seed = data.trials[position]
-            if seed not in data.skipped.get(check, ()):
-                gaps.append((variant, errors[position].get(check, "") if errors else ""))
+            if seed in data.skipped.get(check, ()):
+                continue
+            error = errors[position].get(check, "") if errors else ""
+            gaps.append((variant, error))
         yield from counted("missing", f"Trials without a value for {check}", data.variants, gaps)
 
 
@@ -112,7 +131,8 @@ def design_notices(data: Dataset, analysis: Analysis) -> Iterator[Notice]:
             sentence=f"No seed has the tag `{analysis.cluster_by}` that `cluster_by` names, so "
             "each seed counted as a task of its own.",
         )
-    if copies := sorted(data.copies):
+    if data.copies:
+        copies = sorted(data.copies)
         sentence = f"Seeds that repeat the task of another, and add none: {some(copies)}."
         yield Notice(code="copies", sentence=sentence)
 
@@ -141,9 +161,10 @@ def timed_on_one_server(
 
 
 def shared_server(experiment: Experiment, gated: Sequence[str]) -> Iterator[Notice]:
-    """Arms that load one server at once slow each other, and the lighter one suffers most."""
+    """Warn that arms which share a server slow each other, and the lighter one most."""
     timed = [check for check in gated if check in TIME_CHECKS]
-    if timed and (sharing := _sharing_a_server(experiment)):
+    sharing = _sharing_a_server(experiment)
+    if timed and sharing:
         yield Notice(
             code="shared_server",
             sentence=f"{some(sharing)} run at the same time against one server. If that "
@@ -163,5 +184,5 @@ def _sharing_a_server(experiment: Experiment) -> list[str]:
 
 
 def _host(url: str | None) -> str:
-    """Two ports of one machine share its processors."""
+    """Return the host without its port, since two ports of one machine share its processors."""
     return urlsplit(url or "").hostname or ""

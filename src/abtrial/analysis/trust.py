@@ -3,51 +3,61 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Pairs
 from abtrial.analysis.words import format_value, quoted
 from abtrial.model.comparison import Agreement, Comparison, Estimate
 from abtrial.model.stored import StoredRun, StoredTrial
-from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.scoring.witnesses.offered import tool_warnings
 from abtrial.stats.frequentist import kappa, rates_differ
 from abtrial.stats.paired import Paired
 from abtrial.stats.verdict import Criteria, can_regress
 from abtrial.text import pluralize, some
 
+Readings = list[tuple[object, object]]
+"""For each trial, what another instrument said and what the judge said."""
+
 
 def design_warnings(
     data: Dataset, pairs: Pairs, rows: Mapping[tuple[str, str], Estimate], criteria: Criteria
 ) -> Iterator[str]:
+    """Yield what the design and the missing values keep the comparison from showing."""
     gated = {row.check for row in rows.values() if row.gated}
     for variant in data.treatments:
-        own = {check: pairs[variant, check] for check in data.checks}
-        yield from _unequal(variant, data.control, own)
-        blind = [c for c in own if c in gated and own[c].seeds > 1 and not can_regress(own[c])]
-        if blind:
-            yield f"{variant} has too few trials ever to show a regression at {some(blind)}."
-        for check in (check for check in own if check in gated and own[check].seeds > 1):
-            yield from _gated(rows[variant, check], own[check], data.control, criteria)
-    watched = [name for name, check in data.checks.items() if check.source != "metric"]
-    if flat := [
-        name for name in data.checks if name in {*gated, *watched} and data.is_constant(name)
-    ]:
+        tested = []
+        for check in data.checks:
+            yield from _unequal_repeats(variant, data.control, pairs[variant, check])
+            if check in gated and pairs[variant, check].seeds > 1:
+                tested.append(check)
+        too_small = [check for check in tested if not can_regress(pairs[variant, check])]
+        if too_small:
+            yield f"{variant} has too few trials ever to show a regression at {some(too_small)}."
+        for check in tested:
+            yield from _gated(rows[variant, check], pairs[variant, check], data.control, criteria)
+    constant = []
+    for name, measured in data.checks.items():
+        if (name in gated or measured.source != "metric") and data.is_constant(name):
+            constant.append(name)
+    if constant:
         yield (
-            f"Never varied in any trial of any variant: {some(flat, 12)}. Such a check names no "
-            "winner; see that it can give another value."
+            f"Never varied in any trial of any variant: {some(constant, 12)}. Such a check names "
+            "no winner; see that it can give another value."
         )
 
 
-def _unequal(variant: str, control: str, pairs: Mapping[str, Paired]) -> Iterator[str]:
-    for paired in pairs.values():
-        ours, theirs = (arm.planned[paired.kept] for arm in paired.whole)
-        lean = int((ours > theirs).sum()) - int((ours < theirs).sum())
-        if 2 * abs(lean) > paired.seeds:
-            fewer, more = (variant, control) if lean > 0 else (control, variant)
-            yield (
-                f"{fewer} has fewer repeats than {more} on most seeds. The p-value is then too "
-                "ready to find a difference, so `ship` also needs a gain on exactly these seeds."
-            )
+def _unequal_repeats(variant: str, control: str, paired: Paired) -> Iterator[str]:
+    control_cells, variant_cells = paired.whole
+    extra = control_cells.planned[paired.kept] - variant_cells.planned[paired.kept]
+    lean = int(np.sign(extra).sum())
+    if 2 * abs(lean) <= paired.seeds:
+        return
+    fewer, more = (variant, control) if lean > 0 else (control, variant)
+    yield (
+        f"{fewer} has fewer repeats than {more} on most seeds. The p-value is then too "
+        "ready to find a difference, so `ship` also needs a gain on exactly these seeds."
+    )
 
 
 def _gated(row: Estimate, paired: Paired, control: str, criteria: Criteria) -> Iterator[str]:
@@ -58,14 +68,14 @@ def _gated(row: Estimate, paired: Paired, control: str, criteria: Criteria) -> I
             f"{pluralize(paired.differing, 'seed')}. Fewer than {needed} differing seeds can never "
             f"reach p ≤ {criteria.p_threshold:.3g}."
         )
-    if paired.missing and not any(arm.too_many_missing for arm in paired.whole):
-        lost, kept = (
-            format_value(each.diff, row.type, True) for each in (paired.worst_case, paired)
-        )
+    if paired.missing and not paired.too_many_missing:
+        control_cells, variant_cells = paired.whole
+        as_scored = format_value(paired.diff, row.type, signed=True)
+        at_worst = format_value(paired.worst_case.diff, row.type, signed=True)
         yield (
-            f"{row.check} is missing in {pluralize(paired.whole[0].missing, 'trial')} of {control} and "
-            f"{paired.whole[1].missing} of {row.variant}. The difference is {kept} without them, "
-            f"and {lost} had they all gone against {row.variant}."
+            f"{row.check} is missing in {pluralize(control_cells.missing, 'trial')} of {control} "
+            f"and {variant_cells.missing} of {row.variant}. The difference is {as_scored} without "
+            f"them, and {at_worst} had they all gone against {row.variant}."
         )
     if row.margin and not paired.scale.levels:
         yield (
@@ -75,39 +85,69 @@ def _gated(row: Estimate, paired: Paired, control: str, criteria: Criteria) -> I
         )
 
 
-def agreement(stored: StoredRun, variants: Sequence[str]) -> Iterator[Agreement]:
-    arms = {variant: stored.of(variant).trials for variant in variants}
-    for dimension in stored.run.experiment.rubric:
-        check = dimension.name
-        for against, readings in ((dimension.twin, _with_rule), ("human", _with_reviewer)):
+def agreement(stored: StoredRun, data: Dataset) -> Iterator[Agreement]:
+    """Yield how often the judge agreed with its twin rule, and with reviewers, in each arm."""
+    twins = {dimension.name: dimension.twin for dimension in stored.run.experiment.rubric}
+    arms = {variant: stored.of(variant).trials for variant in data.variants}
+    for check, measured in data.checks.items():
+        if measured.source != "judge":
+            continue
+        for against, read in ((twins.get(check), _with_rule), ("human", _with_reviewer)):
+            if not against:
+                continue
             for variant, trials in arms.items():
-                if against and (pairs := readings(trials, check)):
+                readings = read(trials, check)
+                if readings:
                     yield Agreement(
                         check=check,
                         against=against,
                         variant=variant,
-                        trials=len(pairs),
-                        agreed=sum(a == b for a, b in pairs),
-                        kappa=kappa(pairs),
+                        trials=len(readings),
+                        agreed=sum(other == judge for other, judge in readings),
+                        kappa=kappa(readings),
                     )
 
 
-def _with_rule(trials: Sequence[StoredTrial], check: str) -> list[tuple[object, object]]:
-    """Reconciliation decides what counts as agreeing, where the two scales differ."""
-    twins = [twin for trial in trials for twin in trial.twins if twin.check == check]
-    return [(twin.rule, twin.rule if twin.agree else twin.judge) for twin in twins]
+def _with_rule(trials: Sequence[StoredTrial], check: str) -> Readings:
+    """Pair rule and judge. Where their scales differ, reconciliation says what counts as equal."""
+    readings: Readings = []
+    for trial in trials:
+        for twin in trial.twins:
+            if twin.check == check:
+                readings.append((twin.rule, twin.rule if twin.agree else twin.judge))
+    return readings
 
 
-def _with_reviewer(trials: Sequence[StoredTrial], check: str) -> list[tuple[object, object]]:
-    both = [trial for trial in trials if check in trial.measured and check in trial.reviewed]
-    return [(trial.reviewed[check], trial.measured[check]) for trial in both]
+def _with_reviewer(trials: Sequence[StoredTrial], check: str) -> Readings:
+    readings: Readings = []
+    for trial in trials:
+        if check in trial.measured and check in trial.reviewed:
+            readings.append((trial.reviewed[check], trial.measured[check]))
+    return readings
 
 
 def run_warnings(comparison: Comparison, stored: StoredRun) -> Iterator[str]:
+    """Yield what a run's trials say against its judge, its rules and its other instruments."""
+    yield from _uneven_agreement(comparison)
+    yield from tool_warnings([trial.flags for trial in stored.trials if trial.scored])
+    gated = roles(comparison.checks, comparison.analysis)
+    for check, measured in comparison.checks.items():
+        if measured.source == "metric" or check in gated:
+            continue  # A gated check's errors stand beside the verdict.
+        errors = Counter(trial.errors[check] for trial in stored.trials if check in trial.errors)
+        if errors and not any(check in trial.values for trial in stored.trials):
+            commonest, _ = errors.most_common(1)[0]
+            yield f"{check} gave no value in any trial. Most often: {quoted(commonest)}"
+
+
+def _uneven_agreement(comparison: Comparison) -> Iterator[str]:
     control = comparison.control
-    base = {(a.check, a.against): a for a in comparison.agreement if a.variant == control}
+    in_control = {}
+    for found in comparison.agreement:
+        if found.variant == control:
+            in_control[found.check, found.against] = found
     for own in comparison.agreement:
-        other = base.get((own.check, own.against))
+        other = in_control.get((own.check, own.against))
         if other and rates_differ(own.agreed, own.trials, other.agreed, other.trials):
             whom = "reviewers" if own.against == "human" else own.against
             yield (
@@ -116,11 +156,3 @@ def run_warnings(comparison: Comparison, stored: StoredRun) -> Iterator[str]:
                 f"{other.trials} of {control}. An error that depends on the variant does not "
                 "cancel: read the disputed trials."
             )
-    yield from tool_warnings([t.flags for t in stored.trials if t.ending in SCORED_ENDINGS])
-    for check, measured in comparison.checks.items():
-        if measured.source == "metric" or check in roles(comparison.checks, comparison.analysis):
-            continue  # A gated check's errors stand beside the verdict.
-        errors = [trial.errors[check] for trial in stored.trials if check in trial.errors]
-        if errors and not any(check in trial.values for trial in stored.trials):
-            commonest = quoted(Counter(errors).most_common(1)[0][0])
-            yield f"{check} gave no value in any trial. Most often: {commonest}"

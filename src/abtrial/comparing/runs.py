@@ -138,7 +138,7 @@ def compare_planned(
             "post_hoc": (*run.post_hoc, *changes),
             "stopped_for_futility": stopped_for_futility(run),
             "trial_counts": stored.counts(),
-            "agreement": tuple(agreement(stored, data.variants)),
+            "agreement": tuple(agreement(stored, data)),
             "activation": tuple(activation(stored, data.variants)),
             "latency": tuple(latencies(stored, data.variants, units)),
             "notices": (*run_notices(stored, chosen, analysis), *comparison.notices),

@@ -164,8 +164,10 @@ class Estimate(Record):
 
     @property
     def gain(self) -> float | None:
-        """`diff`, signed so that positive is better."""
-        return self.diff if self.diff is None or self.better == "higher" else -self.diff
+        """Return `diff`, signed so that positive is better."""
+        if self.diff is None or self.better == "higher":
+            return self.diff
+        return -self.diff
 
     @property
     def moved(self) -> Literal["higher", "lower"]:
@@ -173,7 +175,7 @@ class Estimate(Record):
 
     @property
     def mark_disagrees(self) -> bool:
-        """Whether the raw p, which decides a primary, and the adjusted p point different ways."""
+        """Tell whether the raw p, which decides a primary, and the adjusted p disagree."""
         if self.goal_p is None or self.p_threshold is None:
             return False
         return (self.goal_p <= self.p_threshold) != self.significant
@@ -240,13 +242,13 @@ class Decision(Record):
 
     @property
     def passes_gate(self) -> bool:
-        """Whether a gate that looks only for harm would pass."""
+        """Tell whether a gate that looks only for harm would pass."""
         undecided = self.outcome == "cut_short" or self.open_harm
         return self.verdict in ("ship", "inconclusive") and not undecided
 
     @property
     def other_reasons(self) -> list[str]:
-        """Those that the sentence does not give."""
+        """Return the reasons that the sentence does not give."""
         return [reason for reason in self.reasons if reason.rstrip(".") not in self.sentence]
 
 
@@ -491,7 +493,7 @@ class Comparison(Record):
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        """What every rendering must show beside the verdict."""
+        """Return what every rendering must show beside the verdict."""
         said = []
         if self.rehearsal:
             said.append("REHEARSAL: the model was scripted. This proves wiring and is no evidence.")
@@ -511,7 +513,7 @@ class Comparison(Record):
         return {(arm.variant, arm.check): arm for arm in self.arms}[variant, check]
 
     def as_json(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
+        """Return the document that `--json` prints."""
         document = self.model_dump(mode="json", exclude={"seed_means", "checks"})
         return {
             "control": self.control,

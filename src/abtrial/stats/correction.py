@@ -24,12 +24,14 @@ class Audit(NamedTuple):
 
     @property
     def correction(self) -> float:
-        """For the trials that nobody has looked at."""
+        """Return the correction of the arm's mean for the trials that nobody has looked at."""
         unseen = self.undisputed - len(self.errors)
-        return unseen * float(np.mean(self.errors)) / self.trials if unseen else 0.0
+        if not unseen:
+            return 0.0
+        return unseen * float(np.mean(self.errors)) / self.trials
 
     def variance(self, reach: float) -> float:
-        """One error as large as the check's `reach` is added, for those that the sample missed."""
+        """Return its variance, with one error as large as `reach` for those the sample missed."""
         sampled = len(self.errors)
         if sampled == self.undisputed:
             return 0.0
@@ -40,9 +42,8 @@ class Audit(NamedTuple):
 
 
 def corrected(paired: Paired, control: Audit, variant: Audit) -> tuple[float, float]:
-    """The estimate, and half the width of its 95% interval. `paired` has the labels in place."""
-    levels = paired.scale.levels
-    reach = levels[-1] - levels[0] if levels else 1
+    """Return the estimate and half its 95% interval. `paired` has the labels in place."""
+    reach = paired.scale.range or 1
     variance = paired.error**2 + control.variance(reach) + variant.variance(reach)
     half = float(special.stdtrit(paired.seeds - 1, 0.975)) * math.sqrt(variance)
     return paired.diff + variant.correction - control.correction, half

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from abtrial.stats.paired import Floats, Interval, Paired, Scope
+from abtrial.stats.paired import Cells, Floats, Interval, Paired, Scale, Scope
 
 ALPHA = 0.05
 EXACT_WORK = 400_000_000
@@ -25,7 +25,7 @@ class TestResult(NamedTuple):
 
 
 def tasks_test(paired: Paired) -> TestResult:
-    """Two-sided: do the arms differ on tasks like these seeds?"""
+    """Test, two-sided, whether the arms differ on tasks like these seeds."""
     if paired.scale.type == "binary":
         return TestResult("sign_flip", sign_flip(paired))
     return paired_t(paired)
@@ -33,14 +33,16 @@ def tasks_test(paired: Paired) -> TestResult:
 
 def paired_t(paired: Paired) -> TestResult:
     if not paired.error:
-        return TestResult("zero_variance", 2.0 ** (1 - paired.seeds) if paired.diff else 1.0)
+        p = 2.0 ** (1 - paired.seeds) if paired.diff else 1.0
+        return TestResult("zero_variance", p)
     tail = special.stdtr(paired.seeds - 1, -abs(paired.diff) / paired.error)
     return TestResult("paired_t", _probability(2 * tail))
 
 
 def sign_flip(paired: Paired) -> float:
-    """The share of sign assignments whose sum is as far from 0. With one repeat, exact McNemar.
+    """Return the share of sign assignments whose sum is as far from 0.
 
+    With one repeat this is the exact McNemar test.
     Cell sizes so varied that their common multiple is out of reach get the same test on
     rounded differences, which is as valid: rounding treats both signs alike.
     """
@@ -63,14 +65,19 @@ def sign_flip(paired: Paired) -> float:
 
 
 def suite_harm(paired: Paired) -> float:
-    """One-sided: is the variant worse on exactly these seeds? Labels permute within a seed."""
-    control, variant = paired.control, paired.variant
+    """Test, one-sided, whether the variant is worse on exactly these seeds.
+
+    The arms' labels are permuted within each seed.
+    """
+    control = paired.control
+    variant = paired.variant
     if paired.scale.type == "binary":
-        good = [
-            np.rint(arm.totals if paired.scale.higher else arm.n - arm.totals).astype(int).tolist()
-            for arm in (control, variant)
-        ]
-        return fewer_passes(control.n.tolist(), good[0], variant.n.tolist(), good[1])
+        return fewer_passes(
+            trials_a=control.n.tolist(),
+            passes_a=_passes(control, paired.scale),
+            trials_b=variant.n.tolist(),
+            passes_b=_passes(variant, paired.scale),
+        )
     if not paired.repeated:
         if not paired.differing:
             return 1.0
@@ -85,8 +92,14 @@ def suite_harm(paired: Paired) -> float:
     return _probability(special.ndtr(paired.scale.sign * math.fsum(weights * paired.d) / spread))
 
 
+def _passes(arm: Cells, scale: Scale) -> list[int]:
+    """Count each seed's good outcomes on a binary check."""
+    passes = arm.totals if scale.higher else arm.n - arm.totals
+    return list(np.rint(passes).astype(int).tolist())
+
+
 def suite_gain(paired: Paired) -> float:
-    """The same test the other way round: is the variant better on exactly these seeds?"""
+    """Test, one-sided, whether the variant is better on exactly these seeds."""
     return suite_harm(paired.swapped())
 
 
@@ -96,9 +109,10 @@ def fewer_passes(
     trials_b: Sequence[int],
     passes_b: Sequence[int],
 ) -> float:
-    """The exact chance of so few passes in B, given each stratum's. For one, Fisher's test."""
+    """Return the exact chance of so few passes in B. For one stratum, this is Fisher's test."""
     passes = [a + b for a, b in zip(passes_a, passes_b, strict=True)]
-    mass, floor = np.ones(1), 0
+    mass = np.ones(1)
+    floor = 0
     for stratum, times in sorted(Counter(zip(trials_a, trials_b, passes, strict=True)).items()):
         least, chances = _hypergeometric(*stratum)
         floor += least * times
@@ -110,7 +124,7 @@ def fewer_passes(
 
 @lru_cache(maxsize=4096)
 def _hypergeometric(n_a: int, n_b: int, passes: int) -> tuple[int, Floats]:
-    """The fewest of the passes that B can hold, and the chances of each number from there."""
+    """Return the fewest of the passes that B can hold, and the chance of each number from there."""
     held = range(max(0, passes - n_a), min(n_b, passes) + 1)
     ways = [math.comb(n_b, k) * math.comb(n_a, passes - k) for k in held]
     total = sum(ways)
@@ -118,8 +132,9 @@ def _hypergeometric(n_a: int, n_b: int, passes: int) -> tuple[int, Floats]:
 
 
 def adjust(p_values: Sequence[float]) -> list[float]:
-    """Benjamini-Hochberg, in the order given."""
-    adjusted, least = list(p_values), 1.0
+    """Adjust p-values by Benjamini and Hochberg's method, in the order given."""
+    adjusted = list(p_values)
+    least = 1.0
     ascending = sorted(range(len(p_values)), key=p_values.__getitem__)
     for rank, index in reversed(list(enumerate(ascending, 1))):
         least = min(least, p_values[index] * (len(p_values) / rank))
@@ -128,12 +143,12 @@ def adjust(p_values: Sequence[float]) -> list[float]:
 
 
 def _probability(p: float) -> float:
-    """Rounded, since exact tests land on thresholds such as 1/40 and must not miss by one bit."""
+    """Round a p-value, since exact tests land on thresholds such as 1/40 and must not miss."""
     return min(1.0, float(f"{p:.12g}"))
 
 
 def interval(paired: Paired, scope: Scope = "tasks") -> Interval | None:
-    """The 95% interval that tables show. Absent for an unbounded check without variance."""
+    """Return the 95% interval that tables show, or None if an unbounded check has no variance."""
     levels = paired.scale.levels
     steps = [high - low for low, high in pairwise(levels)]
     # One point on the usual scales; a whole step on coarser ones, such as 0, 25, ... 100.
@@ -142,48 +157,67 @@ def interval(paired: Paired, scope: Scope = "tasks") -> Interval | None:
 
 
 def margin_interval(paired: Paired, scope: Scope, tail: float) -> Interval | None:
-    """The stricter interval that decides a margin: it allows for a fall through the whole scale."""
+    """Return the interval that decides a margin. It allows for a fall through the whole scale."""
     return _interval(paired, scope, paired.scale.range or 0, tail)
 
 
 def _interval(paired: Paired, scope: Scope, unit: float, tail: float) -> Interval | None:
-    control, variant, diff = paired.control, paired.variant, paired.diff
-    n, freedom, error = paired.seeds, paired.seeds - 1, paired.error
-    if scope == "suite" and min(control.n.min(), variant.n.min()) > 1:
-        n = min(control.trials, variant.trials)
-        freedom = n - paired.seeds
-        variances = [math.fsum(arm.squares / (arm.n - 1) / arm.n) for arm in (control, variant)]
-        error = math.sqrt(sum(variances)) / paired.seeds
-        error = error if error > paired.noise else 0.0
-    half = float(special.stdtrit(freedom, 1 - tail)) * error
+    """Return the t interval, widened on a bounded check for outcomes that were rare or unseen."""
+    diff = paired.diff
+    n, freedom, error = _standard_error(paired, scope)
+    half_width = float(special.stdtrit(freedom, 1 - tail)) * error
     reach = paired.scale.range
     if reach is None:
-        return (diff - half, diff + half) if half else None
-
-    def rare(size: float) -> float:
-        """Clopper-Pearson's allowance for events that happened a few times."""
-        x = min(max(n * size / unit, 0), n)
-        return unit * (float(special.betaincinv(x + 1, n - x, 1 - tail)) - x / n) if x < n else 0
-
+        if not half_width:
+            return None
+        return diff - half_width, diff + half_width
     unseen = max(unit, 2 * abs(diff)) * (1 - tail ** (1 / n))
-    return (
-        max(-reach, diff - max(half, unseen, rare(-diff))),
-        min(reach, diff + max(half, unseen, rare(diff))),
-    )
+    below = max(half_width, unseen, _rare_allowance(-diff, n, unit, tail))
+    above = max(half_width, unseen, _rare_allowance(diff, n, unit, tail))
+    return max(-reach, diff - below), min(reach, diff + above)
+
+
+def _standard_error(paired: Paired, scope: Scope) -> tuple[int, int, float]:
+    """Return the sample size, the degrees of freedom and the standard error of the difference."""
+    arms = (paired.control, paired.variant)
+    if scope == "tasks" or any(arm.n.min() == 1 for arm in arms):
+        return paired.seeds, paired.seeds - 1, paired.error
+    n = min(paired.control.trials, paired.variant.trials)
+    variance = sum(math.fsum(arm.squares / (arm.n - 1) / arm.n) for arm in arms)
+    error = math.sqrt(variance) / paired.seeds
+    if error <= paired.noise:
+        error = 0.0
+    return n, n - paired.seeds, error
+
+
+def _rare_allowance(size: float, n: int, unit: float, tail: float) -> float:
+    """Return Clopper and Pearson's allowance for events that happened only a few times."""
+    events = min(max(n * size / unit, 0), n)
+    if events >= n:
+        return 0
+    return unit * (float(special.betaincinv(events + 1, n - events, 1 - tail)) - events / n)
 
 
 def kappa(readings: Sequence[tuple[Hashable, Hashable]]) -> float | None:
-    """Cohen's kappa. Absent when both instruments always gave one and the same value."""
+    """Return Cohen's kappa, or None if both instruments always gave one and the same value."""
+    first: Counter[Hashable] = Counter()
+    second: Counter[Hashable] = Counter()
+    agreed = 0
+    for one, other in readings:
+        first[one] += 1
+        second[other] += 1
+        agreed += one == other
     n = len(readings)
-    first, second = Counter(a for a, _ in readings), Counter(b for _, b in readings)
     by_chance = sum(first[value] * second[value] for value in first)
     if by_chance == n * n:
         return None
-    return (n * sum(a == b for a, b in readings) - by_chance) / (n * n - by_chance)
+    return (n * agreed - by_chance) / (n * n - by_chance)
 
 
 def rates_differ(agreed_a: int, trials_a: int, agreed_b: int, trials_b: int) -> bool:
-    """By Fisher's one-sided test or, since a warning need not wait for proof, by a wide gap."""
-    a, b = ([trials_a], [agreed_a]), ([trials_b], [agreed_b])
-    gap = abs(agreed_a / trials_a - agreed_b / trials_b)
-    return gap >= WIDE_GAP or min(fewer_passes(*a, *b), fewer_passes(*b, *a)) <= ALPHA
+    """Tell whether two rates differ by Fisher's test or, as a warning needs no proof, widely."""
+    if abs(agreed_a / trials_a - agreed_b / trials_b) >= WIDE_GAP:
+        return True
+    b_is_lower = fewer_passes([trials_a], [agreed_a], [trials_b], [agreed_b])
+    a_is_lower = fewer_passes([trials_b], [agreed_b], [trials_a], [agreed_a])
+    return min(a_is_lower, b_is_lower) <= ALPHA

@@ -33,37 +33,45 @@ class Scale:
 
     @property
     def levels(self) -> tuple[float, ...]:
-        """Ascending; empty for an unbounded check."""
+        """Return the possible values in ascending order, or none for an unbounded check."""
         fixed = {"binary": (0, 1), "three_level": (0, 0.5, 1), "ordinal": self.ordinal_levels}
         return fixed.get(self.type, ())
 
     @property
     def range(self) -> float | None:
-        """The distance from the lowest level to the highest; absent for an unbounded check."""
-        return self.levels[-1] - self.levels[0] if self.levels else None
+        """Return the distance between the extreme levels, or None for an unbounded check."""
+        if not self.levels:
+            return None
+        return self.levels[-1] - self.levels[0]
 
     @property
     def is_amount(self) -> bool:
-        """Whether the check is a cost, a time or a count."""
+        """Tell whether the check is a cost, a time or a count."""
         return self.type == "positive"
 
     @property
     def sign(self) -> int:
-        """Turns a difference into a gain."""
+        """Return the factor that turns a difference into a gain."""
         return 1 if self.higher else -1
 
     def worst_and_best(self, *observed: Floats) -> Interval:
         low, high = self.extremes(*observed)
-        return (low, high) if self.higher else (high, low)
+        if self.higher:
+            return low, high
+        return high, low
 
     @property
     def worst(self) -> float | None:
+        """Return the worst possible value, if there is one."""
         if self.levels:
-            return self.levels[0 if self.higher else -1]
-        return 0 if self.type == "positive" and self.higher else None
+            worst, _ = self.worst_and_best()
+            return worst
+        if self.is_amount and self.higher:
+            return 0
+        return None
 
     def extremes(self, *observed: Floats) -> Interval:
-        """The lowest and highest level or, on an unbounded check, observed value."""
+        """Return the lowest and highest level or, on an unbounded check, observed value."""
         if self.levels:
             return self.levels[0], self.levels[-1]
         values = np.concatenate([each.ravel() for each in observed])
@@ -81,7 +89,7 @@ class Cells:
 
     @classmethod
     def of(cls, seeds: Sequence[Sequence[float]]) -> "Cells":
-        """From rows of any lengths."""
+        """Build an arm from rows of any lengths."""
         values = np.full((len(seeds), max(map(len, seeds))), np.nan)
         for row, trials in zip(values, seeds, strict=True):
             row[: len(trials)] = trials
@@ -89,7 +97,7 @@ class Cells:
 
     @classmethod
     def in_order(cls, values: Floats, planned: Counts) -> "Cells":
-        """From one row that holds each seed's planned trials in turn."""
+        """Build an arm from one row that holds each seed's planned trials in turn."""
         grid = np.full((len(planned), planned.max(initial=1)), np.nan)
         grid[np.arange(grid.shape[1]) < planned[:, None]] = values
         return cls(grid, planned)
@@ -100,19 +108,21 @@ class Cells:
 
     @cached_property
     def means(self) -> Floats:
-        """NaN for a seed without values."""
+        """Return each seed's mean, or NaN if it has no values."""
         return np.where(self.n > 0, self.totals / np.maximum(self.n, 1), np.nan)
 
     @cached_property
     def squares(self) -> Floats:
-        """Each seed's sum of squared deviations from its own mean."""
+        """Return each seed's sum of squared deviations from its own mean."""
         return np.asarray(np.nansum((self.values - self.means[:, None]) ** 2, axis=1))
 
     @property
     def mean(self) -> float | None:
-        """Seeds weigh equally."""
+        """Return the mean of the seeds' means, so that seeds weigh equally."""
         seen = self.means[self.n > 0]
-        return math.fsum(seen) / len(seen) if len(seen) else None
+        if not len(seen):
+            return None
+        return math.fsum(seen) / len(seen)
 
     @property
     def missing(self) -> int:
@@ -120,16 +130,16 @@ class Cells:
 
     @property
     def trials(self) -> int:
-        """With a value."""
+        """Count the trials that have a value."""
         return int(self.n.sum())
 
     @property
     def too_many_missing(self) -> bool:
-        """More than a tenth of the planned trials."""
+        """Tell whether more than a tenth of the planned trials have no value."""
         return 10 * self.missing > int(self.planned.sum())
 
     def filled(self, value: float | Floats) -> "Cells":
-        """As if every missing trial had scored `value`, which may differ by seed."""
+        """Return the arm as if every missing trial had scored `value`, which may differ by seed."""
         width = int(self.planned.max())
         values = np.full((len(self.n), width), np.nan)
         values[:, : self.values.shape[1]] = self.values[:, :width]
@@ -145,8 +155,9 @@ class Cells:
         return Cells(self.values * factor, self.planned)
 
     def pass_k(self, k: int) -> float:
-        """The chance that k trials of a seed all pass. Seeds with values must have at least k."""
-        seen, drawn = self.n > 0, np.arange(k)
+        """Return the chance that k trials of a seed all pass. Seeds with any need at least k."""
+        seen = self.n > 0
+        drawn = np.arange(k)
         passes = np.maximum(self.totals[seen, None] - drawn, 0)
         return math.fsum((passes / (self.n[seen, None] - drawn)).prod(axis=1)) / int(seen.sum())
 
@@ -160,9 +171,11 @@ class Paired:
         """Both arms, with the seeds that could not be paired."""
         self.kept = (control.n > 0) & (variant.n > 0)
         self.seeds = int(self.kept.sum())
-        self.control, self.variant = (
-            arm if self.kept.all() else Cells(arm.values[self.kept]) for arm in self.whole
-        )
+        self.control = control
+        self.variant = variant
+        if not self.kept.all():
+            self.control = Cells(control.values[self.kept])
+            self.variant = Cells(variant.values[self.kept])
         both = np.abs(np.hstack([self.control.values, self.variant.values]))
         noise = NOISE * np.fmax.reduce(both, axis=1, initial=0)
         self.noise = float(noise.max(initial=0))
@@ -186,33 +199,41 @@ class Paired:
 
     @property
     def repeated(self) -> bool:
-        """Whether any cell holds more than one trial."""
+        """Tell whether any cell holds more than one trial."""
         return bool((self.control.n + self.variant.n > 2).any())
 
     @property
     def balanced(self) -> bool:
-        """Whether both arms planned as many trials on every seed."""
+        """Tell whether both arms planned as many trials on every seed."""
         return bool((self.whole[0].planned == self.whole[1].planned).all())
 
     @property
     def missing(self) -> int:
         return self.whole[0].missing + self.whole[1].missing
 
+    @property
+    def too_many_missing(self) -> bool:
+        """Tell whether either arm lacks more than a tenth of its planned trials."""
+        control, variant = self.whole
+        return control.too_many_missing or variant.too_many_missing
+
     @cached_property
     def error(self) -> float:
-        """The standard error of `diff`; exactly 0 when all seeds moved alike. Needs two seeds."""
+        """Return the standard error of `diff`, which is 0 if all seeds moved alike."""
         sd = math.sqrt(math.fsum((self.d - self.diff) ** 2) / (self.seeds - 1))
-        return sd / math.sqrt(self.seeds) if sd > self.noise else 0.0
+        if sd <= self.noise:
+            return 0.0
+        return sd / math.sqrt(self.seeds)
 
     @cached_property
     def worst_case(self) -> "Paired":
-        """With the variant's gaps filled by the worst value, and the control's by the best."""
+        """Fill the variant's gaps with the worst value, and the control's with the best."""
         control, variant = self.whole
         worst, best = self.scale.worst_and_best(control.values, variant.values)
         return Paired(control.filled(best), variant.filled(worst), self.scale)
 
     def cases(self) -> Iterator["Paired"]:
-        """The trials as seen and, if some are missing, as they might have gone against the variant.
+        """Yield the trials as seen, and as the missing ones might have gone against the variant.
 
         Whatever passes must pass in every case. For the exact tests `worst_case` is the worst.
         A test that divides by a spread can fare worse with other values, so those are tried too.
@@ -240,7 +261,8 @@ class Paired:
             return
 
         # Mild losses show harm more clearly than extreme ones, which pass for noise.
-        seen, totals = control.n + variant.n, control.totals + variant.totals
+        seen = control.n + variant.n
+        totals = control.totals + variant.totals
         usual = np.where(seen > 0, totals / np.maximum(seen, 1), (worst + best) / 2)
         ends = sorted((worst, best))
         for shift in (best - worst) * np.geomspace(0.002, 0.7, FILLS):

@@ -40,17 +40,20 @@ class Posterior(NamedTuple):
 
 def summarise(draws: Floats) -> Posterior:
     low, high, *dots = np.quantile(draws, [0.025, 0.975, *DOTS]).tolist()
-    shortfall, excess = (float(np.maximum(side, 0).mean()) for side in (-draws, draws))
+    shortfall = float(np.maximum(-draws, 0).mean())
+    excess = float(np.maximum(draws, 0).mean())
     return Posterior(float((draws > 0).mean()), (low, high), shortfall, excess, tuple(dots))
 
 
 def closed_form(paired: Paired, quantiles: bool = False) -> Posterior | None:
-    """Absent when a check that is not binary has under three seeds, or no variance."""
+    """Return the posterior. A check that is not binary needs three seeds, and some variance."""
     if paired.scale.type == "binary":
         return _dirichlet(paired.d, quantiles)
     if paired.seeds < 3 or not paired.error:
         return None
-    freedom, diff, error = paired.seeds - 1, paired.diff, paired.error
+    freedom = paired.seeds - 1
+    diff = paired.diff
+    error = paired.error
     z = abs(diff) / error
     low, high, *dots = (diff + error * special.stdtrit(freedom, [0.025, 0.975, *DOTS])).tolist()
     peak = 1 / (math.sqrt(freedom) * special.beta(0.5, freedom / 2))
@@ -67,7 +70,7 @@ def closed_form(paired: Paired, quantiles: bool = False) -> Posterior | None:
 
 
 def _dirichlet(d: Floats, quantiles: bool) -> Posterior:
-    """Seeds' differences under Dirichlet weights, with half a seed added at -1, 0 and +1.
+    """Weigh the seeds' differences by a Dirichlet, with half a seed added at -1, 0 and +1.
 
     The weights are gamma variables over their sum, so the mean exceeds x exactly when
     sum(gamma * (d - x)) is positive. That sum's characteristic function is known, and is
@@ -80,7 +83,7 @@ def _dirichlet(d: Floats, quantiles: bool) -> Posterior:
     t = np.exp(np.arange(-20 - math.log(total), 20, step))
 
     def transform(x: float) -> tuple[Floats, Floats]:
-        """Log modulus and argument."""
+        """Return the log modulus and the argument of the characteristic function."""
         scaled = np.outer(t, points - x)
         return -0.5 * np.log1p(scaled**2) @ weights, np.arctan(scaled) @ weights
 
@@ -92,7 +95,9 @@ def _dirichlet(d: Floats, quantiles: bool) -> Posterior:
     sd = math.sqrt(float(weights @ (points - mean) ** 2) / total / (total + 1))
 
     def quantile(share_above: float) -> float:
-        low, high = mean - 7 * sd, mean + 7 * sd  # Chebyshev's bound on both quantiles
+        # By Chebyshev's bound, both quantiles lie within seven deviations.
+        low = mean - 7 * sd
+        high = mean + 7 * sd
         return float(optimize.brentq(lambda x: above(x) - share_above, low, high, xtol=1e-9))
 
     size, angle = transform(0)
@@ -101,6 +106,13 @@ def _dirichlet(d: Floats, quantiles: bool) -> Posterior:
     wrong_side = max(0.0, (absolute - abs(mean)) / 2)
     ends = quantile(0.975), quantile(0.025)
     grid = mean + sd * np.linspace(-7, 7, 141)
-    dots = np.interp(DOTS, [1 - above(x) for x in grid], grid).tolist() if quantiles else ()
-    risks = wrong_side + max(-mean, 0), wrong_side + max(mean, 0)
-    return Posterior(above(0), ends, *risks, tuple(dots))
+    dots = []
+    if quantiles:
+        dots = np.interp(DOTS, [1 - above(x) for x in grid], grid).tolist()
+    return Posterior(
+        above_zero=above(0),
+        interval=ends,
+        shortfall=wrong_side + max(-mean, 0),
+        excess=wrong_side + max(mean, 0),
+        quantiles=tuple(dots),
+    )

@@ -24,7 +24,7 @@ class Screened(NamedTuple):
 
 
 def screen(values: Floats, seeds: Counts, is_variant: Mask) -> Screened:
-    """`values` has a row per trial, with NaN for unknown. `seeds` numbers each trial's from 0."""
+    """Test each column. `values` has a row per trial, and `seeds` numbers their seeds from 0."""
     weights = z_weights(values, seeds, is_variant)
     z = is_variant @ weights
     telling = np.isin(seeds, seeds[weights.any(axis=1)])
@@ -37,7 +37,7 @@ def screen(values: Floats, seeds: Counts, is_variant: Mask) -> Screened:
 
 
 def z_weights(values: Floats, seeds: Counts, is_variant: Mask) -> Floats:
-    """A column's Z is the sum of these over the variant's trials, whichever those are.
+    """Return weights whose sum over the variant's trials, whichever those are, is a column's Z.
 
     An unknown value counts as its seed's mean, which keeps the test exact.
     """
@@ -52,22 +52,24 @@ def z_weights(values: Floats, seeds: Counts, is_variant: Mask) -> Floats:
     means = by_seed(filled) / np.maximum(by_seed(known.astype(float)), 1)
     centred = np.where(known, filled - means[seeds], 0)
     centred[np.abs(centred) <= 1e-12 * np.abs(filled)] = 0  # rounding is no variation
-    trials, theirs = np.bincount(seeds)[seeds], np.bincount(seeds, is_variant)[seeds]
-    share = theirs * (trials - theirs) / (trials * np.maximum(trials - 1, 1))
+    trials = np.bincount(seeds)[seeds]
+    of_variant = np.bincount(seeds, is_variant)[seeds]
+    share = of_variant * (trials - of_variant) / (trials * np.maximum(trials - 1, 1))
     centred[share == 0] = 0
     spread = np.sqrt(share @ centred**2)
     return centred / np.where(spread > 0, spread, 1)
 
 
 def adjusted_p(z: Floats, largest: Floats) -> Floats:
-    """`largest` holds the largest |Z| of each relabelling but the true one."""
+    """Hold each Z against `largest`, the largest |Z| of each relabelling but the true one."""
     smaller = np.searchsorted(np.sort(largest), np.abs(z) - 1e-9)
     return (1 + len(largest) - smaller) / (1 + len(largest))
 
 
 def _relabellings(seeds: Counts, is_variant: Mask) -> Iterator[Floats]:
-    """In batches, a row for each permutation. Seeds of one size are shuffled together."""
-    rng, order = np.random.default_rng(0), np.argsort(seeds, kind="stable")
+    """Yield batches with a row for each permutation. Seeds of one size are shuffled together."""
+    rng = np.random.default_rng(0)
+    order = np.argsort(seeds, kind="stable")
     sizes = np.bincount(seeds)[seeds[order]]
     groups = [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
     batch = max(1, _BATCH_CELLS // len(seeds))
@@ -80,20 +82,23 @@ def _relabellings(seeds: Counts, is_variant: Mask) -> Iterator[Floats]:
 
 
 def mirrors(values: Floats) -> list[list[int]]:
-    """The columns that vary, grouped where one is a copy or the reverse of another."""
+    """Group the columns that vary, where one is a copy or the reverse of another."""
     groups: dict[bytes, list[int]] = {}
     for index, column in enumerate(values.T):
-        if len(known := column[~np.isnan(column)]) and (reach := np.ptp(known)):
-            shape = (column - known[0]) / reach
-            shape *= np.sign((known - known[0])[known != known[0]][0])
-            groups.setdefault((np.nan_to_num(shape, nan=2).round(9) + 0).tobytes(), []).append(
-                index
-            )
+        known = column[~np.isnan(column)]
+        if not len(known) or not np.ptp(known):
+            continue
+        # Scale each column to start at 0 and to rise first, so that mirrors become equal.
+        shape = (column - known[0]) / np.ptp(known)
+        first_move = (known - known[0])[known != known[0]][0]
+        shape *= np.sign(first_move)
+        key = np.nan_to_num(shape, nan=2).round(9) + 0  # Adding 0 turns -0.0 into 0.0.
+        groups.setdefault(key.tobytes(), []).append(index)
     return list(groups.values())
 
 
 def reconciled(interval: Interval, diff: float, shown: bool) -> tuple[Interval, bool]:
-    """The interval as it may stand beside a finding, and whether it was cut at 0.
+    """Return the interval as it may stand beside a finding, and whether it was cut at 0.
 
     It reaches 0 exactly when no difference is `shown`. This is for display, and decides nothing.
     """

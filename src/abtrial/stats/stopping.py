@@ -34,7 +34,7 @@ def reason_to_stop(
     """Return a reason to stop after `done` of `rounds`, if the verdict would bear one out."""
     primary = next(claim for claim in claims if claim.primary)
     paired = primary.paired
-    if paired.seeds < MIN_SEEDS or any(arm.too_many_missing for arm in paired.whole):
+    if paired.seeds < MIN_SEEDS or paired.too_many_missing:
         return None
     criteria = criteria._replace(alpha=interim_alpha(done, rounds))
     if criteria.superior(paired):

@@ -1,7 +1,8 @@
-"""The decision rule (invalid, regression, ship or inconclusive), and stopping early for it."""
+"""The decision rule that gives invalid, regression, ship or inconclusive."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -59,12 +60,12 @@ class GatedCheck(NamedTuple):
 
     @property
     def has_goal(self) -> bool:
-        """Whether `ship` needs more of this check than the absence of harm."""
+        """Tell whether `ship` needs more of this check than the absence of harm."""
         return self.primary or self.quality or self.margin is not None
 
     @property
     def goal_margin(self) -> float | None:
-        """The margin that `ship` needs: the plan's, or else the default one for quality."""
+        """Return the margin that `ship` needs: the plan's, or else the default one for quality."""
         if self.margin is None and self.quality and self.paired.scale.range:
             return QUALITY_MARGIN * self.paired.scale.range
         return self.margin
@@ -84,7 +85,9 @@ class Ruling(NamedTuple):
 
 def gain_p(paired: Paired) -> float:
     """Return the two-sided p that decides whether the variant is better on tasks like these."""
-    return saving_p(paired) if paired.scale.is_amount else tasks_test(paired).p
+    if paired.scale.is_amount:
+        return saving_p(paired)
+    return tasks_test(paired).p
 
 
 def gain_is_too_thin(paired: Paired) -> bool:
@@ -108,7 +111,7 @@ class Criteria(NamedTuple):
 
     @property
     def fewest_differing(self) -> int:
-        """Seeds that must differ before an exact test can reach `p_threshold`."""
+        """Return how many seeds must differ before an exact test can reach `p_threshold`."""
         return math.ceil(1 - math.log2(self.p_threshold))
 
     def for_goal_of(self, claim: GatedCheck) -> "Criteria":
@@ -135,20 +138,22 @@ class Criteria(NamedTuple):
         return max(-paired.scale.sign * end for end in ends) < margin
 
     def met(self, paired: Paired, margin: float | None) -> bool:
-        return self.superior(paired) if margin is None else self.non_inferior(paired, margin)
+        if margin is None:
+            return self.superior(paired)
+        return self.non_inferior(paired, margin)
 
     def withstands_gaps(self, paired: Paired, margin: float | None) -> bool:
-        """Whether the goal is met however the missing trials might have gone."""
+        """Tell whether the goal is met however the missing trials might have gone."""
         return all(self.met(case, margin) for case in paired.cases())
 
     def regressed(self, paired: Paired, gate_q: float, margin: float | None) -> bool:
-        """The regression rule: harm on these seeds that is not shown to be within the margin."""
+        """Tell whether there is harm on these seeds that is not shown to be within the margin."""
         return gate_q <= GATE_Q and can_regress(paired) and not self.non_inferior(paired, margin)
 
 
 def supports_goal(paired: Paired, margin: float | None, scope: Scope) -> bool:
     """Tell whether a run points to its goal clearly enough for a second run to confirm it."""
-    if paired.seeds < 2 or any(arm.too_many_missing for arm in paired.whole):
+    if paired.seeds < 2 or paired.too_many_missing:
         return False
     if margin is not None:
         return Criteria(scope=scope).non_inferior(paired, margin)
@@ -156,7 +161,7 @@ def supports_goal(paired: Paired, margin: float | None, scope: Scope) -> bool:
 
 
 def can_regress(paired: Paired) -> bool:
-    """Whether labels can be permuted in enough ways for any outcome to reach `GATE_Q`."""
+    """Tell whether labels can be permuted in enough ways for any outcome to reach `GATE_Q`."""
     ways = 1
     for n_a, n_b in zip(paired.control.n.tolist(), paired.variant.n.tolist(), strict=True):
         ways *= math.comb(n_a + n_b, n_a)
@@ -195,14 +200,18 @@ def repeats_to_judge(paired: Paired, margin: float | None) -> int | None:
 
 def decide(claims: Mapping[str, Sequence[GatedCheck]], criteria: Criteria) -> dict[str, Ruling]:
     """Rule on every variant at once, since their harm p-values are adjusted together."""
-    seen = _adjusted(claims, lambda claim: harm_p(claim.paired, claim.margin))
+    seen = _adjusted(claims, _seen_harm_p)
     worst = seen
-    if any(claim.paired.missing for own in claims.values() for claim in own):
+    if any(claim.paired.missing for claim in chain(*claims.values())):
         worst = _adjusted(claims, _worst_harm_p)
-    return {
-        variant: _rule(own, seen[variant], worst[variant], criteria)
-        for variant, own in claims.items()
-    }
+    rulings = {}
+    for variant, own in claims.items():
+        rulings[variant] = _rule(own, seen[variant], worst[variant], criteria)
+    return rulings
+
+
+def _seen_harm_p(claim: GatedCheck) -> float:
+    return harm_p(claim.paired, claim.margin)
 
 
 def _worst_harm_p(claim: GatedCheck) -> float:
@@ -213,13 +222,13 @@ def _adjusted(
     claims: Mapping[str, Sequence[GatedCheck]], p_of: Callable[[GatedCheck], float]
 ) -> dict[str, dict[str, float]]:
     """Return the adjusted p-values, by variant and check."""
-    harm = {
-        (variant, claim.check): p_of(claim)
-        for variant, own in claims.items()
-        for claim in own
-        if claim.paired.seeds >= 2
-    }
-    adjusted: dict[str, dict[str, float]] = {variant: {} for variant in claims}
+    harm = {}
+    adjusted: dict[str, dict[str, float]] = {}
+    for variant, own in claims.items():
+        adjusted[variant] = {}
+        for claim in own:
+            if claim.paired.seeds >= 2:
+                harm[variant, claim.check] = p_of(claim)
     for (variant, check), q in zip(harm, adjust(list(harm.values())), strict=True):
         adjusted[variant][check] = q
     return adjusted
@@ -231,7 +240,8 @@ def _rule(
     worst_q: dict[str, float],
     criteria: Criteria,
 ) -> Ruling:
-    if broken := tuple(invalid(claims)):
+    broken = tuple(invalid(claims))
+    if broken:
         return Ruling("invalid", broken, gate_q)
     regressed = []
     hidden = []
@@ -253,7 +263,7 @@ def _rule(
 def invalid(claims: Sequence[GatedCheck]) -> Iterator[Obstacle]:
     for claim in claims:
         paired = claim.paired
-        if any(arm.too_many_missing for arm in paired.whole):
+        if paired.too_many_missing:
             yield Obstacle("missing", claim.check)
         elif paired.seeds < 2:
             yield Obstacle("unpaired", claim.check)
@@ -271,7 +281,10 @@ def unproven(claims: Sequence[GatedCheck], criteria: Criteria) -> Iterator[Obsta
     if not any(claim.primary for claim in claims):
         yield Obstacle("no_primary", "")
     for claim in claims:
-        if claim.has_goal and (cause := _unmet_goal(claim, criteria.for_goal_of(claim))):
+        if not claim.has_goal:
+            continue
+        cause = _unmet_goal(claim, criteria.for_goal_of(claim))
+        if cause:
             yield Obstacle(cause, claim.check)
 
 

@@ -4,7 +4,6 @@ import pytest
 
 from abtrial.analysis.gate import gate
 from abtrial.comparing.runs import compare_run
-from abtrial.comparing.stored import early_stop
 from abtrial.model.checks import Analysis
 from abtrial.model.results import Score
 from abtrial.report.summary import plain_lines, summarise
@@ -12,6 +11,7 @@ from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, trials_of
 from helpers.results import compare_rows, rows_of
+from helpers.schedulers import early_stop
 
 
 def costs(factor, seeds=15, repeats=3):

@@ -7,7 +7,6 @@ import pytest
 from abtrial.api import compare
 from abtrial.comparing.between import compare_runs
 from abtrial.comparing.runs import compare_run
-from abtrial.comparing.stored import early_stop
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, Dimension, Rule
 from abtrial.model.experiment import Schedule, Seed, Variant
@@ -17,6 +16,7 @@ from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, stage_run, trials_of
+from helpers.schedulers import early_stop
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import pytest
 
 from abtrial.schedulers.until_decided.sequential import SequentialCheck, SequentialPlan, simulate
 from abtrial.stats.paired import Cells, Paired, Scale
-from abtrial.stats.verdict import Criteria, GatedCheck, decide, interim_alpha, reason_to_stop
+from abtrial.stats.stopping import interim_alpha, reason_to_stop
+from abtrial.stats.verdict import Criteria, GatedCheck, decide
 
 SEEDS = 30
 ROUNDS = 4

@@ -21,7 +21,8 @@ from abtrial.stats.frequentist import (
 )
 from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.posterior import closed_form
-from abtrial.stats.verdict import Criteria, GatedCheck, interim_alpha, reason_to_stop
+from abtrial.stats.stopping import interim_alpha, reason_to_stop
+from abtrial.stats.verdict import Criteria, GatedCheck
 
 BINARY = Scale("binary")
 cell = st.lists(st.integers(0, 1), min_size=1, max_size=3)

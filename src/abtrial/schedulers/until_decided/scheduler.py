@@ -25,7 +25,7 @@ from abtrial.schedulers.until_decided.sequential import SequentialTest, budget_n
 
 class UntilDecided(Scheduler):
     def __init__(self, first_stage: Scheduler | None = None) -> None:
-        """`first_stage` ran the fixed rounds, if this goes on from a run that had some."""
+        """Go on from the fixed rounds that `first_stage` ran, if there were any."""
         self._first_stage = first_stage or Scheduler()
 
     def validate(self, experiment: Experiment, planned: int = 0) -> list[str]:

@@ -12,9 +12,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from abtrial.schedulers.until_decided.tally import Tally  # MOVED
 from abtrial.stats.amounts import harm_p
 from abtrial.stats.paired import Cells, Counts, Floats, Mask, Paired, Scale, Scope
-from abtrial.stats.verdict import GATE_Q, Criteria, GatedCheck, Obstacle, invalid, unproven
+from abtrial.stats.verdict import GATE_Q, Cause, Criteria, GatedCheck, Obstacle, invalid, unproven
 
 Route = Literal["ship", "gate", "settle"]
 """`gate` looks only for harm. `settle` does the same after a fixed run, which is its one sweep."""
@@ -29,7 +30,9 @@ State = Literal[
     "invalid",
 ]
 
-SWEEP_PAIRS, CHASE_PAIRS, GATE_PAIRS = 15, 4, 30
+SWEEP_PAIRS = 15
+GATE_PAIRS = 30
+"""The fewest pairs with which a run that looks only for harm can end."""
 CHECKPOINTS = {
     45: 0.02,
     **dict.fromkeys((90, 135, 180), 0.014),
@@ -42,67 +45,6 @@ SEEDS_TO_SHIP = 30
 """For a goal of superiority. With fewer, a fixed design has more power."""
 DEARER = 1.25
 """A round starts only if the budget would cover it at this much above the mean cost so far."""
-
-
-_BETS = np.array([1.0, 0.6, 0.3])
-_STAKES = np.array([1 / 2, 1 / 4, 1 / 4])
-"""Three bets that the variant is worse: how much of its stake each risks, and the stakes."""
-
-
-class Tally:
-    """What a variant lost and won against the control, as shares of each check's range."""
-
-    def __init__(self, seeds: int, checks: int) -> None:
-        self.lost = np.zeros((seeds, checks))
-        self.won = np.zeros((seeds, checks))
-        self.pairs = np.zeros((seeds, checks), dtype=np.int64)
-        self.pairs_lost = np.zeros(checks, dtype=np.int64)
-        self.pairs_won = np.zeros(checks, dtype=np.int64)
-        self.chase_pairs = np.zeros(checks, dtype=np.int64)
-        self._log_growth = np.zeros((len(_BETS), checks))
-
-    def add(self, seeds: Counts, losses: Floats, chase: bool = False) -> None:
-        """Add a row of losses, from -1 to 1, for each pair. NaN is no pair."""
-        paired = ~np.isnan(losses)
-        losses = np.where(paired, losses, 0)
-        np.add.at(self.lost, seeds, np.maximum(losses, 0))
-        np.add.at(self.won, seeds, np.maximum(-losses, 0))
-        np.add.at(self.pairs, seeds, paired)
-        self.pairs_lost += (losses > 0).sum(axis=0)
-        self.pairs_won += (losses < 0).sum(axis=0)
-        if chase:
-            self.chase_pairs += paired.sum(axis=0)
-        with np.errstate(divide="ignore"):  # a win by the whole range takes all of the first bet
-            self._log_growth += np.log1p(np.multiply.outer(_BETS, losses)).sum(axis=1)
-
-    @property
-    def evidence(self) -> Floats:
-        """By check, what the bets have made of a stake of 1.
-
-        If no seed's mean is worse under the variant, this ever reaches 40 in under 1 run of 40.
-        """
-        return np.asarray(_STAKES @ np.exp(np.minimum(self._log_growth, 700)))
-
-    @property
-    def behind(self) -> Mask:
-        """Seeds weigh equally, however often they were chased."""
-        shares = (self.lost - self.won) / np.maximum(self.pairs, 1)
-        return np.asarray(shares.sum(axis=0) > 1e-9)
-
-    @property
-    def doubtful(self) -> Mask:
-        """Only so many sweep pairs count, or a large suite would excuse its losses."""
-        sweep_pairs = self.pairs.sum(axis=0) - self.chase_pairs
-        pairs = np.minimum(sweep_pairs, GATE_PAIRS) + self.chase_pairs
-        excess = 150 * self.lost.sum(axis=0) - 200 * self.won.sum(axis=0) - 3 * pairs
-        return np.asarray(self.behind & (excess > 1e-9))
-
-    def telling_seeds(self, check: int) -> list[int]:
-        """Of those that have run, the likeliest to tell the arms apart again."""
-        pairs = self.pairs[:, check]
-        untied = (self.lost[:, check] + self.won[:, check] + 0.5) / (pairs + 1)
-        order = np.argsort(-untied, kind="stable")
-        return [int(seed) for seed in order[pairs[order] > 0][:CHASE_PAIRS]]
 
 
 class SequentialCheck(NamedTuple):
@@ -140,7 +82,7 @@ class SequentialPlan:
 
     @property
     def criteria(self) -> Criteria:
-        """Those of a fixed design."""
+        """Return the criteria of a fixed design."""
         return Criteria(self.treatments, self.scope)
 
     @cached_property
@@ -149,21 +91,21 @@ class SequentialPlan:
 
     @cached_property
     def checkpoints(self) -> dict[int, float]:
-        """Empty when `ship` is out of this design's reach."""
+        """Return the level at each checkpoint, or none if this design cannot ship."""
         if self.wanted != "ship" or not self.primary:
             return {}
         superior = self.primary.margin is None
-        tasks = len({u for seed, u in enumerate(self.units) if seed not in self.primary.skipped})
-        if superior and tasks < SEEDS_TO_SHIP:
+        tasks = {unit for seed, unit in enumerate(self.units) if seed not in self.primary.skipped}
+        if superior and len(tasks) < SEEDS_TO_SHIP:
             return {}
-        most = (
-            MOST_REPEATS * len(set(self.units)) if superior or self.scope == "tasks" else math.inf
-        )
+        if not superior and self.scope == "suite":
+            return CHECKPOINTS
+        most = MOST_REPEATS * len(set(self.units))
         return {pairs: level for pairs, level in CHECKPOINTS.items() if pairs <= most}
 
     @property
     def fewest_pairs(self) -> int:
-        """Before which nothing but a regression can be said."""
+        """Return the number of pairs before which only a regression can be declared."""
         if self.wanted == "settle":
             return 0
         pairs = min(self.checkpoints, default=max(GATE_PAIRS, len(self.units)))
@@ -171,13 +113,15 @@ class SequentialPlan:
 
     @cached_property
     def applies(self) -> Mask:
-        """By seed and check."""
-        seeds = range(len(self.units))
-        return np.array([[seed not in check.skipped for check in self.checks] for seed in seeds])
+        """Mark, by seed and check, where the check applies."""
+        applies = np.ones((len(self.units), len(self.checks)), dtype=bool)
+        for index, check in enumerate(self.checks):
+            applies[list(check.skipped), index] = False
+        return applies
 
 
 def hopeless(paired: Paired, checkpoint: int) -> bool:
-    """For a primary that has just missed its level at this checkpoint, counted from 0."""
+    """Tell whether to drop a primary that has missed its level at this checkpoint, from 0."""
     if not paired.error:
         return paired.gain <= 0
     return paired.gain / paired.error <= min(1.5, checkpoint / 2)
@@ -196,7 +140,7 @@ class SequentialTest:
         """That of the latest checkpoint."""
         self.goal_met = False
         self.obstacles: tuple[Obstacle, ...] = ()
-        """What stood in the way at the latest checkpoint, or ended the contest."""
+        """What stood in the way at the latest checkpoint, or ended the test."""
         self.doubts = np.zeros(len(rules.checks), dtype=bool)
         self._sweeps: list[tuple[Counts, Floats, Floats]] = []
         self._paired: dict[int, Paired] = {}
@@ -215,10 +159,10 @@ class SequentialTest:
 
     @property
     def criteria(self) -> Criteria:
-        """Those of the latest checkpoint; before one, or with none, the usual ones."""
+        """Return the criteria of the latest checkpoint or, if there was none, the usual ones."""
         if self.level is None:
             return self.rules.criteria
-        return Criteria(self.rules.treatments, self.rules.scope, self.level, self.level / 2)
+        return self.rules.criteria._replace(alpha=self.level, margin_tail=self.level / 2)
 
     @property
     def open_doubts(self) -> list[str]:
@@ -228,21 +172,29 @@ class SequentialTest:
     def _names(self, checks: Mask) -> list[str]:
         return [self.rules.checks[index].name for index in np.flatnonzero(checks).tolist()]
 
+    def _obstacles(self, cause: Cause, checks: Mask) -> tuple[Obstacle, ...]:
+        return tuple(Obstacle(cause, name) for name in self._names(checks))
+
     def chase_open_doubts(self) -> None:
         """Ask of a variant that will not ship whether it does harm."""
         if self.state in ("dropped", "needs_seeds") and self.open_doubts:
-            self.state, self.doubts = "chasing", np.ones_like(self.doubts)
+            self._start_chasing()
             self._advance(chase=True)
 
+    def _start_chasing(self) -> None:
+        self.state = "chasing"
+        self.doubts = np.ones_like(self.doubts)
+
     def add(self, seeds: Sequence[int], control: Floats, variant: Floats, chase: bool) -> None:
-        """A finished round: for each pair, a row of values by check, with NaN for none."""
+        """Add a finished round. Each arm has a row for each pair, and NaN for a missing value."""
         at = np.array(seeds, dtype=np.int64)
         applies = self.rules.applies[at]
-        gaps = np.isnan(control), np.isnan(variant)
-        self._missing += [(gap & applies).sum(axis=0) for gap in gaps]
+        self._missing[0] += (np.isnan(control) & applies).sum(axis=0)
+        self._missing[1] += (np.isnan(variant) & applies).sum(axis=0)
         self.seen.add(at, self._losses(control, variant, applies), chase)
-        filled = np.where(gaps[0], self._best, control), np.where(gaps[1], self._worst, variant)
-        self.worst.add(at, self._losses(*filled, applies), chase)
+        control_at_best = np.where(np.isnan(control), self._best, control)
+        variant_at_worst = np.where(np.isnan(variant), self._worst, variant)
+        self.worst.add(at, self._losses(control_at_best, variant_at_worst, applies), chase)
         if not chase:
             self._sweeps.append((at, control, variant))
             self._paired.clear()
@@ -255,20 +207,21 @@ class SequentialTest:
         return np.where(applies, losses, np.nan)
 
     def _advance(self, chase: bool) -> None:
-        if (regressed := self._shown(self.seen)).any():
+        regressed = self._shown(self.seen)
+        if regressed.any():
             self.state = "regression"
-            self.obstacles = tuple(Obstacle("regressed", name) for name in self._names(regressed))
+            self.obstacles = self._obstacles("regressed", regressed)
             return
         if self.state == "sweeping" and not chase and self._swept_enough():
-            self.state, self.doubts = "chasing", np.ones_like(self.doubts)
-        if self.state == "chasing":  # no check that was struck off rejoins
+            self._start_chasing()
+        if self.state == "chasing":  # No check that was struck off rejoins.
             self.doubts = self._beyond_margin(self.doubts & self.worst.doubtful, self.worst)
             if not self.doubts.any():
                 self.state = "ship" if self.goal_met else "no_harm_seen"
         hidden = self._shown(self.worst)
         if hidden.any() and not (hidden & self.seen.doubtful).any():
-            self.obstacles = tuple(Obstacle("hidden_regression", n) for n in self._names(hidden))
-            self.state = "invalid"  # more trials would only add gaps
+            self.obstacles = self._obstacles("hidden_regression", hidden)
+            self.state = "invalid"  # More trials would only add gaps.
 
     def _shown(self, tally: Tally) -> Mask:
         return self._beyond_margin(tally.behind & (tally.evidence >= self.rules.bar), tally)
@@ -284,12 +237,14 @@ class SequentialTest:
         margin = self.rules.checks[index].margin
         if margin is None or self.paired(index).seeds < 2:
             return False
-        criteria = self.rules.criteria
-        test = criteria.withstands_gaps if gaps_too else criteria.non_inferior
-        return test(self.paired(index), margin)
+        if gaps_too:
+            return self.rules.criteria.withstands_gaps(self.paired(index), margin)
+        return self.rules.criteria.non_inferior(self.paired(index), margin)
 
     def _swept_enough(self) -> bool:
-        checkpoints, pairs = self.rules.checkpoints, self.sweep_pairs
+        """Tell whether the sweeps are over, testing the goal if this is a checkpoint."""
+        checkpoints = self.rules.checkpoints
+        pairs = self.sweep_pairs
         if not checkpoints:
             return pairs >= self.rules.fewest_pairs
         if pairs not in checkpoints:
@@ -309,7 +264,7 @@ class SequentialTest:
         return self.goal_met
 
     def claims(self) -> list[GatedCheck]:
-        """From the sweeps alone. A chase is chosen by its outcomes, so it would bias them."""
+        """Return the gated checks on the sweeps alone, since chases would bias them."""
         return [
             GatedCheck(check.name, self.paired(index), check.primary, check.margin, check.quality)
             for index, check in enumerate(self.rules.checks)
@@ -322,10 +277,11 @@ class SequentialTest:
             units = np.asarray(self.rules.units)[seeds[kept]]
             order = kept[np.argsort(units, kind="stable")]
             planned = np.bincount(units, minlength=1)
-            ours, theirs = (
-                Cells.in_order(arm[order, index], planned) for arm in (control, variant)
+            self._paired[index] = Paired(
+                control=Cells.in_order(control[order, index], planned),
+                variant=Cells.in_order(variant[order, index], planned),
+                scale=self.rules.checks[index].scale,
             )
-            self._paired[index] = Paired(ours, theirs, self.rules.checks[index].scale)
         return self._paired[index]
 
     def chase_seeds(self) -> list[int]:
@@ -334,30 +290,29 @@ class SequentialTest:
         )
 
     def final(self) -> tuple[State, tuple[Obstacle, ...]]:
-        """The state if no more trials run. Unbounded checks are tested here, and only here."""
+        """Return the state if no more trials run. Unbounded checks are tested only here."""
         if not self._sweeps:
             return self.state, ()
         claims = self.claims()
+        # Chases count toward what may be missing, so the sweeps' own share does not decide.
         too_many = (10 * self._missing > self.worst.pairs.sum(axis=0)).any(axis=0)
-        broken = [Obstacle("missing", name) for name in self._names(too_many)]
-        if broken := broken or [found for found in invalid(claims) if found.cause != "missing"]:
-            return "invalid", tuple(broken)
-        worse = [
-            Obstacle("regressed", claim.check)
-            for claim, bounded in zip(claims, self._bounded, strict=True)
-            if not bounded and self._fails_suite_test(claim.paired, claim.margin)
-        ]
-        if self.state == "regression" or worse:
-            return "regression", (*(self.obstacles if self.state == "regression" else ()), *worse)
+        broken = self._obstacles("missing", too_many)
+        broken = broken or tuple(found for found in invalid(claims) if found.cause != "missing")
+        if broken:
+            return "invalid", broken
+        worse = np.zeros_like(self._bounded)
         hidden = self._shown(self.worst)
         for index in np.flatnonzero(~self._bounded).tolist():
             claim = claims[index]
+            worse[index] = self._fails_suite_test(claim.paired, claim.margin)
             cases = claim.paired.cases()
             hidden[index] = any(self._fails_suite_test(case, claim.margin) for case in cases)
+        if self.state == "regression":
+            return "regression", self.obstacles + self._obstacles("regressed", worse)
+        if worse.any():
+            return "regression", self._obstacles("regressed", worse)
         if hidden.any():
-            return "invalid", tuple(
-                Obstacle("hidden_regression", name) for name in self._names(hidden)
-            )
+            return "invalid", self._obstacles("hidden_regression", hidden)
         return self.state, self.obstacles
 
     def _fails_suite_test(self, paired: Paired, margin: float | None) -> bool:
@@ -379,22 +334,22 @@ class NextRound(NamedTuple):
         return len(self.seeds) * (1 + len(self.variants))
 
 
-def next_round(contests: Mapping[str, SequentialTest]) -> NextRound | None:
-    """Doubts come first. Sweeps go round the pool, so new seeds come before repeats."""
-    for name, contest in contests.items():
-        if contest.state == "chasing":
-            return NextRound(contest.chase_seeds(), [name], chase=True)
-    sweeping = {name: c for name, c in contests.items() if c.state == "sweeping"}
+def next_round(tests: Mapping[str, SequentialTest]) -> NextRound | None:
+    """Choose the next round. Doubts come first, and new seeds come before repeats."""
+    for name, test in tests.items():
+        if test.state == "chasing":
+            return NextRound(test.chase_seeds(), [name], chase=True)
+    sweeping = {name: test for name, test in tests.items() if test.state == "sweeping"}
     if not sweeping:
         return None
-    done = min(contest.sweep_pairs for contest in sweeping.values())
-    due = [name for name, contest in sweeping.items() if contest.sweep_pairs == done]
+    done = min(test.sweep_pairs for test in sweeping.values())
+    due = [name for name, test in sweeping.items() if test.sweep_pairs == done]
     pool = len(sweeping[due[0]].rules.units)
     return NextRound([(done + step) % pool for step in range(SWEEP_PAIRS)], due, chase=False)
 
 
 def budget_needed(spent: float, trials: int, more: int) -> float:
-    """To start a round of `more` trials, after `trials` that cost `spent`."""
+    """Return the budget that starts a round of `more` trials, after `trials` cost `spent`."""
     return spent + DEARER * more * spent / trials
 
 
@@ -404,12 +359,14 @@ def simulate(
     cap: int,
     affordable: Callable[[int], bool] = lambda more: True,
 ) -> tuple[list[SequentialTest], int]:
-    """One run, and its trials. `draw(arm, seeds)` gives fresh values; arm 0 is the control."""
-    contests = {str(arm): SequentialTest(rules) for arm in range(1, rules.treatments + 1)}
+    """Play one run, and count its trials. `draw(arm, seeds)` gives values; 0 is the control."""
+    tests = {str(arm): SequentialTest(rules) for arm in range(1, rules.treatments + 1)}
     trials = 0
-    while (due := next_round(contests)) and trials + due.trials <= cap and affordable(due.trials):
+    while True:
+        due = next_round(tests)
+        if due is None or trials + due.trials > cap or not affordable(due.trials):
+            return list(tests.values()), trials
         trials += due.trials
         control = draw(0, due.seeds)
         for name in due.variants:
-            contests[name].add(due.seeds, control, draw(int(name), due.seeds), due.chase)
-    return list(contests.values()), trials
+            tests[name].add(due.seeds, control, draw(int(name), due.seeds), due.chase)

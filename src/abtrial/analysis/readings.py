@@ -79,7 +79,7 @@ def among_both(data: Dataset, variant: str) -> Mask:
     """Mark the trials that a variant's comparison with the control rests on."""
     both = np.array([arm in (variant, data.control) for arm, _ in data.trials], dtype=bool)
     if variant in data.alongside:
-        return both & data.alongside[variant]
+        both &= data.alongside[variant]
     return both
 
 

@@ -51,7 +51,7 @@ def compare_run(
     """Compare a run as it stands, staged trials included. `choices` replaces the other options."""
     stored = load_run(lake, run_id)
     choices = choices or CompareOptions(by=by, bayes=bayes)
-    comparison = compare_stored(stored, conduct_of(lake, stored.run), choices, lake.data)
+    comparison = compare_stored(stored, actions_of(lake, stored.run), choices, lake.data)
     if not stored.run.night:
         return comparison
     gates = [UNGATED]
@@ -60,20 +60,25 @@ def compare_run(
     return comparison.model_copy(update={"night": tuple(gates)})
 
 
-def conduct_of(lake: Lake, run: Run) -> ActionsByTrial:
+def actions_of(lake: Lake, run: Run) -> ActionsByTrial:
+    """Read what the agent did in each trial of a run."""
     actions = Actions(run)
     return lake.read(lambda snapshot: read_conduct(snapshot, actions), run.run_id)
 
 
+conduct_of = actions_of  # MOVED
+
+
 def setups_of(data: Path, run: Run) -> dict[str, SetupFiles]:
-    inputs, variants = RunFolder(data, run.run_id).inputs, run.experiment.variants
-    return (
-        {} if run.imported else {name: SetupFiles(each, inputs) for name, each in variants.items()}
-    )
+    """Return each variant's frozen files. An import has none."""
+    if run.imported:
+        return {}
+    inputs = RunFolder(data, run.run_id).inputs
+    return {name: SetupFiles(each, inputs) for name, each in run.experiment.variants.items()}
 
 
 def compare_stored(
-    stored: StoredRun, conduct: ActionsByTrial, choices: CompareOptions, folder: Path
+    stored: StoredRun, actions: ActionsByTrial, choices: CompareOptions, folder: Path
 ) -> Comparison:
     """Compare a run's variants. Choices that depart from its own plan make the verdict post hoc."""
     experiment = stored.run.experiment
@@ -101,7 +106,7 @@ def compare_stored(
         data = replace(data, tried={variant: own.seeds for variant, own in tries.items()})
         changes += unconfirmed(tries)
         comparison = compare_planned(stored, data, choices, folder, changes)
-    comparison = explained(comparison, stored, conduct, setups_of(folder, stored.run))
+    comparison = explained(comparison, stored, actions, setups_of(folder, stored.run))
     return comparison.model_copy(update={"next_steps": tuple(next_steps(comparison, stored.run))})
 
 
@@ -116,8 +121,6 @@ def compare_planned(
     chosen, analysis = _apply(choices, data, run.experiment.analysis)
     if _decision_rule(chosen, analysis) != _decision_rule(data, run.experiment.analysis):
         changes = [*changes, "the analysis was changed from the run's own plan"]
-    if run.rehearsal:  # Scripted scores are not worth the wait for PyMC.
-        choices = replace(choices, bayes="closed-form")
 
     scheduler = scheduler_for(run)
     rulings = decide_run(stored, chosen, analysis)

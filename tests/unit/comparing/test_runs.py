@@ -35,7 +35,7 @@ def changed(run, **fields):
 def test_publishing_stores_the_table_that_compare_gives(lake):
     run = stage_run(lake, make_run(seeds=6, rehearsal=True), new_wins)
     published = analyze(lake, run, "run")
-    assert published == compare_run(lake, "r1") and published.verdicts == {"new": "ship"}
+    assert published == compare_run(lake, "r1", bayes="closed-form") and published.verdicts == {"new": "ship"}
     assert "REHEARSAL" in published.caveats[0] and published.as_json()["rehearsal"]
     (stored,) = lake.rows(ComparisonRow, "r1", check_name="passed")
     row = published.row("new", "passed")

@@ -10,7 +10,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -55,12 +54,6 @@ def cpu(*arguments):
     done = subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
-
-
-def timed(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def closed_form(folder):

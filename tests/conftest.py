@@ -90,6 +90,13 @@ def data(tmp_path, monkeypatch):
     return tmp_path / "data"
 
 
+@pytest.fixture(autouse=True)
+def closed_forms(request, monkeypatch):
+    """A PyMC fit takes many seconds, so in this process only the tests marked `pymc` get one."""
+    if not request.node.get_closest_marker("pymc"):
+        monkeypatch.setattr("abtrial.analysis.fitting.MAX_SEEDS", 0)
+
+
 @pytest.fixture
 def abtrial():
     """Run a command in this process. A traceback fails the test."""

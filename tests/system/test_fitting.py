@@ -10,6 +10,7 @@ from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.posterior import closed_form
 from helpers.results import compare_rows, rows_of
 
+pytestmark = pytest.mark.pymc
 BINARY = Scale("binary")
 
 

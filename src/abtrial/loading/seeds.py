@@ -15,7 +15,7 @@ from abtrial.errors import InputError
 from abtrial.files.yamlfile import describe
 from abtrial.loading.environments import is_environment, read_environment
 from abtrial.loading.expectations import is_expect, read_expect
-from abtrial.loading.formats.find import settle
+from abtrial.loading.formats.find import validate_tasks
 from abtrial.loading.formats.task import Task
 from abtrial.loading.schema import FrontMatter
 from abtrial.loading.seed_files import WrittenSeed, find_seeds
@@ -75,7 +75,7 @@ def read_suite(
     unsealed = [item for item in unsealed if not _is_fixture(item.origin.file, fixtures)]
     tasks = [item for item in found if isinstance(item, Task)]
     tasks = [task for task in tasks if not _is_fixture(task.file, fixtures)]
-    skipped = settle(tasks, skip_unsupported)
+    skipped = validate_tasks(tasks, skip_unsupported)
 
     hidden = {item.origin.file for item in unsealed}
     for task in tasks:

@@ -30,3 +30,13 @@ def test_each_kind_of_unfit_seed_is_named(tmp_path, abtrial, data):
 def test_with_nothing_to_validate_nothing_passes(tmp_path, abtrial):
     done = abtrial("seeds", "validate", write_experiment(tmp_path))
     assert done.exit_code == 2 and "nothing to validate" in done.stderr
+
+
+def test_one_seed_is_enough_for_a_control_that_runs_many_trials_at_once(tmp_path, abtrial):
+    verify = {"run": "test -f made", "solution": "touch made"}
+    files = {"seeds/checked.md": seed_file(verify=verify), "seeds/plain.md": "Go."}
+    variants = {"busy": {"agent": "command", "command": ["true"], "concurrency": 2}}
+    settings = {"variants": variants, "control": "busy", "defaults": {}, "repeats": 1}
+    path = write_experiment(tmp_path, seeds="seeds", files=files, sandbox="local", **settings)
+    done = abtrial("seeds", "validate", path)
+    assert done.exit_code == 0, done.output

@@ -28,7 +28,7 @@ def measure(seeds: int, repeats: int) -> tuple[float, float]:
         run = rich_run(seeds=[f"forms/labelled-field-{n}" for n in range(seeds)], repeats=repeats)
         comparison = publish_rich(lake, run, more_steps=12)
         start = time.process_time()
-        from abtrial.report.html import write_report
+        from abtrial.running.reports import write_report
 
         index = write_report(lake, run.run_id, Path(folder, "report"), comparison)
         spent = time.process_time() - start

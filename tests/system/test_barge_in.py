@@ -12,8 +12,8 @@ from abtrial.conversation.speech import read_timings, repeated_words
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load
 from abtrial.model.results import StepRow
-from abtrial.report.html import write_report
 from abtrial.running.publish import analyze
+from abtrial.running.reports import write_report
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment
 from helpers.running import run_one, shell

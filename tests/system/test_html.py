@@ -15,10 +15,11 @@ from abtrial.model.experiment import Variant
 from abtrial.model.results import Score
 from abtrial.model.transcript import Step
 from abtrial.report.charts import Bar, bar
-from abtrial.report.grid import look
-from abtrial.report.html import write_comparison, write_report
+from abtrial.report.grid import style_of
+from abtrial.report.html import write_comparison
 from abtrial.report.trend import trend_of
 from abtrial.report.trial import MAX_CHARS, MAX_DEPTH, clip, nest
+from abtrial.running.reports import write_report
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.lakes import (
@@ -238,8 +239,8 @@ def test_a_bar_draws_the_interval_of_the_finding_and_the_margin():
 
 
 def test_a_failure_follows_the_checks_direction():
-    assert look(Check(name="leaked", better="lower"), 1.0) == ("bad", "✕", "fail (true)")
-    assert look(Check(name="grade", type="ordinal", levels=(1, 2, 3)), 3.0).tone == "good"
+    assert style_of(Check(name="leaked", better="lower"), 1.0) == ("bad", "✕", "fail (true)")
+    assert style_of(Check(name="grade", type="ordinal", levels=(1, 2, 3)), 3.0).tone == "good"
 
 
 def test_runaway_nesting_and_text_stay_within_bounds():

@@ -10,10 +10,10 @@ from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load
 from abtrial.model.run import Trial
-from abtrial.report.html import write_report
 from abtrial.report.summary import summarise
 from abtrial.running.blocks import in_blocks, takes_turns
 from abtrial.running.publish import analyze
+from abtrial.running.reports import write_report
 from abtrial.store.lake import Lake
 from helpers.experiments import write_experiment
 from helpers.queue_bot import QueueBot

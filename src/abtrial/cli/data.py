@@ -1,5 +1,6 @@
 """`abtrial export`, `push`, `pull` and `prune`."""
 
+import math
 from typing import TYPE_CHECKING
 
 import click
@@ -10,7 +11,7 @@ from abtrial.files.places import data_folder
 from abtrial.text import pluralize, printable
 
 if TYPE_CHECKING:
-    from abtrial.sharing.mirror import Mirrored
+    from abtrial.sharing.mirror import MirrorResult
 
 
 @click.command("export")
@@ -38,7 +39,7 @@ def push_command(url: str) -> None:
     from abtrial.store.remote import open_place
 
     with open_place(url) as place:
-        _tell("Pushed", Mirror(data_folder(), place).push())
+        _print_result("Pushed", Mirror(data_folder(), place).push())
 
 
 @click.command("pull")
@@ -50,16 +51,15 @@ def pull_command(url: str, lake_only: bool) -> None:
     from abtrial.store.remote import open_place
 
     with open_place(url) as place:
-        _tell("Pulled", Mirror(data_folder(), place).pull(reports=not lake_only))
+        _print_result("Pulled", Mirror(data_folder(), place).pull(reports=not lake_only))
 
 
-def _tell(verb: str, done: "Mirrored") -> None:
-
-    click.echo(f"{verb} {pluralize(len(done.copied), 'run')}.")
-    for note in done.notes:
+def _print_result(verb: str, result: "MirrorResult") -> None:
+    click.echo(f"{verb} {pluralize(len(result.copied), 'run')}.")
+    for note in result.notes:
         notify(note)
-    if done.faults:
-        raise InputError("\n".join(done.faults))
+    if result.faults:
+        raise InputError("\n".join(result.faults))
 
 
 @click.command("prune")
@@ -81,13 +81,12 @@ def prune_command(days: float, dry_run: bool) -> None:
     from abtrial.running.prune import prune
     from abtrial.store.lake import Lake
 
-    if days != days:
+    if math.isnan(days):
         raise InputError("--older-than should be a number of days.")
+    verb = "Would prune" if dry_run else "Pruned"
     found = False
     for run_id, size in prune(Lake(data_folder()), days, dry_run):
-        click.echo(
-            printable(f"{'Would prune' if dry_run else 'Pruned'} {run_id}: {size / 1e6:.1f} MB")
-        )
+        click.echo(printable(f"{verb} {run_id}: {size / 1e6:.1f} MB"))
         found = True
     if not found:
         click.echo("Nothing to prune.")

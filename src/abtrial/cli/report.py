@@ -37,8 +37,9 @@ def report_command(
     from abtrial.comparing.runs import compare_run
     from abtrial.files.places import data_folder
     from abtrial.report.exports import comparison_csv
-    from abtrial.report.html import delivered_to, write_report
+    from abtrial.report.html import delivered_to
     from abtrial.report.markdown import markdown
+    from abtrial.running.reports import write_report
     from abtrial.store.folder import RunFolder
     from abtrial.store.lake import Lake
 
@@ -49,11 +50,15 @@ def report_command(
         folder = out or RunFolder(lake.data, run_id).report
         click.echo(write_report(lake, run_id, folder, comparison))
         return
-    text = comparison_csv(comparison) if format_ == "csv" else markdown(comparison)
+    if format_ == "csv":
+        name = "report.csv"
+        text = comparison_csv(comparison)
+    else:
+        name = "report.md"
+        text = markdown(comparison)
     if out is None:
         click.echo(text, nl=False)
         return
-    name = "report.csv" if format_ == "csv" else "report.md"
     with delivered_to(out) as scratch:
         (scratch / name).write_text(text, encoding="utf-8")
     click.echo(out / name)

@@ -7,6 +7,7 @@ import click
 
 from abtrial.cli.common import json_option, notify, print_json
 from abtrial.errors import InputError
+from abtrial.text import printable
 
 format_option = click.option(
     "--format",
@@ -31,8 +32,7 @@ def show_command(target: str, format: str | None, full: bool, follow: bool, as_j
     abtrial show --follow latest          (any trial that is running)
     """
     from abtrial.files.places import data_folder
-    from abtrial.report.show import file_document, lines_of, trial_document
-    from abtrial.text import printable
+    from abtrial.report.show import document_lines, file_document, trial_document
 
     if follow:
         if as_json or format:
@@ -49,19 +49,19 @@ def show_command(target: str, format: str | None, full: bool, follow: bool, as_j
     if as_json:
         print_json(document)
     else:
-        click.echo(printable("\n".join(lines_of(document, full))))
+        click.echo(printable("\n".join(document_lines(document, full))))
 
 
 def _follow(target: str, full: bool) -> None:
     from abtrial.files.places import data_folder
     from abtrial.report.live import follow, trial_to_follow
-    from abtrial.report.show import outcome_lines, shorten, trial_document
+    from abtrial.report.show import outcome_lines, shorten_step, trial_document
     from abtrial.store.lake import Lake
-    from abtrial.text import printable
 
     lake = Lake(data_folder())
     trial = trial_to_follow(lake, target)
     notify(f"Following {trial.id}")
     for step in follow(lake, trial):
-        click.echo(printable(step if full else shorten(step)))
-    click.echo(printable("\n".join(outcome_lines(trial_document(lake.data, trial.id)))))
+        click.echo(printable(step if full else shorten_step(step)))
+    document = trial_document(lake.data, trial.id)
+    click.echo(printable("\n".join(outcome_lines(document))))

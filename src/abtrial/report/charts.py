@@ -9,54 +9,101 @@ from markupsafe import Markup
 
 from abtrial.model.checks import Check, levels_of
 from abtrial.model.comparison import Estimate, Interval
-from abtrial.report.svg import Drawing, label, ticks
+from abtrial.report.svg import Drawing, Point, tick_label, ticks
 from abtrial.report.trend import Trend
 
+_STACKS = 24
+_FLOOR = -0.7
+"""Where the posterior's axis lies, in dots below the centre of the lowest dot."""
 
-def posterior(row: Estimate, quantiles: Sequence[float]) -> Markup:
-    """A dot per quantile, so that chances can be counted. No stack lies across zero."""
-    edge = None if row.margin is None else -row.margin if row.better == "higher" else row.margin
-    low, high = min(0, edge or 0, *quantiles), max(0, edge or 0, *quantiles)
-    width = (high - low) / 24 or 1
-    tallest = max(8, *Counter(math.floor(value / width) for value in quantiles).values())
-    across = (low - width, high + width)
-    drawing = Drawing((320, 130), across, (-0.7, tallest * 1.22), y_axis=False)
-    drawing.x_axis((value, label(value)) for value in ticks(*across, 6))
-    stacks: Counter[int] = Counter()
-    for value in quantiles:
-        stack = math.floor(value / width)
-        tone = "good" if (value > 0) == (row.better == "higher") else "bad"
-        drawing.dot(((stack + 0.5) * width, stacks[stack]), 35 / tallest, tone if value else "soft")
-        stacks[stack] += 1
-    for place, words, ink in ((0, "no difference", "soft"), (edge, "margin", "warn")):
-        if place is not None:
-            top = tallest * (1.12 if place == 0 else 1)
-            drawing.line([(place, -0.7), (place, top)], ink, dashed=place != 0)
-            side = "start" if place < low + 3 * width else "middle"
-            drawing.text(
-                (place, top + 0.2), words, ink, "end" if place > high - 3 * width else side
-            )
+
+def posterior_chart(row: Estimate) -> Markup:
+    """Draw a dot for each quantile, so that chances can be counted. No stack lies across zero."""
+    quantiles = row.posterior_quantiles
+    margin = _signed_margin(row)
+    low = min(0, margin or 0, *quantiles)
+    high = max(0, margin or 0, *quantiles)
+    stack_width = (high - low) / _STACKS or 1
+    stacks = [math.floor(value / stack_width) for value in quantiles]
+    tallest = max(8, *Counter(stacks).values())
+    x_range = (low - stack_width, high + stack_width)
+    drawing = Drawing(320, 130, x_range, y_range=(_FLOOR, tallest * 1.22), y_axis=False)
+    for tick in ticks(*x_range, max_steps=6):
+        drawing.x_label(tick, tick_label(tick))
+
+    heights: Counter[int] = Counter()
+    for value, stack in zip(quantiles, stacks, strict=True):
+        centre = ((stack + 0.5) * stack_width, heights[stack])
+        drawing.dot(centre, radius=35 / tallest, colour=_dot_colour(value, row))
+        heights[stack] += 1
+
+    def draw_marker(x: float, text: str, colour: str) -> None:
+        top = tallest * 1.12 if x == 0 else tallest
+        drawing.line([(x, _FLOOR), (x, top)], colour, dashed=x != 0)
+        if x > high - 3 * stack_width:
+            anchor = "end"
+        elif x < low + 3 * stack_width:
+            anchor = "start"
+        else:
+            anchor = "middle"
+        drawing.text((x, top + 0.2), text, colour, anchor)
+
+    draw_marker(0, "no difference", "soft")
+    if margin is not None:
+        draw_marker(margin, "margin", "warn")
     return drawing.svg()
 
 
-def trends(trend: Trend, checks: Mapping[str, Check], variants: Sequence[str]) -> dict[str, Markup]:
-    """A small chart per check, with a dashed line before each run at which something changed."""
-    runs, charts = dict(enumerate(trend.runs, 1)), {}
-    for name in (name for name in checks if name in trend.means):
-        seen = [mean for means in trend.means[name].values() for mean in means.values()]
-        seen += levels_of(checks[name]) or [0]
-        pad = (max(seen) - min(seen)) * 0.08 or 1
-        low, high = min(seen) - pad, max(seen) + pad
-        drawing = Drawing((240, 120), (0.6, len(runs) + 0.4), (low, high))
-        drawing.x_axis((n, str(n)) for n in list(runs)[:: -math.ceil(len(runs) / 6)])
-        for place in (n - 0.5 for n, past in runs.items() if past.changes):
-            drawing.line([(place, low), (place, high)], "warn", dashed=True)
-        for number, variant in enumerate(variants):
-            means = trend.means[name].get(variant, {})
-            own = [(n, means[p.run_id]) if p.run_id in means else None for n, p in runs.items()]
-            drawing.series(number, own)
-        charts[name] = drawing.svg()
+def _signed_margin(row: Estimate) -> float | None:
+    """Return the difference at which harm reaches the row's margin, if it has one."""
+    if row.margin is not None and row.better == "higher":
+        return -row.margin
+    return row.margin
+
+
+def _dot_colour(difference: float, row: Estimate) -> str:
+    if not difference:
+        return "soft"
+    if (difference > 0) == (row.better == "higher"):
+        return "good"
+    return "bad"
+
+
+def trend_charts(
+    trend: Trend, checks: Mapping[str, Check], variants: Sequence[str]
+) -> dict[str, Markup]:
+    """Draw a small chart for each check that has means."""
+    charts = {}
+    for name, check in checks.items():
+        if name in trend.means:
+            charts[name] = _trend_chart(trend, check, trend.means[name], variants)
     return charts
+
+
+def _trend_chart(
+    trend: Trend, check: Check, means: Mapping[str, Mapping[str, float]], variants: Sequence[str]
+) -> Markup:
+    """Draw one check over time, with a dashed line before each run at which something changed."""
+    values = list(levels_of(check) or [0])
+    for means_by_run in means.values():
+        values.extend(means_by_run.values())
+    padding = (max(values) - min(values)) * 0.08 or 1
+    low = min(values) - padding
+    high = max(values) + padding
+    run_count = len(trend.runs)
+    drawing = Drawing(240, 120, x_range=(0.6, run_count + 0.4), y_range=(low, high))
+    for number in range(run_count, 0, -math.ceil(run_count / 6)):
+        drawing.x_label(number, str(number))
+    for number, run in enumerate(trend.runs, 1):
+        if run.changes:
+            drawing.line([(number - 0.5, low), (number - 0.5, high)], "warn", dashed=True)
+    for series, variant in enumerate(variants):
+        points: list[Point | None] = []
+        for number, run in enumerate(trend.runs, 1):
+            mean = means.get(variant, {}).get(run.run_id)
+            points.append(None if mean is None else (number, mean))
+        drawing.series(series, points)
+    return drawing.svg()
 
 
 @dataclass(frozen=True)
@@ -69,26 +116,32 @@ class Bar:
     """The side of the margin where harm is unacceptable."""
 
 
-def axis_reach(rows: Iterable[Estimate]) -> dict[str, float]:
-    """How far each check's axis reaches. The checks that run from 0 to 1 share one."""
-    reach: dict[str, float] = {}
+def axis_limits(rows: Iterable[Estimate]) -> dict[str, float]:
+    """Return how far from zero each check's axis reaches. Checks from 0 to 1 share one axis."""
+    limits: dict[str, float] = {}
     rates = set()
     for row in rows:
-        drawn = (row.diff, row.margin, *(row.interval or ()), *(row.reading.interval or ()))
-        reach[row.check] = max(reach.get(row.check, 0), *(abs(value or 0) for value in drawn))
+        for value in (row.diff, row.margin, *(row.interval or ()), *(row.reading.interval or ())):
+            limits[row.check] = max(limits.get(row.check, 0), abs(value or 0))
         if row.type in ("binary", "three_level"):
             rates.add(row.check)
-    return reach | dict.fromkeys(rates, max((reach[check] for check in rates), default=0))
+    shared_limit = max((limits[check] for check in rates), default=0)
+    return limits | dict.fromkeys(rates, shared_limit)
 
 
-def bar(row: Estimate, interval: Interval | None, reach: float) -> Bar | None:
+def bar(row: Estimate, interval: Interval | None, limit: float) -> Bar | None:
+    """Place a row's difference, interval and margin on an axis from `-limit` to `limit`."""
     if row.diff is None:
         return None
 
-    def at(value: float) -> float:
-        return round(50 + 45 * value / (reach or 1), 1)
+    def percent(value: float) -> float:
+        return round(50 + 45 * value / (limit or 1), 1)
 
-    beyond = None
-    if row.margin is not None:
-        beyond = (0, at(-row.margin)) if row.better == "higher" else (at(row.margin), 100)
-    return Bar(at(row.diff), interval and (at(interval[0]), at(interval[1])), beyond)
+    beyond: Interval | None = None
+    if row.margin is not None and row.better == "higher":
+        beyond = (0, percent(-row.margin))
+    elif row.margin is not None:
+        beyond = (percent(row.margin), 100)
+    if interval:
+        interval = (percent(interval[0]), percent(interval[1]))
+    return Bar(percent(row.diff), interval, beyond)

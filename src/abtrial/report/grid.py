@@ -1,22 +1,26 @@
 """The seed × variant grid: a mark per trial, for any one check."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from abtrial.analysis.dataset import scale_of
+from abtrial.analysis.run_data import dataset_of
 from abtrial.analysis.words import format_value
-from abtrial.comparing.stored import StoredRun
 from abtrial.model.checks import Check, label_of, levels_of, spell
 from abtrial.model.comparison import Comparison, Estimate
 from abtrial.model.results import Score
 from abtrial.model.run import Trial
+from abtrial.model.stored import StoredRun
 
 Value = float | Literal["missing", "not applicable", "not run"]
 
+_BANDS = 5
 
-class Look(NamedTuple):
+
+class MarkStyle(NamedTuple):
     """How a value is drawn. Glyph and words say all that the colour says."""
 
     tone: str
@@ -24,10 +28,10 @@ class Look(NamedTuple):
     words: str
 
 
-_ABSENT = {
-    "missing": Look("missing", "?", "missing"),
-    "not applicable": Look("none", "–", "not applicable"),
-    "not run": Look("none", "·", "not run"),
+_ABSENT_STYLES = {
+    "missing": MarkStyle("missing", "?", "missing"),
+    "not applicable": MarkStyle("none", "–", "not applicable"),
+    "not run": MarkStyle("none", "·", "not run"),
 }
 
 
@@ -45,47 +49,69 @@ class Mark:
     chase: bool = False
 
     def value(self, check: str) -> Value:
-        return self.values.get(check, "missing" if self.page or not self.repeat else "not run")
+        """Return the check's value, or the reason why there is none."""
+        if check in self.values:
+            return self.values[check]
+        if self.repeat and not self.page:
+            return "not run"
+        return "missing"
 
 
 def marks_of(stored: StoredRun) -> Iterator[Mark]:
-    """Each trial, with the very values that the comparison counted; then the chases."""
-    skipped = stored.dataset().skipped
-    for number, each in enumerate((*stored.trials, *stored.chases)):
-        values: dict[str, Value] = {**each.values}
-        values |= {check: "not applicable" for check in skipped if each.seed in skipped[check]}
-        page = page_of(each.variant, each.seed, each.repeat) if each.ending else None
-        chase = number >= len(stored.trials)
-        yield Mark(each.variant, each.seed, each.repeat, page, values, each.disputed, chase)
+    """Yield a mark for each trial, with the values that the comparison counted; then the chases."""
+    skipped = dataset_of(stored).skipped
+    for number, trial in enumerate((*stored.trials, *stored.chases)):
+        values: dict[str, Value] = dict(trial.values)
+        for check, seeds in skipped.items():
+            if trial.seed in seeds:
+                values[check] = "not applicable"
+        yield Mark(
+            variant=trial.variant,
+            seed=trial.seed,
+            repeat=trial.repeat,
+            page=page_of(trial.variant, trial.seed, trial.repeat) if trial.ending else None,
+            values=values,
+            disputed=trial.disputed,
+            chase=number >= len(stored.trials),
+        )
 
 
 def page_of(variant: str, seed: str, repeat: int) -> str:
+    """Return the name of a trial's page, without folder or suffix."""
     return Trial(run_id="", variant=variant, seed=seed, repeat=repeat).key
 
 
 def value_of(score: Score) -> Value:
+    """Return a score's value, or the reason why there is none."""
     if score.status == "not_applicable":
         return "not applicable"
-    return score.value if score.status == "scored" and score.value is not None else "missing"
+    if score.status != "scored" or score.value is None:
+        return "missing"
+    return score.value
 
 
-def look(check: Check, value: Value) -> Look:
-    """A check with no levels has no good or bad end, so its values are drawn plain."""
+def style_of(check: Check, value: Value) -> MarkStyle:
+    """Choose how to draw a value. A check with no levels has no good or bad end, and is plain."""
     if isinstance(value, str):
-        return _ABSENT[value]
+        return _ABSENT_STYLES[value]
     if not levels_of(check):
-        whole = value % 1 == 0 and abs(value) < 1e9
-        said = f"{value:,.0f}" if whole else format_value(value, check.type)
-        return Look("plain", said, said)
+        is_whole = value % 1 == 0 and abs(value) < 1e9
+        text = f"{value:,.0f}" if is_whole else format_value(value, check.type)
+        return MarkStyle("plain", text, text)
     worst, best = scale_of(check).worst_and_best()
-    tone = "good" if value == best else "bad" if value == worst else "part"
+    if value == best:
+        style = MarkStyle("good", "✓", "pass")
+    elif value == worst:
+        style = MarkStyle("bad", "✕", "fail")
+    else:
+        style = MarkStyle("part", "½", "partial")
     if check.type == "ordinal":
-        end = {"good": " (best)", "bad": " (worst)", "part": ""}[tone]
-        return Look(tone, spell(value), spell(value) + end)
-    glyph, word = {"good": ("✓", "pass"), "bad": ("✕", "fail"), "part": ("½", "partial")}[tone]
-    # Where lower is better, a pass is the answer "false": say both.
-    answer = f" ({label_of(check, value)})" if check.better == "lower" and tone != "part" else ""
-    return Look(tone, glyph, word + answer)
+        remark = {"good": " (best)", "bad": " (worst)", "part": ""}[style.tone]
+        return MarkStyle(style.tone, spell(value), spell(value) + remark)
+    if check.better == "lower" and style.tone != "part":
+        # Here a pass is the answer "false", so the words give both.
+        return style._replace(words=f"{style.words} ({label_of(check, value)})")
+    return style
 
 
 class Grid:
@@ -96,65 +122,98 @@ class Grid:
         self.variants = (comparison.control, *comparison.variants)
         self.seeds: dict[str, dict[str, list[Mark]]] = {}
         for mark in sorted(marks, key=lambda mark: (mark.seed, mark.repeat or 0)):
-            if mark.variant in self.variants:
-                row = self.seeds.setdefault(mark.seed, {variant: [] for variant in self.variants})
-                row[mark.variant].append(mark)
-        self.marks = [mark for row in self.seeds.values() for cell in row.values() for mark in cell]
-        self.of_means = not any(mark.repeat for mark in self.marks)
+            if mark.variant not in self.variants:
+                continue
+            if mark.seed not in self.seeds:
+                self.seeds[mark.seed] = {variant: [] for variant in self.variants}
+            self.seeds[mark.seed][mark.variant].append(mark)
+        self.marks: list[Mark] = []
+        for cells in self.seeds.values():
+            for cell in cells.values():
+                self.marks.extend(cell)
+        self.shows_means = not any(mark.repeat for mark in self.marks)
+
+    @classmethod
+    def from_counted_trials(cls, comparison: Comparison, marks: Iterable[Mark]) -> "Grid":
+        """Build a grid of the trials that the estimates count, which leaves out the chases."""
+        return cls(comparison, [mark for mark in marks if not mark.chase])
 
     @classmethod
     def from_means(cls, comparison: Comparison) -> "Grid":
-        found: dict[tuple[str, str], dict[str, Value]] = {}
-        for check, variants in comparison.seed_means.items():
-            for variant, seeds in variants.items():
-                for seed, mean in seeds.items():
-                    found.setdefault((variant, seed), {})[check] = mean
-        return cls(comparison, (Mark(*key, values=values) for key, values in found.items()))
+        """Build a grid with a mark for each seed's mean in each variant."""
+        cells: dict[tuple[str, str], dict[str, Value]] = defaultdict(dict)
+        for check, means_by_variant in comparison.seed_means.items():
+            for variant, means_by_seed in means_by_variant.items():
+                for seed, mean in means_by_seed.items():
+                    cells[variant, seed][check] = mean
+        marks = [Mark(variant, seed, values=values) for (variant, seed), values in cells.items()]
+        return cls(comparison, marks)
 
-    def layer(self, check: str) -> tuple[list[Look], list[int]]:
-        """The looks that a check uses, lowest value first, and each mark's place among them."""
+    def layer(self, check: str) -> tuple[list[MarkStyle], list[int]]:
+        """Return the styles that a check uses, lowest value first, and each mark's index."""
         values = [mark.value(check) for mark in self.marks]
-        draw = self._drawer(self.checks[check], [v for v in values if not isinstance(v, str)])
-        ordered = sorted(set(values), key=lambda value: (isinstance(value, str), value))
-        drawn = {
-            value: _ABSENT[value] if isinstance(value, str) else draw(value) for value in ordered
-        }
-        places = {made: place for place, made in enumerate(dict.fromkeys(drawn.values()))}
-        return list(places), [places[drawn[value]] for value in values]
+        numbers = sorted(value for value in values if not isinstance(value, str))
+        styles: dict[Value, MarkStyle] = {}
+        styles.update(self._styles_of_numbers(self.checks[check], numbers).items())
+        for reason in sorted({value for value in values if isinstance(value, str)}):
+            styles[reason] = _ABSENT_STYLES[reason]
+        indexes: dict[MarkStyle, int] = {}
+        for style in styles.values():
+            indexes.setdefault(style, len(indexes))
+        return list(indexes), [indexes[styles[value]] for value in values]
+
+    def _styles_of_numbers(
+        self, check: Check, ascending: Sequence[float]
+    ) -> dict[float, MarkStyle]:
+        if ascending and not self.shows_means and not levels_of(check):
+            return _band_styles(check, ascending)
+        styles = {}
+        for value in dict.fromkeys(ascending):
+            style = style_of(check, value)
+            if self.shows_means:
+                text = format_value(value, check.type)
+                style = MarkStyle(style.tone, text, text)
+            styles[value] = style
+        return styles
 
     def failures(self, rows: Iterable[Estimate]) -> list[tuple[list[Estimate], list[Mark]]]:
-        """The rows with their failing trials. Rows that the very same trials failed go together."""
+        """Pair the rows with their failing trials, and group rows that the same trials failed."""
         groups: dict[object, tuple[list[Estimate], list[Mark]]] = {}
         for row in rows:
-            only, check = row.only_failures, self.checks[row.check]
-            marks = [
-                mark
-                for mark in self.marks
-                if mark.page
-                and mark.variant == (only.arm if only else row.variant)
-                and (only or mark.seed in row.broken_seeds)
-                and look(check, mark.value(row.check)).tone == "bad"
-            ]
-            key = (row.variant, *(mark.page for mark in marks)) if only and marks else id(row)
-            groups.setdefault(key, ([], marks))[0].append(row)
+            marks = self._failing_marks(row)
+            key: object = id(row)
+            if row.only_failures and marks:
+                key = (row.variant, *[mark.page for mark in marks])
+            grouped_rows, _ = groups.setdefault(key, ([], marks))
+            grouped_rows.append(row)
         return list(groups.values())
 
-    def _drawer(self, check: Check, values: Sequence[float]) -> Callable[[float], Look]:
-        if self.of_means:
-            return lambda v: Look(
-                look(check, v).tone, format_value(v, check.type), format_value(v, check.type)
-            )
-        if levels_of(check) or not values:
-            return lambda value: look(check, value)
-        ordered = sorted(values)
-        tops = sorted({ordered[(len(ordered) * n - 1) // 5] for n in range(1, 6)})
-        bottoms = {bisect_left(tops, value): value for value in reversed(ordered)}
+    def _failing_marks(self, row: Estimate) -> list[Mark]:
+        """Find the failures of the only arm that had any, or else those on the broken seeds."""
+        arm = row.only_failures.arm if row.only_failures else row.variant
+        failing = []
+        for mark in self.marks:
+            if not mark.page or mark.variant != arm:
+                continue
+            if not row.only_failures and mark.seed not in row.broken_seeds:
+                continue
+            if style_of(self.checks[row.check], mark.value(row.check)).tone == "bad":
+                failing.append(mark)
+        return failing
 
-        def fifth(value: float) -> Look:
-            band = bisect_left(tops, value)
-            ends = dict.fromkeys(
-                format_value(end, check.type) for end in (bottoms[band], tops[band])
-            )
-            return Look(f"band{band + 1}", str(band + 1), " to ".join(ends))
 
-        return fifth
+def _band_styles(check: Check, ascending: Sequence[float]) -> dict[float, MarkStyle]:
+    """Style each value by the fifth of all the values in which it lies."""
+    count = len(ascending)
+    tops = sorted({ascending[(count * band - 1) // _BANDS] for band in range(1, _BANDS + 1)})
+    style_by_band = {}
+    styles = {}
+    for value in ascending:
+        band = bisect_left(tops, value)
+        if band not in style_by_band:
+            bottom = format_value(value, check.type)
+            top = format_value(tops[band], check.type)
+            words = bottom if bottom == top else f"{bottom} to {top}"
+            style_by_band[band] = MarkStyle(f"band{band + 1}", str(band + 1), words)
+        styles[value] = style_by_band[band]
+    return styles

@@ -2,112 +2,139 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
 from abtrial.analysis import words
-from abtrial.comparing.runs import compare_run
-from abtrial.comparing.stored import read_run
 from abtrial.errors import DamagedFile, InputError
 from abtrial.explain.actions import Actions
+from abtrial.explain.features import feature_line
 from abtrial.files.places import write_whole
-from abtrial.model.checks import check_name
 from abtrial.model.comparison import Comparison
-from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import sentence
 from abtrial.model.results import RunRow, TrialResult
 from abtrial.model.run import Run, Trial
-from abtrial.nightly.gate import against_baseline
+from abtrial.model.stored import StoredRun
 from abtrial.report import charts, grid, latency, provenance, svg, trial, wording
-from abtrial.report.divergence import Partings
+from abtrial.report.divergence import DivergenceFinder
 from abtrial.report.grid import Grid, Mark
-from abtrial.report.pages import asset, environment, script_hash
-from abtrial.report.summary import feature_line, summarise
+from abtrial.report.pages import read_asset, script_hash, template_environment
+from abtrial.report.provenance import RunTotals
+from abtrial.report.summary import summarise
 from abtrial.report.trend import trend_of
 from abtrial.store.destination import deliver
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.remote import local
 from abtrial.store.snapshot import Snapshot
-
-MAX_TAGS, MAX_TAG_VALUES = 4, 12
-
-
-def write_report(lake: Lake, run_id: str, out: Path, comparison: Comparison | None = None) -> Path:
-    """Write a run's report into the folder `out`, and return the path of its index."""
-    if out.resolve() == RunFolder(lake.data, run_id).report:
-        _write_pages(lake, run_id, RunFolder(lake.data, run_id).report, comparison)
-    else:
-        with delivered_to(out) as folder:
-            _write_pages(lake, run_id, folder, comparison)
-    return out / "index.html"
+from abtrial.store.views import by_precedence
 
 
-@contextmanager
-def delivered_to(out: Path) -> Iterator[Path]:
-    """Give a folder to write in, whose files then go to `out` without replacing the user's."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        yield folder
-        names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
-        # The index goes last, so that it leads only to pages that are there.
-        names.sort(key=lambda name: name == "index.html")
-        _make_folders(out)
-        deliver(folder, names, local(out.resolve()))
+class TrialPages(NamedTuple):
+    """What the other pages need to know of the trials, gathered while their pages are written."""
+
+    marks: list[Mark]
+    totals: RunTotals
+    divergences: DivergenceFinder
 
 
-def _write_pages(lake: Lake, run_id: str, out: Path, comparison: Comparison | None) -> None:
-    run = lake.run(run_id)
-    tags = _slice_tags(run.experiment)
-    if comparison is None:
-        comparison = compare_run(lake, run_id, by=tags)
-    elif tags and comparison.variants and not comparison.slices:
-        sliced = compare_run(lake, run_id, by=tags, bayes="closed-form")
-        comparison = comparison.model_copy(update={"slices": sliced.slices})
-    _make_folders(out, "trials", "seeds")
-    for name in ("report.css", "report.js"):
-        write_whole(out / name, asset(name))
-    folder = RunFolder(lake.data, run_id)
-    marks, tally, partings = lake.read(
-        lambda rows: _write_trials(rows, run, folder, comparison, out), run_id
-    )
-    table = Grid(comparison, (mark for mark in marks if not mark.chase))
-    for seed, cells in Grid(comparison, marks).seeds.items():
-        page = _render("seed.html", comparison, seed=seed, cells=cells, parting=partings.of(seed))
-        (out / "seeds" / f"{fingerprint(seed)}.html").write_bytes(page)
-    try:
-        trend = trend_of(lake, run)
-    except DamagedFile:  # another run's, which is no reason to withhold this one's report
-        trend = None
-    index = _index(
-        comparison,
-        table,
-        run=run,
-        at_home=out == folder.report,
-        against=_write_baselines(lake, comparison, out),
-        record=next(lake.rows(RunRow, run_id)),
-        revision=lake.revision(run_id),
-        tally=tally,
-        trend=trend,
-        trend_charts=trend and charts.trends(trend, comparison.checks, table.variants),
-    )
-    write_whole(out / "index.html", index)
+class RunReport:
+    """Writes a run's pages into a folder: the trials' first, then the seeds', then the index."""
 
+    def __init__(self, lake: Lake, run: Run, comparison: Comparison, out: Path) -> None:
+        self._lake = lake
+        self._run = run
+        self._folder = RunFolder(lake.data, run.run_id)
+        self._comparison = comparison
+        self._out = out
 
-def _write_baselines(lake: Lake, comparison: Comparison, out: Path) -> list[str]:
-    """For a night, a page for each variant that did not pass against a stored run."""
-    failing = [row for row in comparison.night if row.status != "passed"]
-    pairs = against_baseline(lake, comparison.run_id or "", failing)
-    for variant, pair in pairs.items():
-        write_whole(out / "against" / fingerprint(variant) / "index.html", comparison_page(pair))
-    return list(pairs)
+    def write_trial_pages(self, snapshot: Snapshot, stored: StoredRun) -> TrialPages:
+        """Write the shared style and script, and a page for each trial in the snapshot."""
+        _make_folders(self._out, "trials", "seeds")
+        for name in ("report.css", "report.js"):
+            write_whole(self._out / name, read_asset(name))
+        marks = {(mark.variant, mark.seed, mark.repeat): mark for mark in grid.marks_of(stored)}
+        divergences = DivergenceFinder(self._comparison, Actions(self._run), marks.values())
+        totals = RunTotals()
+        for result in snapshot.results():
+            totals.add(result)
+            mark = marks.get((result.trial.variant, result.trial.seed, result.trial.repeat))
+            if mark:
+                self._write_trial_page(result, mark)
+                divergences.add_trial(mark.page or "", result)
+        return TrialPages(list(marks.values()), totals, divergences)
+
+    def _write_trial_page(self, result: TrialResult, mark: Mark) -> None:
+        row = result.trial
+        planned = Trial(
+            run_id=self._run.run_id, variant=row.variant, seed=row.seed, repeat=row.repeat
+        )
+        pages = self._out / "trials"
+        attachments = {}
+        attempts = self._folder.attempts(planned)
+        if attempts:
+            attachments = trial.copy_attachments(attempts[-1].attachments, pages, planned.key)
+        scores_by_check = defaultdict(list)
+        checks_by_cited_step = defaultdict(list)
+        for score in by_precedence(result.scores):
+            scores_by_check[score.check_name].append(score)
+            if score.source != "metric":
+                for step in score.cited_steps:
+                    checks_by_cited_step[step].append(score.check_name)
+        page = _render(
+            "trial.html",
+            self._comparison,
+            result=result,
+            mark=mark,
+            scores=scores_by_check,
+            citing_checks=checks_by_cited_step,
+            nodes=trial.nest(result.steps, attachments),
+        )
+        (pages / f"{planned.key}.html").write_bytes(page)
+
+    def write_seed_pages(self, trials: TrialPages) -> None:
+        """Write a page for each seed, which shows its trials side by side."""
+        for seed, cells in Grid(self._comparison, trials.marks).seeds.items():
+            divergence = trials.divergences.for_seed(seed)
+            page = _render(
+                "seed.html", self._comparison, seed=seed, cells=cells, divergence=divergence
+            )
+            (self._out / "seeds" / f"{fingerprint(seed)}.html").write_bytes(page)
+
+    def write_index(self, trials: TrialPages, baselines: Mapping[str, Comparison]) -> None:
+        """Write the index, and a page for each variant's comparison with a stored baseline."""
+        for variant, comparison in baselines.items():
+            path = self._out / "against" / fingerprint(variant) / "index.html"
+            write_whole(path, comparison_page(comparison))
+        table = Grid.from_counted_trials(self._comparison, trials.marks)
+        try:
+            trend = trend_of(self._lake, self._run)
+        except DamagedFile:
+            # The damage is in another run, which is no reason to withhold this one's report.
+            trend = None
+        trend_charts = None
+        if trend:
+            trend_charts = charts.trend_charts(trend, self._comparison.checks, table.variants)
+        index = _render_index(
+            self._comparison,
+            table,
+            run=self._run,
+            in_data_folder=self._out == self._folder.report,
+            baselines=list(baselines),
+            record=next(self._lake.rows(RunRow, self._run.run_id)),
+            revision=self._lake.revision(self._run.run_id),
+            totals=trials.totals,
+            trend=trend,
+            trend_charts=trend_charts,
+        )
+        write_whole(self._out / "index.html", index)
 
 
 def write_comparison(comparison: Comparison, out: Path) -> Path:
@@ -118,81 +145,43 @@ def write_comparison(comparison: Comparison, out: Path) -> Path:
 
 
 def comparison_page(comparison: Comparison) -> bytes:
-    return _index(comparison, Grid.from_means(comparison), run=None, trend=None)
+    """Render a comparison as one page, which links to no trial."""
+    return _render_index(comparison, Grid.from_means(comparison), run=None, trend=None)
 
 
-def _index(comparison: Comparison, table: Grid, **context: Any) -> bytes:
-    posteriors = {
-        row.variant: charts.posterior(row, row.posterior_quantiles)
-        for row in comparison.rows
-        if row.role == "primary" and row.posterior_quantiles
-    }
-    layers = {check: table.layer(check) for check in comparison.checks}
-    return _render(
-        "index.html", comparison, table=table, layers=layers, posteriors=posteriors, **context
-    )
+@contextmanager
+def delivered_to(out: Path) -> Iterator[Path]:
+    """Yield a folder to write in, whose files then go to `out` without replacing the user's."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        yield folder
+        names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
+        # The index goes last, so that it leads only to pages that are there.
+        names.sort(key=lambda name: name == "index.html")
+        _make_folders(out)
+        deliver(folder, names, local(out.resolve()))
 
 
-def _write_trials(
-    snapshot: Snapshot, run: Run, folder: RunFolder, comparison: Comparison, out: Path
-) -> tuple[list[Mark], provenance.RunTotals, Partings]:
-    marks = {(m.variant, m.seed, m.repeat): m for m in grid.marks_of(read_run(snapshot, run))}
-    partings = Partings(comparison, Actions(run), marks.values())
-    tally = provenance.RunTotals()
-    for result in snapshot.results():
-        tally.add(result)
-        if mark := marks.get((result.trial.variant, result.trial.seed, result.trial.repeat)):
-            _write_trial(result, mark, folder, comparison, out / "trials")
-            partings.add(mark.page or "", result)
-    return list(marks.values()), tally, partings
-
-
-def _write_trial(
-    result: TrialResult, mark: Mark, folder: RunFolder, comparison: Comparison, pages: Path
-) -> None:
-    row = result.trial
-    planned = Trial(run_id=folder.run_id, variant=row.variant, seed=row.seed, repeat=row.repeat)
-    attachments = {}
-    if attempts := folder.attempts(planned):
-        attachments = trial.copy_attachments(attempts[-1].attachments, pages, planned.key)
-    scores, citers = defaultdict(list), defaultdict(list)
-    for score in sorted(result.scores, key=lambda score: score.source != "human"):
-        scores[score.check_name].append(score)
-        for step in score.cited_steps if score.source != "metric" else ():
-            citers[step].append(score.check_name)
-    page = _render(
-        "trial.html",
-        comparison,
-        result=result,
-        mark=mark,
-        scores=scores,
-        citers=citers,
-        nodes=trial.nest(result.steps, attachments),
-    )
-    (pages / f"{planned.key}.html").write_bytes(page)
-
-
-def _slice_tags(experiment: Experiment) -> tuple[str, ...]:
-    """The tags that put the seeds into a few groups, with two seeds to a group on average."""
-    seeds = [{check_name(k): v for k, v in s.tags.items()} for s in experiment.seeds.values()]
-    most = min(MAX_TAG_VALUES, len(seeds) // 2)
-    names = dict.fromkeys(name for tags in seeds for name in tags)
-    return tuple(n for n in names if 2 <= len({tags.get(n) for tags in seeds}) <= most)[:MAX_TAGS]
-
-
-def _make_folders(out: Path, *inside: str) -> None:
+def _make_folders(out: Path, *subfolders: str) -> None:
     try:
-        for name in ("", *inside):
-            (out / name).mkdir(parents=True, exist_ok=True)
+        out.mkdir(parents=True, exist_ok=True)
+        for name in subfolders:
+            (out / name).mkdir(exist_ok=True)
     except OSError as error:
         raise InputError(
             f"Cannot write the report into {out}: {error.strerror}. Name a folder you can write to."
         ) from None
 
 
-def compile_templates() -> None:
-    for name in _environment().list_templates(["html"]):
-        _environment().get_template(name)
+def _render_index(comparison: Comparison, table: Grid, **context: Any) -> bytes:
+    posteriors = {}
+    for row in comparison.rows:
+        if row.role == "primary" and row.posterior_quantiles:
+            posteriors[row.variant] = charts.posterior_chart(row)
+    layers = {check: table.layer(check) for check in comparison.checks}
+    return _render(
+        "index.html", comparison, table=table, layers=layers, posteriors=posteriors, **context
+    )
 
 
 def _render(template: str, comparison: Comparison, **context: Any) -> bytes:
@@ -201,10 +190,10 @@ def _render(template: str, comparison: Comparison, **context: Any) -> bytes:
 
 @cache
 def _environment() -> jinja2.Environment:
-    made = environment()
-    made.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    made.filters |= {"clip": trial.clip, "digest": fingerprint}
-    made.globals |= {
+    environment = template_environment()
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= {"clip": trial.clip, "digest": fingerprint}
+    environment.globals |= {
         "words": words,
         "sentence": sentence,
         "summarise": summarise,
@@ -216,7 +205,14 @@ def _environment() -> jinja2.Environment:
         "grid": grid,
         "provenance": provenance,
         "diff_lines": trial.diff_lines,
-        "script": Markup(asset("report.js")),
+        "script": Markup(read_asset("report.js")),
         "script_hash": script_hash("report.js"),
     }
-    return made
+    return environment
+
+
+def write_report(*arguments: Any) -> Any:  # TEMPORARY
+    """Call the function of this name in `running/reports.py`."""
+    from importlib import import_module
+
+    return import_module("abtrial.running.reports").write_report(*arguments)

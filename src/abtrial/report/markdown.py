@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from abtrial.analysis.words import chance
-from abtrial.model.comparison import Comparison, Estimate
-from abtrial.report.summary import summarise
-from abtrial.report.wording import failing_rows, failures, figures, mark
+from abtrial.model.comparison import Comparison
+from abtrial.report.details import every_check_briefly
+from abtrial.report.summary import Summary, summarise
+from abtrial.report.tables import SummaryTable
 from abtrial.text import printable
 
 # Markup and emoji codes. An underscore inside a word is no markup, so check names stay as they are.
@@ -17,98 +17,73 @@ _MARKUP = re.compile(
 # Mentions, issue numbers and addresses are linked after unescaping; a zero-width space stops that.
 _LINKED = re.compile(r"@|#(?=\d)|:(?=//)|www(?=\.)", re.IGNORECASE)
 _NUMBERED = re.compile(r"^(\d+)(?=[.)](?: |$))")
+_ESCAPED_SIGN = re.compile(r"^\\(?=[-+=])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def escape(text: str) -> str:
-    """One line that renders as the text it holds: no link, image, mention, tag or table cell."""
-    line = _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
-    return _LINKED.sub("\\g<0>\u200b", _NUMBERED.sub(r"\1\\", line)).translate(_ENTITIES)
+    """Return one line that renders as the given text: no link, image, mention, tag or cell."""
+    line = _MARKUP.sub(r"\\\g<0>", _one_line(text))
+    line = _NUMBERED.sub(r"\1\\", line)
+    line = _LINKED.sub("\\g<0>\u200b", line)
+    return line.translate(_ENTITIES)
 
 
 def markdown(comparison: Comparison) -> str:
-    """The summary, with the rest folded."""
-    folded = ["<details><summary>Every check</summary>", *_details(comparison), "</details>"]
-    return "\n\n".join(filter(None, [*_summary(comparison), *folded])) + "\n"
+    """Render the summary, with every check folded away below it."""
+    summary = summarise(comparison).shortened(max_lines=5, max_warnings=3)
+    blocks = list(_blocks(summary, heading="##"))
+    blocks.append("<details><summary>Every check</summary>")
+    for part in every_check_briefly(comparison):
+        blocks.extend(_blocks(part, heading="###"))
+    blocks.append("</details>")
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _summary(comparison: Comparison) -> Iterator[str]:
-    summary = summarise(comparison).shortened(5, 3)
+def _blocks(summary: Summary, heading: str) -> Iterator[str]:
+    """Yield a summary's paragraphs, lists and tables. `heading` marks its top level."""
     if summary.lead:
-        yield f"## {escape(summary.lead)}"
-    yield _list(summary.night)
+        yield f"{heading} {escape(summary.lead)}"
+        heading += "#"
+    yield _bullets(summary.lead_details)
     for headline in summary.headlines:
-        yield f"{'###' if summary.lead else '##'} {escape(headline.title)}"
-        yield from map(escape, (headline.sentence, *headline.more))
-    yield from (f"> **{escape(caveat)}**" for caveat in summary.caveats)
+        yield f"{heading} {escape(headline.title)}"
+        yield from map(escape, headline.lines)
+    for caveat in summary.caveats:
+        yield f"> **{escape(caveat)}**"
     for table in summary.tables:
-        align = "".join("l" if n in table.left else "r" for n in range(len(table.headers)))
-        yield _table(table.headers, (row.cells for row in table.rows), align)
+        yield _table(table)
         yield from map(escape, table.notes)
     for section in summary.sections:
-        rest = [f"and {section.omitted} more"] if section.omitted else []
-        yield f"**{escape(section.title)}**\n\n{_list([*map(str, section.lines), *rest])}"
-    for step in summary.commands:  # an indented block can hold any text
-        yield f"{escape(step.why)}:\n\n    {' '.join(printable(step.command).split())}"
+        items = list(map(str, section.lines))
+        if section.omitted:
+            items.append(f"and {section.omitted} more")
+        yield f"**{escape(section.title)}**"
+        yield _bullets(items)
+    for step in summary.commands:
+        # An indented block can hold any text, whereas a fenced one can be closed by it.
+        yield f"{escape(step.why)}:\n\n    {_one_line(step.command)}"
 
 
-def _details(comparison: Comparison) -> Iterator[str]:
-    yield f"## abtrial: {escape(comparison.experiment or comparison.source)}"
-    if comparison.hypothesis:
-        yield f"Hypothesis: {escape(comparison.hypothesis)}"
-    for variant, decision in comparison.decisions.items():
-        yield f"### {escape(variant)} against {escape(comparison.control)}: {decision.verdict}"
-        yield escape(decision.sentence)
-        yield _list(decision.other_reasons)
-        if decision.next_step:
-            yield f"What would settle it: {escape(decision.next_step)}"
-        rows = [row for row in comparison.rows if row.variant == variant]
-        yield _table(
-            ["Check", comparison.control, variant, *_COLUMNS], map(_cells, rows), "lrrrlrrrl"
-        )
-    sections = {
-        "Thresholds": [f"{bound.status}: {bound.sentence}" for bound in comparison.thresholds],
-        "Failures": [failures(row, comparison.control) for row in failing_rows(comparison)],
-        "Reasons for doubt": [*comparison.warnings, *comparison.differences],
-    }
-    yield from (f"**{title}**\n\n{_list(items)}" for title, items in sections.items() if items)
-    yield _table(
-        ["Variant", "Planned", "Finished", "Lost", "Retried", "Disputed", "Endings"],
-        (
-            [
-                *(variant, n.planned, n.finished, n.lost, n.retried, n.disputed),
-                ", ".join(f"{times} {ending}" for ending, times in n.endings.items()),
-            ]
-            for variant, n in comparison.trial_counts.items()
-        ),
-        "lrrrrrl",
-    )
-    yield (
-        f"Source: {escape(comparison.source or comparison.run_id or 'unnamed')}. Differences are "
-        "variant minus control, paired by seed. These tables speak of tasks like the seeds, with "
-        "unadjusted intervals. n.s. is not significant, which does not mean equal, and ! is worse "
-        "on exactly these seeds."
-    )
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
 
 
-_COLUMNS = ("Difference", "95% interval", "p", "Adjusted p", "Chance to beat", "Mark")
-
-
-def _cells(row: Estimate) -> list[object]:
-    check = f"{row.check} ({row.role})" if row.gated else row.check
-    return [check, *figures(row), chance(row.chance_to_beat), mark(row)]
-
-
-def _list(items: Iterable[str]) -> str:
+def _bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {escape(item)}" for item in items)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
-    def line(cells: Sequence[object]) -> str:
-        # No block starts inside a cell, so a number's sign needs no escape.
-        texts = (re.sub(r"^\\(?=[-+=])", "", escape(str(cell))) for cell in cells)
-        return f"| {' | '.join(texts)} |"
+def _table(table: SummaryTable) -> str:
+    if not table.rows:
+        return ""
+    rule = "|"
+    for index in range(len(table.headers)):
+        rule += ":---|" if index in table.text_columns else "---:|"
+    body = [_table_line(row.cells) for row in table.rows]
+    return "\n".join([_table_line(table.headers), rule, *body])
 
-    body = [line(row) for row in rows]
-    rule = "|" + "|".join("---:" if side == "r" else ":---" for side in align) + "|"
-    return "\n".join([line(header), rule, *body]) if body else ""
+
+def _table_line(cells: Sequence[str]) -> str:
+    # No block starts inside a cell, so a number's sign needs no escape.
+    texts = [_ESCAPED_SIGN.sub("", escape(cell)) for cell in cells]
+    return f"| {' | '.join(texts)} |"

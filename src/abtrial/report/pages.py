@@ -14,25 +14,35 @@ TEMPLATES = Path(__file__).parent / "templates"
 
 
 @cache
-def asset(name: str) -> str:
+def read_asset(name: str) -> str:
+    """Read a style sheet or script that lies beside the templates."""
     return (TEMPLATES / name).read_text(encoding="utf-8")
 
 
 def script_hash(name: str) -> str:
-    """By which a page's policy allows its one script."""
-    return base64.b64encode(hashlib.sha256(asset(name).encode()).digest()).decode()
+    """Return the hash by which a page's content security policy allows its one script."""
+    digest = hashlib.sha256(read_asset(name).encode()).digest()
+    return base64.b64encode(digest).decode()
 
 
-def environment() -> jinja2.Environment:
-    made = jinja2.Environment(
+def template_environment() -> jinja2.Environment:
+    """Create an environment that escapes both markup and control characters."""
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=_escape_control_characters,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )
-    made.globals |= {"pluralize": pluralize, "some": some}
-    made.globals["style"] = Markup(asset("report.css"))
-    return made
+    environment.globals |= {"pluralize": pluralize, "some": some}
+    environment.globals["style"] = Markup(read_asset("report.css"))
+    return environment
+
+
+def _escape_control_characters(value: object) -> object:
+    # `Markup` is a subclass of `str`, and must keep its type or it would be escaped again.
+    if type(value) is str:
+        return printable(value)
+    return value

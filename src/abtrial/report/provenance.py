@@ -13,7 +13,6 @@ from abtrial.model.run import Run
 from abtrial.model.tree import Tree
 
 MAX_NAMED_SEEDS = 30
-_SPENDERS = {"agent": "agent_spend_usd", "judge": "judge_spend_usd", "driver": "driver_spend_usd"}
 
 
 @dataclass
@@ -21,6 +20,7 @@ class RunTotals:
     """Totals over a run's trials."""
 
     spend: dict[str, float] = field(default_factory=dict)
+    """In dollars, by who spent it."""
     unpriced: int = 0
     """Trials whose agent's spend is unknown."""
     retried: int = 0
@@ -28,47 +28,61 @@ class RunTotals:
     """By kind, like `disagreements`."""
     disagreements: Counter[str] = field(default_factory=Counter)
     flags: Counter[str] = field(default_factory=Counter)
-    seen: dict[str, set[str]] = field(default_factory=dict)
-    """The models, versions and images that trials recorded."""
+    versions: dict[str, set[str]] = field(default_factory=dict)
+    """The models, agents and images that trials recorded."""
 
     def add(self, result: TrialResult) -> None:
         trial = result.trial
-        for spender, column in _SPENDERS.items():
-            if (spent := getattr(trial, column)) is not None:
-                self.spend[spender] = self.spend.get(spender, 0) + spent
-        self.unpriced += trial.agent_spend_usd is None
-        self.retried += trial.attempts > 1
-        self.cross_checks.update(finding.kind for finding in result.findings)
-        self.disagreements.update(f.kind for f in result.findings if not f.agree)
+        spend = {
+            "agent": trial.agent_spend_usd,
+            "judge": trial.judge_spend_usd,
+            "driver": trial.driver_spend_usd,
+        }
+        for spender, usd in spend.items():
+            if usd is not None:
+                self.spend[spender] = self.spend.get(spender, 0) + usd
+        if trial.agent_spend_usd is None:
+            self.unpriced += 1
+        if trial.attempts > 1:
+            self.retried += 1
+        for finding in result.findings:
+            self.cross_checks[finding.kind] += 1
+            if not finding.agree:
+                self.disagreements[finding.kind] += 1
         self.flags.update(map(sentence, trial.flags))
-        version = trial.cli_version or trial.agent_version
-        for label, value in (("Model", trial.model), ("Agent", version), ("Image", trial.image)):
-            if value:
-                self.seen.setdefault(label, set()).add(value)
+        versions = {
+            "Model": trial.model,
+            "Agent": trial.cli_version or trial.agent_version,
+            "Image": trial.image,
+        }
+        for label, version in versions.items():
+            if version:
+                self.versions.setdefault(label, set()).add(version)
 
 
-def trees(experiment: Experiment) -> list[Tree]:
-    """Every folder of inputs, once."""
-    found = (
-        tree
-        for variant in experiment.variants.values()
-        for tree in (variant.workspace, variant.overlay, variant.dockerfile, *variant.plugins)
-    )
-    return list({(tree.digest, tree.commit): tree for tree in found if tree}.values())
+def input_trees(experiment: Experiment) -> list[Tree]:
+    """List each folder of inputs that any variant uses, once."""
+    trees = {}
+    for variant in experiment.variants.values():
+        for tree in (variant.workspace, variant.overlay, variant.dockerfile, *variant.plugins):
+            if tree:
+                trees[tree.digest, tree.commit] = tree
+    return list(trees.values())
 
 
 def rerun_command(run: Run) -> str | None:
-    """The command that runs the experiment's file again with this run's design."""
+    """Return the command that runs the experiment's file again with this run's design."""
     experiment = run.experiment
     if run.imported or not experiment.file:
         return None
-    repeats = (
-        run.planned_repeats if run.stopped_early and run.planned_repeats else experiment.repeats
-    )
+    repeats = experiment.repeats
+    if run.stopped_early and run.planned_repeats:
+        repeats = run.planned_repeats
     words = ["abtrial", "run", shortest(Path(experiment.file)), "--repeats", str(repeats)]
     if run.sandbox != DEFAULT_SANDBOX:
         words += ["--sandbox", run.sandbox]
-    if len(experiment.seeds) <= MAX_NAMED_SEEDS:  # the run may have had only some of the file's
+    # The seeds are named because the run may have had only some of the file's.
+    if len(experiment.seeds) <= MAX_NAMED_SEEDS:
         words += [f"--seeds={seed}" for seed in experiment.seeds]
     if run.rehearsal:
         words.append("--rehearse")

@@ -1,9 +1,12 @@
-"""What `show` says about a file or a trial: one document, printed as JSON or as text."""
+"""What `show` says about a file or a trial: one document, printed as JSON or as text.
+
+The lake is imported only when it is needed, so that showing a file starts quickly.
+"""
 
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from abtrial.agents.transcripts import read_transcript
 from abtrial.errors import InputError
@@ -13,24 +16,30 @@ from abtrial.scoring.metrics import metrics_of
 from abtrial.transcript.render import render_step
 from abtrial.transcript.tools import is_write
 
+if TYPE_CHECKING:
+    from abtrial.store.lake import Lake
+
 Document = dict[str, Any]
 
-_SHORT_LINES, _SHORT_WIDTH = 14, 240
+_MAX_STEP_LINES = 14
+_MAX_LINE_CHARS = 240
 
 
 def file_document(path: Path, format: str | None) -> Document:
+    """Describe a transcript file, with the metrics that it alone can give."""
     transcript = read_transcript(path, format)
     return {
         "file": str(path),
         **transcript.model_dump(mode="json", exclude={"steps", "usage", "cost_usd", "duration_s"}),
-        "flags": [sentence(flag) for flag in transcript.flags],
+        "flags": list(map(sentence, transcript.flags)),
         "metrics": metrics_of(transcript),
         "final": transcript.final,
-        **_steps(transcript.steps),
+        **_calls_and_steps(transcript.steps),
     }
 
 
 def trial_document(data: Path, wanted: str) -> Document:
+    """Describe the trial that `wanted` matches, with its scores and cross-checks."""
     from abtrial.model.results import FindingRow, ScoreRow, StepRow, TrialRow
     from abtrial.model.run import Trial
     from abtrial.store.folder import RunFolder
@@ -38,43 +47,58 @@ def trial_document(data: Path, wanted: str) -> Document:
 
     lake = Lake(data)
     run_id, trial_id = find_trial(data, wanted)
-    snapshot, run = lake.snapshot(run_id), lake.run(run_id)
+    snapshot = lake.snapshot(run_id)
+    run = lake.run(run_id)
     row = next(snapshot.rows(TrialRow, trial_id=trial_id))
     steps = sorted(snapshot.rows(StepRow, trial_id=trial_id), key=lambda step: step.step)
-    scores = list(snapshot.rows(ScoreRow, trial_id=trial_id))
+    metrics = {}
+    scores = []
+    for score in snapshot.rows(ScoreRow, trial_id=trial_id):
+        if score.source == "metric":
+            metrics[score.check_name] = _int_if_whole(score.value)
+        else:
+            scores.append(score.model_dump(exclude={"trial_id"}))
     findings = snapshot.rows(FindingRow, trial_id=trial_id)
     trial = Trial(run_id=run_id, variant=row.variant, seed=row.seed, repeat=row.repeat)
-    folders = RunFolder(data, run_id).attempts(trial)
-    attempt = folders[-1].read() if folders else None
-    said = [step.text for step in steps if step.kind == "assistant" and not step.subagent]
+    attempts = RunFolder(data, run_id).attempts(trial)
+    attempt = None
+    evidence = None
+    if attempts:
+        attempt = attempts[-1].read()
+        evidence = str(attempts[-1].path)
     return {
         "run_id": run_id,
         "rehearsal": run.rehearsal,
         "format": attempt.format if attempt else None,
         **row.model_dump(mode="json"),
-        "flags": [sentence(flag) for flag in row.flags],
-        "evidence": str(folders[-1].path) if folders else None,
-        "metrics": {s.check_name: _whole(s.value) for s in scores if s.source == "metric"},
-        "scores": [s.model_dump(exclude={"trial_id"}) for s in scores if s.source != "metric"],
+        "flags": list(map(sentence, row.flags)),
+        "evidence": evidence,
+        "metrics": metrics,
+        "scores": scores,
         "findings": [finding.model_dump(exclude={"trial_id"}) for finding in findings],
-        "final": said[-1] if said else "",
-        **_steps(steps),
+        "final": _final_reply(steps),
+        **_calls_and_steps(steps),
     }
 
 
 def find_trial(data: Path, wanted: str) -> tuple[str, str]:
-    """A trial's id is `RUN.KEY`. Either part may be cut short, and the run left out."""
+    """Return the ids of the run and of the one trial that `wanted` matches.
+
+    A trial's id is `RUN.KEY`. Either part may be cut short, and the run may be left out.
+    """
     from abtrial.store.lake import Lake
 
-    lake, (run, dot, key) = Lake(data), wanted.partition(".")
-    if run == "latest":
-        run = lake.resolve(run)
-    elif not dot and not any(known.run_id.startswith(run) for known in lake.runs()):
-        run, key = "", wanted
+    lake = Lake(data)
+    run_prefix, dot, key = wanted.partition(".")
+    if run_prefix == "latest":
+        run_prefix = lake.resolve(run_prefix)
+    elif not dot and not starts_a_run_id(lake, run_prefix):
+        run_prefix = ""
+        key = wanted
     matches = lake.query(
         "SELECT run_id, trial_id FROM trials "
         "WHERE starts_with(run_id, ?) AND starts_with(trial_id, run_id || '.' || ?) ORDER BY ALL",
-        [run, key],
+        [run_prefix, key],
     ).to_pylist()
     if not matches:
         raise InputError(
@@ -87,96 +111,135 @@ def find_trial(data: Path, wanted: str) -> tuple[str, str]:
     return matches[0]["run_id"], matches[0]["trial_id"]
 
 
-def _whole(value: float | None) -> float | None:
-    return int(value) if value is not None and value == int(value) else value
+def starts_a_run_id(lake: "Lake", prefix: str) -> bool:
+    return any(run.run_id.startswith(prefix) for run in lake.runs())
 
 
-def _steps(steps: Sequence[Step]) -> Document:
-    calls = [
-        {
-            "step": step.step,
-            "id": step.call_id,
-            "name": step.tool,
-            "raw_name": step.raw_tool,
-            "input": step.input,
-            "result": step.text,
-            "ok": step.ok,
-            "write": is_write(step),
-            **step.model_dump(include={"skill", "message_id", "subagent"}),
-        }
-        for step in steps
-        if step.kind == "call"
-    ]
-    dumped = [step.model_dump(mode="json", exclude={"trial_id"}) for step in steps]
-    return {"calls": calls, "steps": dumped}
+def _int_if_whole(value: float | None) -> float | None:
+    if value is not None and value == int(value):
+        return int(value)
+    return value
 
 
-def lines_of(document: Document, full: bool) -> Iterator[str]:
-    """The steps first: what a reader wants most is then what stays on the screen."""
-    shortened = False
+def _final_reply(steps: Sequence[Step]) -> str:
+    for step in reversed(steps):
+        if step.kind == "assistant" and not step.subagent:
+            return step.text
+    return ""
+
+
+def _calls_and_steps(steps: Sequence[Step]) -> Document:
+    return {
+        "calls": [_call_document(step) for step in steps if step.kind == "call"],
+        "steps": [step.model_dump(mode="json", exclude={"trial_id"}) for step in steps],
+    }
+
+
+def _call_document(step: Step) -> Document:
+    return {
+        "step": step.step,
+        "id": step.call_id,
+        "name": step.tool,
+        "raw_name": step.raw_tool,
+        "input": step.input,
+        "result": step.text,
+        "ok": step.ok,
+        "write": is_write(step),
+        **step.model_dump(include={"skill", "message_id", "subagent"}),
+    }
+
+
+def document_lines(document: Document, full: bool) -> Iterator[str]:
+    """Yield a document as text. The outcome comes after the steps, so it stays on the screen."""
+    any_shortened = False
     for step in document["steps"]:
         whole = render_step(Step(**step))
-        shown = whole if full else shorten(whole)
-        shortened |= shown != whole
+        shown = whole if full else shorten_step(whole)
+        if shown != whole:
+            any_shortened = True
         yield shown
-    if shortened:
+    if any_shortened:
         yield "\nLong steps were shortened; --full shows them whole."
     yield from outcome_lines(document)
 
 
+def shorten_step(rendered: str) -> str:
+    """Cut the middle out of a long step, and the ends off its long lines."""
+    lines = rendered.split("\n")
+    if len(lines) > _MAX_STEP_LINES:
+        gap = f"    ... {len(lines) - _MAX_STEP_LINES + 1} more lines"
+        lines = [*lines[: _MAX_STEP_LINES - 4], gap, *lines[-3:]]
+    for index, line in enumerate(lines):
+        if len(line) > _MAX_LINE_CHARS:
+            lines[index] = f"{line[:_MAX_LINE_CHARS]}..."
+    return "\n".join(lines)
+
+
 def outcome_lines(document: Document) -> Iterator[str]:
+    """Yield all of a document but its steps, as text."""
     yield ""
-    for label, value in _facts(document):
+    for label, value in _labelled_facts(document):
         if value:
-            yield f"{label:<9} {' '.join(str(value).split())}"
-    if scores := document.get("scores"):
+            yield f"{label:<9} {' '.join(value.split())}"
+    if document.get("scores"):
         yield "\nScores"
-        yield from map(_score, scores)
-    if findings := document.get("findings"):
+        yield from map(_format_score, document["scores"])
+    findings = document.get("findings")
+    if findings:
         disputed = [finding for finding in findings if not finding["agree"]]
         yield f"\nDisagreements: {len(disputed)} in {len(findings)} cross-checks"
         for finding in disputed:
             yield "  " + " ".join([finding["kind"], *finding["subject"].split()])
-            for side in "ab":
-                yield _indented(f"{finding[f'witness_{side}']}: {finding[f'said_{side}']}")
+            yield _indented(f"{finding['witness_a']}: {finding['said_a']}")
+            yield _indented(f"{finding['witness_b']}: {finding['said_b']}")
 
 
-def shorten(rendered: str) -> str:
-    lines = rendered.split("\n")
-    if len(lines) > _SHORT_LINES:
-        lines[_SHORT_LINES - 4 : -3] = [f"    ... {len(lines) - _SHORT_LINES + 1} more lines"]
-    return "\n".join(x if len(x) <= _SHORT_WIDTH else f"{x[:_SHORT_WIDTH]}..." for x in lines)
-
-
-def _facts(document: Document) -> Iterator[tuple[str, object]]:
+def _labelled_facts(document: Document) -> Iterator[tuple[str, str | None]]:
     if "trial_id" in document:
         yield "Trial", document["trial_id"]
         yield "Of", "variant {variant}, seed {seed}, repeat {repeat}".format(**document)
-        yield "Rehearsal", document["rehearsal"] and "A scripted model played: this is no evidence."
+        if document["rehearsal"]:
+            yield "Rehearsal", "A scripted model played: this is no evidence."
     yield "Format", document["format"]
     yield "Ending", ": ".join(filter(None, (document["ending"], document["reason"])))
-    known = {name: value for name, value in document["metrics"].items() if value is not None}
-    yield "Metrics", ", ".join(f"{name} {_number(value)}" for name, value in known.items())
-    yield "No value", ", ".join(name for name in document["metrics"] if name not in known)
+    known = []
+    unknown = []
+    for name, value in document["metrics"].items():
+        if value is None:
+            unknown.append(name)
+        else:
+            known.append(f"{name} {_format_number(value)}")
+    yield "Metrics", ", ".join(known)
+    yield "No value", ", ".join(unknown)
     yield "Evidence", document.get("evidence")
-    yield from (("Note", flag) for flag in document["flags"])
+    for flag in document["flags"]:
+        yield "Note", flag
 
 
-def _number(value: float) -> str:
-    return str(_whole(round(value, 4)))
+def _format_number(value: float) -> str:
+    return str(_int_if_whole(round(value, 4)))
 
 
-def _score(score: Document) -> str:
-    value = score["status"].replace("_", " ") if score["value"] is None else _number(score["value"])
-    words = [f"  {score['check_name']} = {value}"]
+def _format_score(score: Document) -> str:
+    from abtrial.store.views import is_review
+
+    if score["value"] is None:
+        value = score["status"].replace("_", " ")
+    else:
+        value = _format_number(score["value"])
+    line = f"  {score['check_name']} = {value}"
     if score["label"] not in ("", value):
-        words.append(f"({score['label']})")
-    words.append(f"by {' '.join((score['reviewer'] or score['source']).split())}")
-    if score["source"] == "human":
-        words.append(f"at {score['reviewed_at']}, overriding")
-    if cited := score["cited_steps"]:
-        words.append(f"[steps {', '.join(map(str, cited))}]")
-    return "\n".join(filter(None, [" ".join(words), _indented(score["rationale"])]))
+        line += f" ({score['label']})"
+    scored_by = score["reviewer"] or score["source"]
+    line += f" by {' '.join(scored_by.split())}"
+    if is_review(score["source"]):
+        line += f" at {score['reviewed_at']}, overriding"
+    if score["cited_steps"]:
+        line += f" [steps {', '.join(map(str, score['cited_steps']))}]"
+    rationale = _indented(score["rationale"])
+    if rationale:
+        line += f"\n{rationale}"
+    return line
 
 
 def _indented(text: str) -> str:

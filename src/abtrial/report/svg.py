@@ -6,87 +6,110 @@ from collections.abc import Iterable, Sequence
 from markupsafe import Markup
 
 Point = tuple[float, float]
+Range = tuple[float, float]
+
 GLYPHS = "●■◆▲▼✚"
 """One for each series, whose colour is `--seriesN`."""
-_LEFT, _EDGE, _BELOW = 38, 8, 20
+
+_Y_AXIS_WIDTH = 38
+_X_AXIS_HEIGHT = 20
+_MARGIN = 8
 
 
-def ticks(low: float, high: float, most: int) -> list[float]:
-    """Round numbers between the two."""
-    rough = (high - low) / most
-    unit = 10 ** math.floor(math.log10(rough))
-    step = next(unit * each for each in (1, 2, 5, 10) if unit * each >= rough)
-    return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+def ticks(low: float, high: float, max_steps: int) -> list[float]:
+    """Return evenly spaced round numbers between `low` and `high`."""
+    min_step = (high - low) / max_steps
+    unit = 10 ** math.floor(math.log10(min_step))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= min_step)
+    return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def label(value: float) -> str:
-    size, suffix = next(
-        (pair for pair in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if abs(value) >= pair[0]), (1, "")
-    )
-    return f"{value / size:.6g}{suffix}".replace("-", "−")
+def tick_label(value: float) -> str:
+    """Format a number for an axis, such as `1.5k`."""
+    text = f"{value:.6g}"
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            text = f"{value / size:.6g}{suffix}"
+            break
+    return text.replace("-", "−")
+
+
+def series_colour(number: int) -> str:
+    """Return the name of the CSS variable that holds a series' colour."""
+    return f"series{number % len(GLYPHS)}"
 
 
 class Drawing:
-    """Places are in the data's own units."""
+    """A chart whose points are given in the data's own units. Colours are CSS variables."""
 
-    def __init__(self, size: Point, x: Point, y: Point, y_axis: bool = True) -> None:
-        self._size, self._x, self._y = size, x, y
-        self._left = _LEFT if y_axis else _EDGE
-        self._parts: list[Markup] = []
-        for value in ticks(*y, 4) if y_axis else ():
-            self.line([(x[0], value), (x[1], value)], "rule")
-            self._text(self._left - 5, self._at((0, value))[1] + 3, label(value), "soft", "end")
-        self.line([(x[0], y[0]), (x[1], y[0])], "rule")
+    def __init__(
+        self, width: int, height: int, x_range: Range, y_range: Range, y_axis: bool = True
+    ) -> None:
+        self._width = width
+        self._height = height
+        self._x_range = x_range
+        self._y_range = y_range
+        self._left = _Y_AXIS_WIDTH if y_axis else _MARGIN
+        self._elements: list[Markup] = []
+        if y_axis:
+            for value in ticks(*y_range, max_steps=4):
+                self._horizontal_rule(value)
+                _, y = self._to_pixels((0, value))
+                self._add_text(self._left - 5, y + 3, tick_label(value), "soft", "end")
+        self._horizontal_rule(y_range[0])
 
-    def x_axis(self, marks: Iterable[tuple[float, str]]) -> None:
-        for place, words in marks:
-            self._text(self._at((place, 0))[0], self._size[1] - 6, words, "soft", "middle")
+    def x_label(self, value: float, text: str) -> None:
+        """Label a value on the horizontal axis."""
+        x, _ = self._to_pixels((value, 0))
+        self._add_text(x, self._height - 6, text, "soft", "middle")
 
-    def line(self, points: Sequence[Point], ink: str, dashed: bool = False) -> None:
-        path = " ".join("{},{}".format(*self._at(point)) for point in points)
-        self._add(
-            '<polyline points="{}" fill="none" stroke="var(--{})" stroke-dasharray="{}"/>',
-            *(path, ink, "4 3" if dashed else "none"),
+    def line(self, points: Iterable[Point], colour: str, dashed: bool = False) -> None:
+        path = " ".join(f"{x},{y}" for x, y in map(self._to_pixels, points))
+        dashes = "4 3" if dashed else "none"
+        element = Markup(
+            '<polyline points="{}" fill="none" stroke="var(--{})" stroke-dasharray="{}"/>'
         )
+        self._elements.append(element.format(path, colour, dashes))
 
-    def dot(self, point: Point, radius: float, ink: str) -> None:
-        self._add(
-            '<circle cx="{}" cy="{}" r="{}" fill="var(--{})"/>',
-            *(*self._at(point), round(radius, 1), ink),
-        )
+    def dot(self, point: Point, radius: float, colour: str) -> None:
+        x, y = self._to_pixels(point)
+        element = Markup('<circle cx="{}" cy="{}" r="{}" fill="var(--{})"/>')
+        self._elements.append(element.format(x, y, round(radius, 1), colour))
 
-    def text(self, point: Point, words: str, ink: str, anchor: str = "middle") -> None:
-        self._text(*self._at(point), words, ink, anchor)
+    def text(self, point: Point, text: str, colour: str, anchor: str = "middle") -> None:
+        x, y = self._to_pixels(point)
+        self._add_text(x, y, text, colour, anchor)
 
     def series(self, number: int, points: Sequence[Point | None]) -> None:
-        """The line breaks at a gap."""
-        ink, glyph = series_ink(number), GLYPHS[number % len(GLYPHS)]
-        for before, point in zip((None, *points), points, strict=False):
-            if point and before:
-                self.line([before, point], ink)
+        """Draw a series' glyphs, joined by a line that breaks wherever a point is `None`."""
+        colour = series_colour(number)
+        glyph = GLYPHS[number % len(GLYPHS)]
+        previous = None
+        for point in points:
+            if point and previous:
+                self.line([previous, point], colour)
             if point:
-                x, y = self._at(point)
-                self._text(x, y + 3, glyph, ink, "middle")
+                x, y = self._to_pixels(point)
+                self._add_text(x, y + 3, glyph, colour, "middle")
+            previous = point
 
     def svg(self) -> Markup:
-        opening = Markup('<svg viewBox="0 0 {} {}" font-size="9" aria-hidden="true">')
-        return opening.format(*self._size) + Markup().join(self._parts) + Markup("</svg>")
+        element = Markup('<svg viewBox="0 0 {} {}" font-size="9" aria-hidden="true">{}</svg>')
+        return element.format(self._width, self._height, Markup().join(self._elements))
 
-    def _at(self, point: Point) -> Point:
-        (width, height), (x0, x1), (y0, y1) = self._size, self._x, self._y
-        x = self._left + (point[0] - x0) / (x1 - x0) * (width - self._left - _EDGE)
-        y = height - _BELOW - (point[1] - y0) / (y1 - y0) * (height - _BELOW - _EDGE)
+    def _horizontal_rule(self, y: float) -> None:
+        left, right = self._x_range
+        self.line([(left, y), (right, y)], "rule")
+
+    def _to_pixels(self, point: Point) -> Point:
+        x_low, x_high = self._x_range
+        y_low, y_high = self._y_range
+        plot_width = self._width - self._left - _MARGIN
+        plot_height = self._height - _X_AXIS_HEIGHT - _MARGIN
+        x = self._left + (point[0] - x_low) / (x_high - x_low) * plot_width
+        y = self._height - _X_AXIS_HEIGHT - (point[1] - y_low) / (y_high - y_low) * plot_height
         return round(x, 1), round(y, 1)
 
-    def _text(self, x: float, y: float, words: str, ink: str, anchor: str) -> None:
-        self._add(
-            '<text x="{}" y="{}" fill="var(--{})" text-anchor="{}">{}</text>',
-            *(x, round(y, 1), ink, anchor, words),
-        )
-
-    def _add(self, element: str, *values: object) -> None:
-        self._parts.append(Markup(element).format(*values))
-
-
-def series_ink(number: int) -> str:
-    return f"series{number % len(GLYPHS)}"
+    def _add_text(self, x: float, y: float, text: str, colour: str, anchor: str) -> None:
+        element = Markup('<text x="{}" y="{}" fill="var(--{})" text-anchor="{}">{}</text>')
+        self._elements.append(element.format(x, round(y, 1), colour, anchor, text))

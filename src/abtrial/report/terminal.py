@@ -1,4 +1,4 @@
-"""Text and tables in the terminal, and a comparison's summary, laid out for 100 columns."""
+"""Text and tables in the terminal, and a comparison's summaries, laid out for 100 columns."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,117 +8,210 @@ from rich.table import Table
 from rich.text import Text
 
 from abtrial.model.comparison import Comparison
-from abtrial.report.summary import Summary, SummaryRow, summarise
+from abtrial.model.section import Section
+from abtrial.report.details import breakdowns, every_check
+from abtrial.report.summary import Summary, summarise
+from abtrial.report.tables import SummaryRow, SummaryTable
 from abtrial.text import printable
 
 MAX_LINES = 35
 _SIZES = ((3, 9), (3, 2), (3, 1), (2, 1), (1, 1))
-"""Lines for each section and for the warnings, from which the first that fits is taken."""
-_COLOURS = {"ship": "green", "regression": "red", "inconclusive": "yellow", "invalid": "magenta"}
-_TONES = {"good": "green", "bad": "red"}
+"""Lines for each section and for the warnings. The first pair that fits the screen is taken."""
+_MIN_NAME_WIDTH = 16
+_MAX_COLUMN_WIDTH = 40
+_MAX_LABEL_WIDTH = 45
+_COLUMN_GAP = "  "
+_VERDICT_COLOURS = {
+    "ship": "green",
+    "regression": "red",
+    "inconclusive": "yellow",
+    "invalid": "magenta",
+}
+_TONE_COLOURS = {"good": "green", "bad": "red"}
 
 
-def say(console: Console, text: str, style: str = "", indent: int = 0, hang: int = 0) -> None:
-    """Names come from users and files, so they are printed as text, never as markup or codes."""
+def print_text(
+    console: Console, text: str, style: str = "", indent: int = 0, hang: int = 0
+) -> None:
+    """Print wrapped text, with every line but the first indented by `hang` more.
+
+    Names come from users and files, so nothing in the text is read as markup or control codes.
+    """
     width = max(20, console.width - indent - hang)
-    for number, line in enumerate(Text(printable(text), style).wrap(console, width)):
+    margin = indent
+    for line in Text(printable(text), style).wrap(console, width):
         line.rstrip()
-        margin = indent + hang if number else indent
         console.print(Text(" " * margin) + line, soft_wrap=True)
+        margin = indent + hang
 
 
-def grid(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    """Only the first column gives way to a narrow terminal, so that no figure is ever cut."""
-    cells = [[c if isinstance(c, Text) else Text(printable(c)) for c in row] for row in rows]
+def print_section(console: Console, title: str, lines: Sequence[str], style: str = "") -> None:
+    """Print lines under a title, or nothing if there are none."""
+    if not lines:
+        return
+    console.print()
+    print_text(console, title, f"bold {style}")
+    for line in lines:
+        print_text(console, line, indent=2, hang=2)
+
+
+def print_table(
+    console: Console, headers: Sequence[str], rows: Iterable[Sequence[str | Text]]
+) -> None:
+    """Print a ruled table. Only the first column wraps, so that no figure is ever cut."""
+    text_rows = [list(map(_as_text, row)) for row in rows]
+    widths = []
+    for index, header in enumerate(headers):
+        header_width = max(map(len, printable(header).split("\n")))
+        widths.append(max([header_width, *(row[index].cell_len for row in text_rows)]))
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    widths = [
-        max([*map(len, printable(header).split("\n")), *(row[i].cell_len for row in cells)])
-        for i, header in enumerate(headers)
-    ]
-    if sum(widths) + 2 * (len(widths) - 1) > console.width:
+    gaps = len(widths) - 1
+    if sum(widths) + 2 * gaps > console.width:
         table.padding = 0
-    widths[0] = min(widths[0], max(16, console.width - sum(widths[1:]) - len(widths) + 1))
-    for index, (header, width) in enumerate(zip(headers, widths, strict=True)):
-        name = Text(printable(header))
-        table.add_column(name, width=width, justify="right" if index else "left", overflow="fold")
-    for row in cells:
+    widths[0] = min(widths[0], max(_MIN_NAME_WIDTH, console.width - sum(widths[1:]) - gaps))
+    for index, header in enumerate(headers):
+        table.add_column(
+            _as_text(header),
+            width=widths[index],
+            justify="right" if index else "left",
+            overflow="fold",
+        )
+    for row in text_rows:
         table.add_row(*row)
     console.print()
     console.print(table)
 
 
-def section(console: Console, title: str, lines: Sequence[str], style: str = "") -> None:
-    if lines:
-        heading(console, title, style)
-    for line in lines:
-        say(console, line, indent=2, hang=2)
+say = print_text  # MOVED
+section = print_section  # MOVED
+grid = print_table  # MOVED
 
 
-def heading(console: Console, title: str, style: str = "") -> None:
-    console.print()
-    say(console, title, f"bold {style}")
+def _as_text(cell: str | Text) -> Text:
+    if isinstance(cell, Text):
+        return cell
+    return Text(printable(cell))
 
 
 def print_summary(
     console: Console, comparison: Comparison, last: Sequence[str] = (), whole: bool = False
 ) -> None:
-    """`last` are lines to end with. Unless it is `whole`, it gives way to fit a screen."""
+    """Print the summary and then the lines `last`. Unless it is `whole`, cut it to fit a screen."""
     summary = summarise(comparison)
     if not whole:
-        source = " ".join(reversed(comparison.source.split(" against ")))
-        how = f"{source} --all" if comparison.run_id else "--all, with the same file and plan"
-        last = [f"Every check: abtrial compare {how}", *last]
-        for size in _SIZES:
-            shortened = summary.shortened(*size)
-            with console.capture() as trial:
-                _print(console, shortened, last)
-            if trial.get().count("\n") <= MAX_LINES:
-                break
-        summary = shortened
-    _print(console, summary, last)
+        last = [f"Every check: {_every_check_command(comparison)}", *last]
+        summary = _fit_to_screen(console, summary, last)
+    _print_body(console, summary)
+    _print_commands(console, summary, last)
 
 
-def _print(console: Console, summary: Summary, last: Sequence[str]) -> None:
+def print_every_check(console: Console, comparison: Comparison) -> None:
+    """Print what `compare --all` adds to the summary."""
+    _print_details(console, every_check(comparison))
+
+
+def print_breakdowns(console: Console, comparison: Comparison) -> None:
+    """Print what `--by` and `--where` asked for."""
+    _print_details(console, breakdowns(comparison))
+
+
+def _print_details(console: Console, summaries: Sequence[Summary]) -> None:
+    for summary in summaries:
+        if summary.lead:
+            console.print()
+        _print_body(console, summary, fit_tables=True)
+
+
+def _every_check_command(comparison: Comparison) -> str:
+    if not comparison.run_id:
+        return "abtrial compare --all, with the same file and plan"
+    sources = " ".join(reversed(comparison.source.split(" against ")))
+    return f"abtrial compare {sources} --all"
+
+
+def _fit_to_screen(console: Console, summary: Summary, last: Sequence[str]) -> Summary:
+    """Return the longest form of the summary that fits `MAX_LINES`, or else the shortest."""
+    for max_lines, max_warnings in _SIZES:
+        shortened = summary.shortened(max_lines, max_warnings)
+        with console.capture() as capture:
+            _print_body(console, shortened)
+            _print_commands(console, shortened, last)
+        if capture.get().count("\n") <= MAX_LINES:
+            break
+    return shortened
+
+
+def _print_body(console: Console, summary: Summary, fit_tables: bool = False) -> None:
     if summary.lead:
-        say(console, summary.lead, "bold")
-    for line in summary.night:
-        say(console, line, indent=2, hang=2)
+        print_text(console, summary.lead, "bold")
+    for line in summary.lead_details:
+        print_text(console, line, indent=2, hang=2)
     for headline in summary.headlines:
-        console.print(
-            Text(printable(headline.title), f"bold {_COLOURS[headline.verdict]}"), soft_wrap=True
-        )
-        for line in filter(None, (headline.sentence, *headline.more)):
-            say(console, line, indent=2 if summary.lead else 0, hang=2)
+        style = f"bold {_VERDICT_COLOURS[headline.verdict]}"
+        console.print(Text(printable(headline.title), style), soft_wrap=True)
+        for line in headline.lines:
+            print_text(console, line, indent=2 if summary.lead else 0, hang=2)
     for caveat in summary.caveats:
-        say(console, caveat, "yellow", hang=2)
+        print_text(console, caveat, "yellow", hang=2)
     for table in summary.tables:
-        _columns(console, [SummaryRow(table.headers), *table.rows], table.left)
-        for note in table.notes:
-            say(console, note, hang=2)
-    for each in summary.sections:
-        title = f"{each.title} ({each.omitted} more)" if each.omitted else each.title
-        style = "yellow" if each.kind == "warnings" else ""
-        width = min(45, max((len(line.text) for line in each.lines if line.figures), default=0))
-        lines = [str(line._replace(text=line.text.ljust(width))) for line in each.lines]
-        section(console, title, lines, style)
-    steps = [f"{step.why}: {step.command}" for step in summary.commands]
-    console.print()
-    for line in (*(f"Next: {step}" for step in steps[:1]), *steps[1:], *last):
-        console.print(Text(printable(line)), soft_wrap=True)  # unbroken, so that it can be copied
+        _print_summary_table(console, table, fit_tables)
+    for part in summary.sections:
+        _print_summary_section(console, part)
 
 
-def _columns(console: Console, rows: Sequence[SummaryRow], left: Sequence[int]) -> None:
-    """A long name gets a line of its own, and a long row runs on, so that no figure is cut."""
-    cells = [[Text(" ".join(printable(cell).split())) for cell in row.cells] for row in rows]
-    widths = [min(40, max(cell.cell_len for cell in column)) for column in zip(*cells, strict=True)]
+def _print_commands(console: Console, summary: Summary, last: Sequence[str]) -> None:
+    lines = [f"{step.why}: {step.command}" for step in summary.commands]
+    if lines:
+        lines[0] = f"Next: {lines[0]}"
     console.print()
-    for number, (row, own) in enumerate(zip(rows, cells, strict=True)):
-        if own[0].cell_len > widths[0]:
-            say(console, own[0].plain, _TONES.get(row.tone, ""))
-            own[0] = Text()
-        for index, cell in enumerate(own):
-            pad = cell.pad_right if index in left else cell.pad_left
-            pad(max(0, widths[index] - cell.cell_len))
-        line = Text("  ", _TONES.get(row.tone, "") if number else "dim").join(own)
+    for line in (*lines, *last):
+        # A command is never wrapped, so that it can be copied.
+        console.print(Text(printable(line)), soft_wrap=True)
+
+
+def _print_summary_section(console: Console, part: Section) -> None:
+    title = part.title
+    if part.omitted:
+        title += f" ({part.omitted} more)"
+    longest_label = max((len(line.text) for line in part.lines if line.figures), default=0)
+    width = min(_MAX_LABEL_WIDTH, longest_label)
+    lines = [str(line._replace(text=line.text.ljust(width))) for line in part.lines]
+    print_section(console, title, lines, "yellow" if part.kind == "warnings" else "")
+
+
+def _print_summary_table(console: Console, table: SummaryTable, fit_width: bool) -> None:
+    """Print a table and its notes without ever cutting a figure.
+
+    A long name gets a line of its own, and a long row runs on. With `fit_width`, the names' column
+    narrows to keep the rows within the terminal.
+    """
+    header = SummaryRow(table.headers)
+    rows = [header, *table.rows]
+    text_rows = [list(map(_one_line, row.cells)) for row in rows]
+    widths = []
+    for column in zip(*text_rows, strict=True):
+        widths.append(min(_MAX_COLUMN_WIDTH, max(cell.cell_len for cell in column)))
+    if fit_width:
+        room = console.width - sum(widths[1:]) - len(_COLUMN_GAP) * (len(widths) - 1)
+        widths[0] = min(widths[0], max(_MIN_NAME_WIDTH, room))
+    console.print()
+    for row, cells in zip(rows, text_rows, strict=True):
+        colour = _TONE_COLOURS.get(row.tone, "")
+        if cells[0].cell_len > widths[0]:
+            print_text(console, cells[0].plain, colour)
+            cells[0] = Text()
+        for index, cell in enumerate(cells):
+            padding = max(0, widths[index] - cell.cell_len)
+            if index in table.text_columns:
+                cell.pad_right(padding)
+            else:
+                cell.pad_left(padding)
+        line = Text(_COLUMN_GAP, "dim" if row is header else colour).join(cells)
         line.rstrip()
         console.print(line, soft_wrap=True)
+    for note in table.notes:
+        print_text(console, note, hang=2)
+
+
+def _one_line(cell: str) -> Text:
+    return Text(" ".join(printable(cell).split()))

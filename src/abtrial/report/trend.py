@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+import duckdb
+
+from abtrial.explain.changes import input_changes
 from abtrial.model.catalog import checks_of
 from abtrial.model.run import Run
 from abtrial.store.lake import Lake
-from abtrial.store.schema import Row
 from abtrial.store.views import check_column, check_columns
 
 MAX_RUNS = 30
+
+Means = dict[str, dict[str, dict[str, float]]]
+"""The mean of seed means, by check, variant and run."""
 
 _MEANS = """
 WITH by_seed AS (
@@ -38,61 +43,63 @@ class PastRun:
     finished: int
     planned: int
     changes: list[str]
-    """Since the run before."""
+    """What changed since the run before."""
 
 
 @dataclass(frozen=True)
 class Trend:
     runs: list[PastRun]
     """Oldest first, ending with the run that the report is about."""
-    means: dict[str, dict[str, dict[str, float]]]
-    """The mean of seed means, by check, variant and run."""
+    means: Means
 
 
 def trend_of(lake: Lake, run: Run) -> Trend | None:
-    """Rehearsals and real runs are never drawn together."""
-    earlier = [
-        other.run_id
-        for other in lake.runs(run.experiment.name)
-        if other.rehearsal == run.rehearsal
-        and other.revision
-        and other.finished
-        and (other.started_at, other.run_id) < (run.started_at, run.run_id)
-    ]
+    """Read the run's means and those of its predecessors, or return `None` if it has none."""
+    earlier = _earlier_run_ids(lake, run)
     if not earlier:
         return None
     snapshot = lake.snapshot([*earlier[1 - MAX_RUNS :], run.run_id])
     with snapshot.connect(_MEANS + _INPUTS) as connection:
-        scored = connection.table("results").columns
-        checks = {
-            check_column(c): c for c in checks_of(run.experiment) if check_column(c) in scored
-        }
-        columns = ", ".join(check_columns(checks.values()).values())
-        found = connection.sql(_MEANS.format(columns=columns)).fetchall() if checks else []
-        inputs = connection.sql(_INPUTS).to_arrow_table().to_pylist()
-    means: dict[str, dict[str, dict[str, float]]] = {}
-    for column, variant, run_id, mean in found:
-        means.setdefault(checks[column], {}).setdefault(variant, {})[run_id] = mean
-    runs = [
-        PastRun(
-            now["run_id"],
-            now["started_at"],
-            now["finished_trials"],
-            now["planned_trials"],
-            _changes(before, now),
+        means = _read_means(connection, run)
+        rows = connection.sql(_INPUTS).to_arrow_table().to_pylist()
+    if len(rows) < 2:
+        return None
+    runs = []
+    previous = None
+    for row in rows:
+        past_run = PastRun(
+            run_id=row["run_id"],
+            started_at=row["started_at"],
+            finished=row["finished_trials"],
+            planned=row["planned_trials"],
+            changes=input_changes(previous, row, lake.run) if previous else [],
         )
-        for before, now in zip(inputs[:1] + inputs, inputs, strict=False)
-    ]
-    return Trend(runs, means) if len(runs) > 1 else None
+        runs.append(past_run)
+        previous = row
+    return Trend(runs, means)
 
 
-def _changes(before: Row, now: Row) -> list[str]:
-    said = [
-        f"{label}: {before[key] or 'unknown'} → {now[key] or 'unknown'}"
-        for key, label in (("model", "model"), ("version", "agent version"))
-        if before[key] != now[key]
-    ]
-    inputs = {"seeds_hash": "seeds", "rules_hash": "rules", "rubric_hash": "rubric or judge"}
-    said += [label for key, label in inputs.items() if before[key] != now[key]]
-    old, new = dict(before["variant_hashes"]), dict(now["variant_hashes"])
-    return said + [f"set-up of {name}" for name in old | new if old.get(name) != new.get(name)]
+def _earlier_run_ids(lake: Lake, run: Run) -> list[str]:
+    """List the experiment's finished runs before this one. Rehearsals and real runs never mix."""
+    run_ids = []
+    for other in lake.runs(run.experiment.name):
+        is_earlier = (other.started_at, other.run_id) < (run.started_at, run.run_id)
+        if is_earlier and other.rehearsal == run.rehearsal and other.revision and other.finished:
+            run_ids.append(other.run_id)
+    return run_ids
+
+
+def _read_means(connection: duckdb.DuckDBPyConnection, run: Run) -> Means:
+    existing_columns = connection.table("results").columns
+    check_by_column = {}
+    for check in checks_of(run.experiment):
+        if check_column(check) in existing_columns:
+            check_by_column[check_column(check)] = check
+    if not check_by_column:
+        return {}
+    columns = ", ".join(check_columns(check_by_column.values()).values())
+    means: Means = {}
+    for column, variant, run_id, mean in connection.sql(_MEANS.format(columns=columns)).fetchall():
+        means_by_variant = means.setdefault(check_by_column[column], {})
+        means_by_variant.setdefault(variant, {})[run_id] = mean
+    return means

@@ -10,13 +10,13 @@ from abtrial.model.transcript import Step
 
 MAX_DEPTH = 6
 MAX_CHARS = 100_000
-"""Of one text on a page. The lake holds it in full."""
+"""The most of one text that a page shows. The lake holds it in full."""
 
-_MEDIA = {
+_MEDIA_KINDS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".gif", ".webp"), "image"),
     **dict.fromkeys((".wav", ".mp3", ".ogg", ".opus", ".flac", ".m4a"), "audio"),
 }
-_TELLING = ("skill", "description", "command", "file_path", "path", "pattern", "url", "query")
+_PREVIEW_KEYS = ("skill", "description", "command", "file_path", "path", "pattern", "url", "query")
 _DIFF_TONES = {"+": "added", "-": "removed", "@": "hunk"}
 
 
@@ -38,32 +38,35 @@ class Node:
     attachments: Sequence[Attachment] = ()
 
     @property
-    def gist(self) -> str:
-        """The argument, or the text, that best tells this step from its neighbours."""
-        given = self.step.input if self.step.kind == "call" else {}
-        texts = [*(given.get(key) for key in _TELLING), *given.values(), self.step.text]
-        return " ".join(next((t for t in texts if t and isinstance(t, str)), "")[:400].split())[
-            :160
-        ]
+    def preview(self) -> str:
+        """Return the start of the argument or text that best tells this step from the others."""
+        candidates: list[object] = []
+        if self.step.kind == "call":
+            candidates.extend(map(self.step.input.get, _PREVIEW_KEYS))
+            candidates.extend(self.step.input.values())
+        candidates.append(self.step.text)
+        for candidate in candidates:
+            if candidate and isinstance(candidate, str):
+                return " ".join(candidate[:400].split())[:160]
+        return ""
 
     @property
     def arguments(self) -> list[tuple[str, str]]:
-        return [
-            (
-                key,
-                value
-                if isinstance(value, str)
-                else json.dumps(value, ensure_ascii=False, indent=1),
-            )
-            for key, value in self.step.input.items()
-        ]
+        """Return each argument's name, and its value as text."""
+        arguments = []
+        for name, value in self.step.input.items():
+            if not isinstance(value, str):
+                value = json.dumps(value, ensure_ascii=False, indent=1)
+            arguments.append((name, value))
+        return arguments
 
 
 def nest(steps: Sequence[Step], attachments: dict[str, list[Attachment]]) -> list[Node]:
-    """A subagent's steps go under the call that started it; attachments go with what was heard."""
-    top: list[Node] = []
+    """Put each subagent's steps under the call that started it, and attachments on their turns."""
+    roots: list[Node] = []
     calls: dict[str, Node] = {}
-    turn = replies = 0
+    user_turns = 0
+    spoken_replies = 0
     for step in steps:
         parent = calls.get(step.subagent)
         node = Node(step)
@@ -71,35 +74,41 @@ def nest(steps: Sequence[Step], attachments: dict[str, list[Attachment]]) -> lis
             node.depth = parent.depth + 1
             parent.children.append(node)
         else:
-            top.append(node)
+            roots.append(node)
         if step.kind == "call" and step.call_id:
             calls[step.call_id] = node
         if step.kind == "user" and not step.subagent:
-            turn += 1
-            node.attachments = attachments.get(str(turn), ())
+            user_turns += 1
+            node.attachments = attachments.get(str(user_turns), ())
         elif step.kind == "system" and "user_heard" in step.input:
-            replies += 1
-            node.attachments = attachments.get(f"reply{replies}", ())
-    return top
+            spoken_replies += 1
+            node.attachments = attachments.get(f"reply{spoken_replies}", ())
+    return roots
 
 
 def copy_attachments(source: Path, pages: Path, page: str) -> dict[str, list[Attachment]]:
-    """By turn. All but images and audio are renamed `.bin`, so that no browser opens them."""
-    found: dict[str, list[Attachment]] = {}
+    """Copy a trial's attachments next to its page, and return them by turn.
+
+    All but images and audio are renamed `.bin`, so that no browser opens them.
+    """
+    attachments: dict[str, list[Attachment]] = {}
     for number, path in enumerate(sorted(source.glob("*-*")), 1):
         turn, _, name = path.name.partition("-")
         if not turn.removeprefix("reply").isdecimal() or path.is_symlink() or not path.is_file():
             continue
-        kind = _MEDIA.get(path.suffix.lower(), "file")
-        href = f"{page}/{number}{'.bin' if kind == 'file' else path.suffix.lower()}"
+        suffix = path.suffix.lower()
+        kind = _MEDIA_KINDS.get(suffix, "file")
+        if kind == "file":
+            suffix = ".bin"
+        href = f"{page}/{number}{suffix}"
         (pages / page).mkdir(exist_ok=True)
         shutil.copyfile(path, pages / href)
-        found.setdefault(turn, []).append(Attachment(name, href, kind))
-    return found
+        attachments.setdefault(turn, []).append(Attachment(name, href, kind))
+    return attachments
 
 
 def clip(text: str) -> str:
-    """Keep both ends: a command's verdict is usually at the bottom of its output."""
+    """Cut the middle out of a long text, since a command's result is usually at the end."""
     if len(text) <= MAX_CHARS:
         return text
     gap = f"\n\n[{len(text) - MAX_CHARS:,} characters are left out here; the lake has them]\n\n"
@@ -107,7 +116,10 @@ def clip(text: str) -> str:
 
 
 def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Each line with its tone."""
+    """Yield the CSS class and the text of each line of a diff."""
     for line in clip(diff).rstrip("\n").split("\n"):
-        heading = line.startswith(("diff ", "+++ ", "--- "))
-        yield "file" if heading else _DIFF_TONES.get(line[:1], "same"), line.removesuffix("\r")
+        if line.startswith(("diff ", "+++ ", "--- ")):
+            tone = "file"
+        else:
+            tone = _DIFF_TONES.get(line[:1], "same")
+        yield tone, line.removesuffix("\r")

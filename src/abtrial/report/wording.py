@@ -1,75 +1,106 @@
-"""What every rendering says about a row of a comparison."""
+"""What every rendering says about a row of a comparison, and about the reasons for a verdict."""
 
 import math
 from functools import partial
 
-from abtrial.analysis.words import format_value, p_text, span, spanned
-from abtrial.model.comparison import Comparison, Estimate
+from abtrial.analysis.words import format_value, p_text, spanned
+from abtrial.model.comparison import Comparison, Decision, Estimate
 from abtrial.stats.amounts import TOLERANCE
 from abtrial.text import pluralize, some
 
 
-def figures(row: Estimate) -> list[str]:
-    """The columns that every table has: both means, the difference, its interval and p-values."""
-    return [
-        format_value(row.control_mean, row.type),
-        format_value(row.variant_mean, row.type),
-        format_value(row.diff, row.type, signed=True),
-        span(row.interval, row.type),
-        p_text(row.p_value),
-        p_text(row.p_adjusted),
-    ]
+def variants_best_first(comparison: Comparison) -> list[str]:
+    """List the variants other than the control: by rank, or as declared if there is no ranking."""
+    ranked = [rank.variant for rank in comparison.ranking if rank.variant != comparison.control]
+    return ranked or list(comparison.variants)
 
 
-def focus(comparison: Comparison, variant: str) -> Estimate:
-    """The row that a variant's story is about: the first that regressed, or else the first."""
-    own = [row for row in comparison.rows if row.variant == variant]
-    return next((row for row in own if row.regressed), own[0])
+def main_row(comparison: Comparison, variant: str) -> Estimate:
+    """Return the row that a variant's summary is about: the first that regressed, or the first."""
+    rows = [row for row in comparison.rows if row.variant == variant]
+    for row in rows:
+        if row.regressed:
+            return row
+    return rows[0]
 
 
-def mean(row: Estimate, control: bool = False) -> str:
-    """A pass rate is a count, or a percentage where seeds have unequal numbers of trials."""
-    value, trials = row.variant_mean, row.variant_trials
-    if control:
-        value, trials = row.control_mean, row.control_trials
-    if row.type != "binary" or value is None:
-        return format_value(value, row.type)
-    if trials % row.paired_seeds == 0 and math.isclose(value * trials, round(value * trials)):
-        return f"{round(value * trials):,}/{trials:,}"
-    return f"{value:.0%}" if 0.01 <= value <= 0.99 or value in (0, 1) else f"{value:.2%}"
+def remedy_lines(decision: Decision) -> list[str]:
+    """Say what would settle an inconclusive verdict, in one line or none."""
+    if not decision.next_step:
+        return []
+    return [f"What would settle it: {decision.next_step}"]
 
 
-def _points(share: float) -> str:
-    points = 100 * share
-    return "0" if not points else f"{points:+.0f}" if abs(points) >= 1 else f"{points:+.1g}"
+def reason_lines(decision: Decision) -> list[str]:
+    """List every finding behind a verdict, with its figures, and then the remedy."""
+    return [decision.sentence, *decision.other_reasons, *remedy_lines(decision)]
+
+
+def control_mean(row: Estimate) -> str:
+    return _format_mean(row, row.control_mean, row.control_trials)
+
+
+def variant_mean(row: Estimate) -> str:
+    return _format_mean(row, row.variant_mean, row.variant_trials)
+
+
+def _format_mean(row: Estimate, mean: float | None, trials: int) -> str:
+    """Format a mean. A pass rate is a count, or a percentage if seeds have unequal trials."""
+    if row.type != "binary" or mean is None:
+        return format_value(mean, row.type)
+    passes = round(mean * trials)
+    if trials % row.paired_seeds == 0 and math.isclose(mean * trials, passes):
+        return f"{passes:,}/{trials:,}"
+    if 0.01 <= mean <= 0.99 or mean in (0, 1):
+        return f"{mean:.0%}"
+    return f"{mean:.2%}"
 
 
 def change(row: Estimate) -> str:
-    """The difference, with the interval of its finding."""
+    """Format the difference, with the interval of the row's finding."""
     if row.diff is None:
         return "–"
-    spell = _points if row.type == "binary" else partial(format_value, type=row.type, signed=True)
-    said, reading = spell(row.diff) + (" points" if row.type == "binary" else ""), row.reading
+    if row.type == "binary":
+        format_number = partial(_format_points)
+        difference = f"{_format_points(row.diff)} points"
+    else:
+        format_number = partial(format_value, type=row.type, signed=True)
+        difference = format_number(row.diff)
+    reading = row.reading
     if reading.interval is None:
-        return said
-    return f"{said} ({spanned(reading.interval, spell, reading.open_at_zero)})"
+        return difference
+    return f"{difference} ({spanned(reading.interval, format_number, reading.open_at_zero)})"
 
 
-def with_p(text: str, p: float | None) -> str:
-    return text if p is None else f"{text}, p {p_text(p).replace('<', '< ')}"
+def _format_points(share: float) -> str:
+    points = 100 * share
+    if not points:
+        return "0"
+    if abs(points) >= 1:
+        return f"{points:+.0f}"
+    return f"{points:+.1g}"
+
+
+def with_p(text: str, p_value: float | None) -> str:
+    """Append a p-value to the text, if there is one."""
+    if p_value is None:
+        return text
+    return f"{text}, p {p_text(p_value).replace('<', '< ')}"
 
 
 def finding(row: Estimate) -> str:
-    reading, harm = row.reading, row.harm
+    """Say in a few words what a row shows."""
+    reading = row.reading
     if row.diff is None:
         return "not measured"
-    if reading.finding == "worse" and harm:
-        evidence = f"evidence {harm.evidence:.3g}, needed {harm.needed:g}"
-        return f"worse: lost {pluralize(harm.lost, 'pair')}, won {harm.won}; {evidence}"
+    if reading.finding == "worse" and row.harm:
+        evidence = f"evidence {row.harm.evidence:.3g}, needed {row.harm.needed:g}"
+        return f"worse: lost {pluralize(row.harm.lost, 'pair')}, won {row.harm.won}; {evidence}"
     if row.margin is not None and reading.finding != "worse":
         size = f"{100 * row.margin:g}-point" if row.type == "binary" else f"{row.margin:g}"
-        within = reading.finding == "within_margin"
-        return f"within the {size} margin" if within else f"unclear against the {size} margin"
+        if reading.finding == "within_margin":
+            return f"within the {size} margin"
+        return f"unclear against the {size} margin"
     if reading.finding == "within_margin":
         return f"differs by under {TOLERANCE:.0%}"
     if row.constant:
@@ -78,45 +109,53 @@ def finding(row: Estimate) -> str:
 
 
 def tone(row: Estimate) -> str:
-    """`good`, `bad`, or empty where nothing is shown or nobody said which way is good."""
+    """Return `good` or `bad`; or nothing, if no change is shown or its direction is a guess."""
     if row.reading.finding == "differs" and not row.direction_assumed:
         return "good" if (row.gain or 0) > 0 else "bad"
     return {"worse": "bad", "better": "good", "within_margin": "good"}.get(row.reading.finding, "")
 
 
-def risk(value: float | None, row: Estimate) -> str:
-    """A risk far below the interval's own precision is shown as a bound."""
-    low, high = row.credible_interval or (0, 0)
-    floor = 0.01 if row.type not in ("positive", "score") else float(f"{(high - low) / 100:.0e}")
-    return f"<{floor:g}" if value is not None and value < floor else format_value(value, row.type)
+def format_risk(value: float | None, row: Estimate) -> str:
+    """Format a risk. One far below the precision of the credible interval is shown as a bound."""
+    smallest = 0.01
+    if row.type in ("positive", "score"):
+        low, high = row.credible_interval or (0, 0)
+        smallest = float(f"{(high - low) / 100:.0e}")
+    if value is not None and value < smallest:
+        return f"<{smallest:g}"
+    return format_value(value, row.type)
 
 
 def mark(row: Estimate) -> str:
-    """The released column, which follows the adjusted p for tasks like these."""
+    """Return the column `Mark`, which follows the adjusted p for tasks like these."""
     if row.regressed and row.mark != "worse":
         return "n.s. !"
     if row.direction_assumed and row.significant:
         return row.moved
-    short = {"not significant": "n.s.", "no estimate": "–"}
-    return "const." if row.constant else short.get(row.mark, row.mark)
+    if row.constant:
+        return "const."
+    return {"not significant": "n.s.", "no estimate": "–"}.get(row.mark, row.mark)
 
 
 def failing_rows(comparison: Comparison) -> list[Estimate]:
-    """The rows with failures that are worth reading, whatever the p-value."""
+    """Return the rows whose failures are worth reading, whatever the p-value."""
     return [row for row in comparison.rows if row.only_failures or row.broken_seeds]
 
 
-def failures(row: Estimate, control: str, name_seeds: bool = True) -> str:
-    said = []
-    if only := row.only_failures:
-        other = row.variant if only.arm == control else control
-        said.append(
-            f"{only.arm} failed {row.check} in {only.failed:,} of {pluralize(only.trials, 'trial')}"
-            f" and {other} in none{f', on {some(only.seeds)}' if name_seeds else ''}."
+def describe_failures(row: Estimate, control: str, name_seeds: bool = True) -> str:
+    """Describe the failures that only one arm had, and the seeds that broke outright."""
+    sentences = []
+    failures = row.only_failures
+    if failures:
+        other_arm = row.variant if failures.arm == control else control
+        seeds = f", on {some(failures.seeds)}" if name_seeds else ""
+        sentences.append(
+            f"{failures.arm} failed {row.check} in {failures.failed:,} of "
+            f"{pluralize(failures.trials, 'trial')} and {other_arm} in none{seeds}."
         )
     if row.broken_seeds:
-        said.append(
+        sentences.append(
             f"On {some(row.broken_seeds)}, {control} always passed {row.check} and {row.variant}"
             " never did."
         )
-    return " ".join(said)
+    return " ".join(sentences)

@@ -16,6 +16,7 @@ import yaml
 from abtrial.errors import InputError
 from abtrial.model.redaction import redact_definition
 from abtrial.model.results import FORMAT_VERSION
+from abtrial.model.upgrade import upgrade_column_sql
 from abtrial.store.destination import deliver
 from abtrial.store.lake import Lake
 from abtrial.store.remote import RemoteFolder
@@ -32,9 +33,10 @@ from abtrial.store.schema import (
     Column,
     Table,
 )
+from abtrial.store.views import FROM_RUNS, FROM_TRIALS, RESULTS, final_scores_sql
 
-_BOOKKEEPING = ("revision", "steps_revision", "format_version")
-_ADDED = {
+_BOOKKEEPING_COLUMNS = ("revision", "steps_revision", "format_version")
+_ADDED_COLUMNS = {
     "experiment": "The experiment's name.",
     "rehearsal": "Whether a scripted model played the agent. A rehearsal is never evidence.",
     "started_on": "The day on which the run began, in UTC.",
@@ -42,84 +44,24 @@ _ADDED = {
     "reviewed_at": "When a reviewer gave the score.",
 }
 _STARTED_ON = "started_at::DATE AS started_on"
-_FINAL_SCORES = """(
-    SELECT *, CASE WHEN source = 'human' THEN max(value) FILTER (source <> 'human')
-        OVER (PARTITION BY trial_id, check_name) END AS instrument_value
-    FROM scores WHERE trial_id {} (SELECT trial_id FROM trials WHERE chase)
-    QUALIFY row_number() OVER (
-        PARTITION BY trial_id, check_name ORDER BY value IS NULL, source <> 'human', source) = 1
-)"""
+_CHASE_IDS = "(SELECT trial_id FROM trials WHERE chase)"
 
 
-class Exported(NamedTuple):
+class ExportedTable(NamedTuple):
+    """One file of the export."""
+
     name: str
     description: str
     key: tuple[str, ...]
     """The columns that tell its rows apart. Empty if none do."""
     sql: str
-    described_by: tuple[Table, ...]
-
-
-def _clean(column: Column) -> str:
-    """The lake stores absent text as empty, which `count` would count."""
-    name = f't."{column.name}"'
-    if column.name == "reviewed_at":
-        return f"try_cast({name} AS TIMESTAMPTZ) AS reviewed_at"
-    if column.name == "chase":  # the first release had no chases, and no such column
-        return f"coalesce({name}, false) AS chase"
-    if column.name == "definition":
-        return f"redact_definition({name}) AS definition"
-    if column.kind is JSON:
-        return f"CASE WHEN {name} <> '{{}}' THEN {name} END AS \"{column.name}\""
-    return f"nullif({name}, '') AS \"{column.name}\"" if column.kind is TEXT else name
-
-
-def _of_runs(table: Table, source: str = "", *more: str) -> str:
-    columns = [_clean(column) for column in table.columns if column.name not in _BOOKKEEPING]
-    return (
-        f"SELECT {', '.join([*columns, *more])}, r.experiment, r.rehearsal "
-        f"FROM {source or table.name} t JOIN runs r USING (run_id)"
-    )
-
-
-def _tables() -> Iterator[Exported]:
-    runs = ", ".join(_clean(c) for c in RUNS.columns if c.name != "format_version")
-    trial, check = ("trial_id",), ("trial_id", "check_name")
-    yield Exported(
-        "results",
-        "One row per trial, and a column per check with the score that counts. Without chases.",
-        trial,
-        f"SELECT * EXCLUDE (revision, format_version), {_STARTED_ON} FROM results",
-        (TRIALS, RUNS),
-    )
-    yield Exported(
-        "runs",
-        "One row per run.",
-        ("run_id",),
-        f"SELECT {runs}, {_STARTED_ON} FROM runs t",
-        (RUNS,),
-    )
-    yield Exported(
-        "trials", "One row per trial, chases too: for spend.", trial, _of_runs(TRIALS), (TRIALS,)
-    )
-    yield Exported("steps", STEPS.record.__doc__ or "", (*trial, "step"), _of_runs(STEPS), (STEPS,))
-    for name, description, among in (
-        ("scores", "One row per trial and check: the score that counts. Without chases.", "NOT IN"),
-        ("chase_scores", "The same for chases, which no mean may take in.", "IN"),
-    ):
-        sql = _of_runs(SCORES, _FINAL_SCORES.format(among), "t.instrument_value")
-        yield Exported(name, description, check, sql, (SCORES,))
-    keys = {COMPARISONS: ("run_id", "variant", "check_name")}
-    for table in (FINDINGS, COMPARISONS, GATES):
-        description = table.record.__doc__ or ""
-        yield Exported(table.name, description, keys.get(table, ()), _of_runs(table), (table,))
+    column_descriptions: dict[str, str]
 
 
 def export(lake: Lake, out: RemoteFolder) -> dict[str, Any]:
     """Write the tables, then `manifest.json`, and return the manifest."""
-    if out.is_local and (
-        Path(out.root) == lake.data or Path(out.root).is_relative_to(lake.data / "lake")
-    ):
+    root = Path(out.root)
+    if out.is_local and (root == lake.data or root.is_relative_to(lake.data / "lake")):
         raise InputError("The export would be mixed with the lake's own files. Name another --out.")
     snapshot = lake.snapshot(live=False)
     if not snapshot.files[RUNS]:
@@ -127,14 +69,13 @@ def export(lake: Lake, out: RemoteFolder) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch, snapshot.connect() as connection:
         folder = Path(scratch)
         connection.create_function("redact_definition", redact_definition)
-        tables = {table.name: _write(connection, table, folder) for table in _tables()}
+        tables = {table.name: _write_table(connection, table, folder) for table in _tables()}
+        revisions = connection.sql("SELECT run_id, revision FROM runs ORDER BY 1").fetchall()
         manifest = {
             "abtrial": version("abtrial"),
             "format_version": FORMAT_VERSION,
             "exported_at": datetime.now(UTC).isoformat(),
-            "revisions": dict(
-                connection.sql("SELECT run_id, revision FROM runs ORDER BY 1").fetchall()
-            ),
+            "revisions": dict(revisions),
             "tables": tables,
         }
         sources = yaml.safe_dump(_dbt_sources(tables, out), sort_keys=False, allow_unicode=True)
@@ -145,50 +86,138 @@ def export(lake: Lake, out: RemoteFolder) -> dict[str, Any]:
     return manifest
 
 
-def _write(connection: duckdb.DuckDBPyConnection, table: Exported, folder: Path) -> dict[str, Any]:
-    path, rows = folder / f"{table.name}.parquet", connection.sql(table.sql)
-    rows.to_parquet(str(path), compression="zstd")
-    said = {c.name: " ".join(c.description.split()) for t in table.described_by for c in t.columns}
-    if table.name == "results":
-        fixed = ("run_id", "trial_id", "variant", "seed", "repeat", "ending", "tags", "started_at")
-        said = {name: said[name] for name in fixed}
+def _tables() -> Iterator[ExportedTable]:
+    yield _results_table()
+    run_columns = [_select(column) for column in RUNS.columns if column.name != "format_version"]
+    yield ExportedTable(
+        name=RUNS.name,
+        description="One row per run.",
+        key=("run_id",),
+        sql=f"SELECT {', '.join(run_columns)}, {_STARTED_ON} FROM runs t",
+        column_descriptions=_column_descriptions(RUNS),
+    )
+    trials = _lake_table(TRIALS, key=("trial_id",))
+    yield trials._replace(description="One row per trial, chases too: for spend.")
+    yield _lake_table(STEPS, key=("trial_id", "step"))
+    yield _scores_table(
+        name=SCORES.name,
+        description="One row per trial and check: the score that counts. Without chases.",
+        condition=f"trial_id NOT IN {_CHASE_IDS}",
+    )
+    yield _scores_table(
+        name="chase_scores",
+        description="The same for chases, which no mean may take in.",
+        condition=f"trial_id IN {_CHASE_IDS}",
+    )
+    yield _lake_table(FINDINGS, key=())
+    yield _lake_table(COMPARISONS, key=("run_id", "variant", "check_name"))
+    yield _lake_table(GATES, key=())
+
+
+def _results_table() -> ExportedTable:
+    # Any other column is a check, even if it has the name of a column of `trials` or `runs`.
+    descriptions = _column_descriptions(TRIALS) | _column_descriptions(RUNS)
+    return ExportedTable(
+        name=RESULTS,
+        description=(
+            "One row per trial, and a column per check with the score that counts. Without chases."
+        ),
+        key=("trial_id",),
+        sql=f"SELECT * EXCLUDE (revision, format_version), {_STARTED_ON} FROM {RESULTS}",
+        column_descriptions={name: descriptions[name] for name in (*FROM_TRIALS, *FROM_RUNS)},
+    )
+
+
+def _lake_table(table: Table, key: tuple[str, ...]) -> ExportedTable:
+    return ExportedTable(
+        name=table.name,
+        description=table.record.__doc__ or "",
+        key=key,
+        sql=_join_to_runs(_selected_columns(table), source=table.name),
+        column_descriptions=_column_descriptions(table),
+    )
+
+
+def _scores_table(name: str, description: str, condition: str) -> ExportedTable:
+    columns = [*_selected_columns(SCORES), "t.instrument_value"]
+    return ExportedTable(
+        name=name,
+        description=description,
+        key=("trial_id", "check_name"),
+        sql=_join_to_runs(columns, source=final_scores_sql(condition)),
+        column_descriptions=_column_descriptions(SCORES),
+    )
+
+
+def _join_to_runs(columns: list[str], source: str) -> str:
+    """Return SQL that selects the columns from `source`, with each row's experiment and kind."""
+    return (
+        f"SELECT {', '.join(columns)}, r.experiment, r.rehearsal "
+        f"FROM {source} t JOIN runs r USING (run_id)"
+    )
+
+
+def _selected_columns(table: Table) -> list[str]:
+    return [_select(column) for column in table.columns if column.name not in _BOOKKEEPING_COLUMNS]
+
+
+def _select(column: Column) -> str:
+    """Return the SQL that selects a column of `t` for the export.
+
+    The lake stores absent text as empty, which `count` would count, so that becomes null.
+    """
+    value = upgrade_column_sql(column.name, f't."{column.name}"')
+    if column.name == "reviewed_at":
+        value = f"try_cast({value} AS TIMESTAMPTZ)"
+    elif column.name == "definition":
+        value = f"redact_definition({value})"
+    elif column.kind is JSON:
+        value = f"CASE WHEN {value} <> '{{}}' THEN {value} END"
+    elif column.kind is TEXT:
+        value = f"nullif({value}, '')"
+    return f'{value} AS "{column.name}"'
+
+
+def _column_descriptions(table: Table) -> dict[str, str]:
+    return {column.name: " ".join(column.description.split()) for column in table.columns}
+
+
+def _write_table(
+    connection: duckdb.DuckDBPyConnection, table: ExportedTable, folder: Path
+) -> dict[str, Any]:
+    """Write one Parquet file, and return its entry in the manifest."""
+    path = folder / f"{table.name}.parquet"
+    relation = connection.sql(table.sql)
+    relation.to_parquet(str(path), compression="zstd")
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
+    descriptions = table.column_descriptions | _ADDED_COLUMNS
+    columns = []
+    for name, sql_type in zip(relation.columns, relation.types, strict=True):
+        description = descriptions.get(name, "A check.")
+        columns.append({"name": name, "data_type": str(sql_type), "description": description})
     return {
         "file": path.name,
         "description": table.description,
         "key": list(table.key),
         "rows": pq.read_metadata(path).num_rows,
         "sha256": digest,
-        "columns": [
-            {
-                "name": name,
-                "data_type": str(kind),
-                "description": (said | _ADDED).get(name, "A check."),
-            }
-            for name, kind in zip(rows.columns, rows.types, strict=True)
-        ],
+        "columns": columns,
     }
 
 
 def _dbt_sources(tables: dict[str, dict[str, Any]], out: RemoteFolder) -> dict[str, Any]:
-    """`external_location` is how dbt-duckdb finds the files. Other adapters pass over it."""
+    """Build dbt's `sources.yml` from the manifest's tables."""
+    dbt_tables = []
+    for name, table in tables.items():
+        columns = []
+        for column in table["columns"]:
+            dbt_column = dict(column)
+            if table["key"] == [column["name"]]:
+                dbt_column["data_tests"] = ["unique", "not_null"]
+            columns.append(dbt_column)
+        dbt_tables.append({"name": name, "description": table["description"], "columns": columns})
     location = out.root if out.is_local else out.shown.partition("?")[0].rstrip("/")
-    listed = [
-        {
-            "name": name,
-            "description": table["description"],
-            "columns": [
-                column
-                | (
-                    {"data_tests": ["unique", "not_null"]}
-                    if [column["name"]] == table["key"]
-                    else {}
-                )
-                for column in table["columns"]
-            ],
-        }
-        for name, table in tables.items()
-    ]
+    # dbt-duckdb finds the files by `external_location`. Other adapters ignore it.
     config = {"meta": {"external_location": f"{location}/{{name}}.parquet"}}
-    return {"version": 2, "sources": [{"name": "abtrial", "config": config, "tables": listed}]}
+    return {"version": 2, "sources": [{"name": "abtrial", "config": config, "tables": dbt_tables}]}

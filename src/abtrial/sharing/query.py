@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, time
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import duckdb
 import pyarrow as pa
@@ -21,128 +21,169 @@ from abtrial.errors import InputError
 from abtrial.report.exports import csv_line
 from abtrial.store.lake import Lake
 from abtrial.store.snapshot import Snapshot
+from abtrial.store.views import VIEW_NAMES
 from abtrial.text import printable
 
-TABLE_ROWS = 1000
-_HELP = "The views are results, runs, trials, steps, scores, findings and comparisons."
+MAX_TABLE_ROWS = 1000
+_BATCH_ROWS = 10_000
+_REFUSED_STATEMENTS = {"LOAD", "UPDATE_EXTENSIONS", "ATTACH", "COPY", "EXPORT"}
 
 
 def write_answer(lake: Lake, sql: str, format_: str, path: Path) -> None:
-    def write(snapshot: Snapshot) -> None:
-        with _batches(snapshot, sql) as (names, batches), path.open("wb") as file:
-            if format_ == "parquet":
-                schema = batches.schema.empty_table().rename_columns(names).schema
-                with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-                    for batch in batches:
-                        writer.write_batch(batch.rename_columns(names))
-            else:
-                lines = (_csv if format_ == "csv" else _json)(names, _rows(batches))
-                file.writelines(line.encode() for line in lines)
+    """Run the query, and write all its rows to a file as `csv`, `json` or `parquet`."""
 
-    with _explained():
+    def write(snapshot: Snapshot) -> None:
+        with _run_query(snapshot, sql) as (names, batches), path.open("wb") as file:
+            if format_ == "parquet":
+                _write_parquet(file, names, batches)
+            elif format_ == "csv":
+                file.writelines(map(str.encode, _csv_lines(names, _rows(batches))))
+            else:
+                file.writelines(map(str.encode, _json_lines(names, _rows(batches))))
+
+    with _explaining_errors():
         lake.read(write)
 
 
 def print_answer(console: Console, lake: Lake, sql: str) -> bool:
-    """Print the first `TABLE_ROWS` rows, and return whether there were more."""
+    """Print the first `MAX_TABLE_ROWS` rows, and return whether there were more."""
 
     def read(snapshot: Snapshot) -> tuple[list[str], list[list[Any]]]:
-        with _batches(snapshot, sql) as (names, batches):
-            return names, list(islice(_rows(batches), TABLE_ROWS + 1))
+        with _run_query(snapshot, sql) as (names, batches):
+            return names, list(islice(_rows(batches), MAX_TABLE_ROWS + 1))
 
-    with _explained():
+    with _explaining_errors():
         names, rows = lake.read(read)
-    names = [printable(name) for name in names]
-    texts = [[_text(value) for value in row] for row in rows[:TABLE_ROWS]]
+    names = list(map(printable, names))
+    texts = [list(map(_format_cell, row)) for row in rows[:MAX_TABLE_ROWS]]
     widths = [max(map(cell_len, column)) for column in zip(names, *texts, strict=True)]
     if not console.is_terminal:
-        console.width = sum(min(width, 400) + 2 for width in widths)
-    if rows and sum(min(width, 24) + 2 for width in widths) > console.width:
-        table = Table.grid(padding=(0, 2))  # too wide: a row becomes a block of lines
-        table.add_column(style="bold", overflow="fold")
-        table.add_column(overflow="fold")
-        for row in texts:
-            for pair in (*zip(names, row, strict=True), ("", "")):
-                table.add_row(*pair)
+        console.width = _table_width(widths, max_column=400)
+    if rows and _table_width(widths, max_column=24) > console.width:
+        console.print(_as_blocks(names, texts))
     else:
-        table = Table(box=None, pad_edge=False)
-        for place, name in enumerate(names):
-            numeric = any(type(row[place]) in (int, float) for row in rows)
-            table.add_column(name, justify="right" if numeric else "left", overflow="fold")
-        for row in texts:
-            table.add_row(*row)
-    console.print(table)
-    return len(rows) > TABLE_ROWS
+        console.print(_as_columns(names, rows, texts))
+    return len(rows) > MAX_TABLE_ROWS
+
+
+def _table_width(widths: Sequence[int], max_column: int) -> int:
+    return sum(min(width, max_column) + 2 for width in widths)
+
+
+def _as_columns(names: list[str], rows: list[list[Any]], texts: list[list[str]]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for index, name in enumerate(names):
+        is_numeric = any(type(row[index]) in (int, float) for row in rows)
+        table.add_column(name, justify="right" if is_numeric else "left", overflow="fold")
+    for row in texts:
+        table.add_row(*row)
+    return table
+
+
+def _as_blocks(names: list[str], texts: list[list[str]]) -> Table:
+    """Lay out each row as a block with a line per column, for a table that would be too wide."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", overflow="fold")
+    table.add_column(overflow="fold")
+    for row in texts:
+        for name, text in zip(names, row, strict=True):
+            table.add_row(name, text)
+        table.add_row("", "")
+    return table
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explaining_errors() -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, pa.ArrowException, OSError, OverflowError) as error:
-        hint = f"\n{_HELP}" if isinstance(error, duckdb.CatalogException) else ""
-        raise InputError(f"The query failed. {error}{hint}") from None
+        message = f"The query failed. {error}"
+        if isinstance(error, duckdb.CatalogException):
+            message += f"\nThe views are {', '.join(VIEW_NAMES[:-1])} and {VIEW_NAMES[-1]}."
+        raise InputError(message) from None
 
 
 @contextmanager
-def _batches(snapshot: Snapshot, sql: str) -> Iterator[tuple[list[str], pa.RecordBatchReader]]:
-    """Columns of the same name are numbered, since JSON and Parquet would lose one."""
+def _run_query(snapshot: Snapshot, sql: str) -> Iterator[tuple[list[str], pa.RecordBatchReader]]:
+    """Yield the answer's column names, and a reader of its rows."""
     with snapshot.connect(sql) as connection:
         kinds = {statement.type.name for statement in connection.extract_statements(sql)}
-        if not kinds or kinds & {"LOAD", "UPDATE_EXTENSIONS", "ATTACH", "COPY", "EXPORT"}:
+        if not kinds or kinds & _REFUSED_STATEMENTS:
             raise InputError(
                 "Give a query, such as `SELECT * FROM results`. To save its answer, add --out; for "
                 "extensions or other databases, load lake/views.sql into your own DuckDB."
             )
         relation = connection.sql(sql)
-        names: list[str] = []
-        for name in relation.columns:
-            numbered = (f"{name}_{n}" if n else name for n in range(len(relation.columns)))
-            names.append(next(free for free in numbered if free not in names))
-        yield names, relation.to_arrow_reader(10_000)
+        yield _unique_names(relation.columns), relation.to_arrow_reader(_BATCH_ROWS)
+
+
+def _unique_names(columns: Sequence[str]) -> list[str]:
+    """Add numbers to repeated names, since JSON and Parquet would keep only one such column."""
+    names: list[str] = []
+    for column in columns:
+        name = column
+        number = 0
+        while name in names:
+            number += 1
+            name = f"{column}_{number}"
+        names.append(name)
+    return names
+
+
+def _write_parquet(file: BinaryIO, names: list[str], batches: pa.RecordBatchReader) -> None:
+    schema = batches.schema.empty_table().rename_columns(names).schema
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for batch in batches:
+            writer.write_batch(batch.rename_columns(names))
 
 
 def _rows(batches: pa.RecordBatchReader) -> Iterator[list[Any]]:
     for batch in batches:
-        columns = (column.to_pylist(maps_as_pydicts="lossy") for column in batch.columns)
-        yield from ([_plain(value) for value in row] for row in zip(*columns, strict=True))
+        columns = [column.to_pylist(maps_as_pydicts="lossy") for column in batch.columns]
+        for row in zip(*columns, strict=True):
+            yield list(map(_json_value, row))
 
 
-def _plain(value: Any) -> Any:
-    """A JSON value. DuckDB gives a sum of integers as a decimal, and JSON has no NaN."""
+def _json_value(value: Any) -> Any:
+    """Convert a value from DuckDB into one that JSON can hold."""
     match value:
         case None | bool() | int() | str():
             return value
         case float():
             return value if math.isfinite(value) else None
         case Decimal():
+            # DuckDB gives a sum of integers as a decimal.
             return int(value) if value.as_tuple().exponent == 0 else float(value)
         case date() | time():
             return value.isoformat()
         case pa.MonthDayNano():
             return f"P{value.months}M{value.days}DT{value.nanoseconds / 1e9:.15g}S"
         case dict():
-            return {str(key): _plain(item) for key, item in value.items()}
+            return {str(key): _json_value(item) for key, item in value.items()}
         case list():
-            return [_plain(item) for item in value]
+            return list(map(_json_value, value))
     return str(value)
 
 
-def _csv(names: list[str], rows: Iterator[list[Any]]) -> Iterator[str]:
+def _csv_lines(names: list[str], rows: Iterator[list[Any]]) -> Iterator[str]:
     yield csv_line(names)
     yield from map(csv_line, rows)
 
 
-def _json(names: list[str], rows: Iterator[list[Any]]) -> Iterator[str]:
+def _json_lines(names: list[str], rows: Iterator[list[Any]]) -> Iterator[str]:
     yield "["
-    for number, row in enumerate(rows):
-        yield ("," if number else "") + "\n  " + json.dumps(dict(zip(names, row, strict=True)))
+    separator = ""
+    for row in rows:
+        yield f"{separator}\n  {json.dumps(dict(zip(names, row, strict=True)))}"
+        separator = ","
     yield "\n]\n"
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}" if abs(value) < 1e5 else f"{value:.15g}"
+def _format_cell(value: Any) -> str:
     if value is None:
         return "NULL"
-    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) < 1e5 else f"{value:.15g}"
+    if not isinstance(value, str):
+        value = json.dumps(value, ensure_ascii=False)
+    return printable(value)

@@ -1,4 +1,4 @@
-"""Serving the home page and the reports over HTTP, and nothing else of the data folder."""
+"""Serve the home page and the reports over HTTP, and nothing else of the data folder."""
 
 import base64
 import ipaddress
@@ -28,7 +28,7 @@ from abtrial.store.lake import Lake
 AUTH = "ABTRIAL_REPORTS_AUTH"
 """The variable that holds NAME:PASSWORD."""
 _HEADERS = {
-    "cache-control": "no-cache",  # a resume or a re-scoring rewrites a page
+    "cache-control": "no-cache",  # A resume or a re-scoring rewrites a page.
     "x-content-type-options": "nosniff",
 }
 
@@ -41,7 +41,7 @@ def is_loopback(host: str) -> bool:
 
 
 def credentials_for(host: str) -> str | None:
-    """Beyond loopback there must be some."""
+    """Read NAME:PASSWORD from the environment. Any host but loopback must have them."""
     given = os.environ.get(AUTH, "")
     if given and not all(given.partition(":")):
         raise InputError(f"{AUTH} should be NAME:PASSWORD, with neither part empty.")
@@ -55,63 +55,80 @@ def credentials_for(host: str) -> str | None:
 
 @contextmanager
 def hosting_reports(data: Path, listener: socket.socket, credentials: str | None) -> Iterator[None]:
-    """Reports hold what agents made, so they get a port, and an origin, apart from Prefect's."""
-    app = _pages(data)
-    # Any web page can have its own name resolve to loopback. It cannot also know a password.
-    local = ["127.0.0.1", "localhost", listener.getsockname()[0]]
-    guarded = _with_password(app, credentials) if credentials else TrustedHostMiddleware(app, local)
-    config = uvicorn.Config(guarded, log_config=None, access_log=False, lifespan="off", ws="none")
+    """Serve the pages in a thread for the length of the block.
+
+    Reports hold what agents made, so they get a port, and thus an origin, apart from Prefect's.
+    """
+    app = _create_app(data)
+    if credentials:
+        app = _require_password(app, credentials)
+    else:
+        # Any web page can have its own name resolve to loopback, so the Host header is checked.
+        # With a password there is no need, since such a page cannot also know that.
+        app = TrustedHostMiddleware(app, ["127.0.0.1", "localhost", listener.getsockname()[0]])
+    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
     server = uvicorn.Server(config)
-    serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-    serving.start()
+    thread = threading.Thread(target=server.run, kwargs={"sockets": [listener]}, daemon=True)
+    thread.start()
     try:
         yield
     finally:
         server.should_exit = True
-        serving.join(5)
+        thread.join(timeout=5)
 
 
-def _pages(data: Path) -> ASGIApp:
-    one_at_a_time = threading.Lock()
+def _create_app(data: Path) -> ASGIApp:
+    comparison_lock = threading.Lock()
 
     def home(_: Request) -> Response:
         entries = read_catalog(Layout(data), skip_damaged=True)
         return HTMLResponse(home_page(entries, served=True), headers=_HEADERS)
 
     def compare(request: Request) -> Response:
-        from abtrial.analysis.choices import CompareOptions
-        from abtrial.comparing.between import compare_runs
-        from abtrial.report.html import comparison_page
-
-        lake = Lake(data)
-        asked = (request.query_params.get(key, "") for key in ("baseline", "candidate"))
+        baseline = request.query_params.get("baseline", "")
+        candidate = request.query_params.get("candidate", "")
         try:
-            old, new = (
-                (lake.resolve(a), b or None) for a, _, b in (t.partition(":") for t in asked)
-            )
-            with one_at_a_time:
-                page = comparison_page(
-                    compare_runs(lake, old, new, CompareOptions(bayes="closed-form"))
-                )
+            with comparison_lock:
+                page = _compare_page(Lake(data), baseline, candidate)
         except AbtrialError as error:
-            return PlainTextResponse(str(error), 400, _HEADERS)
+            return PlainTextResponse(str(error), status_code=400, headers=_HEADERS)
         return HTMLResponse(page, headers=_HEADERS)
 
     async def report(request: Request) -> Response:
-        run_id, path = request.path_params["run"], request.path_params["path"]
+        run_id = request.path_params["run"]
         if run_id.startswith("."):
             return Response(status_code=404)
         files = StaticFiles(directory=data / "runs" / run_id / "report", check_dir=False)
-        response = await files.get_response(path, request.scope)
+        response = await files.get_response(request.path_params["path"], request.scope)
         response.headers.update(_HEADERS)
         return response
 
-    routes = [Route("/", home), Route("/index.html", home), Route("/compare", compare)]
-    reports = ("/runs/{run}/report/{path:path}", "/{run}/report/{path:path}")
-    return Starlette(routes=[*routes, *(Route(path, report) for path in reports)])
+    routes = [
+        Route("/", home),
+        Route("/index.html", home),
+        Route("/compare", compare),
+        Route("/runs/{run}/report/{path:path}", report),
+        Route("/{run}/report/{path:path}", report),
+    ]
+    return Starlette(routes=routes)
 
 
-def _with_password(app: ASGIApp, credentials: str) -> ASGIApp:
+def _compare_page(lake: Lake, baseline: str, candidate: str) -> bytes:
+    """Compare two arms, each named `RUN` or `RUN:VARIANT`, and render the result."""
+    # The statistics are slow to import, and most servers are never asked for a comparison.
+    from abtrial.analysis.choices import CompareOptions
+    from abtrial.comparing.between import compare_runs
+    from abtrial.report.html import comparison_page
+
+    def resolve(arm: str) -> tuple[str, str | None]:
+        run, _, variant = arm.partition(":")
+        return lake.resolve(run), variant or None
+
+    options = CompareOptions(bayes="closed-form")
+    return comparison_page(compare_runs(lake, resolve(baseline), resolve(candidate), options))
+
+
+def _require_password(app: ASGIApp, credentials: str) -> ASGIApp:
     expected = b"Basic " + base64.b64encode(credentials.encode())
     challenge = {"www-authenticate": 'Basic realm="abtrial", charset="UTF-8"'}
 
@@ -120,6 +137,7 @@ def _with_password(app: ASGIApp, credentials: str) -> ASGIApp:
         if secrets.compare_digest(given, expected):
             await app(scope, receive, send)
         else:
-            await PlainTextResponse("A password is needed.", 401, challenge)(scope, receive, send)
+            refusal = PlainTextResponse("A password is needed.", status_code=401, headers=challenge)
+            await refusal(scope, receive, send)
 
     return guarded

@@ -2,17 +2,18 @@
 
 import getpass
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
 from abtrial.cli.common import console, experiment_option
-from abtrial.text import printable
+from abtrial.text import pluralize, printable
 
 if TYPE_CHECKING:
-    from abtrial.review.review import Card, Item, Review, ReviewAnswer
+    from abtrial.review.items import Card, Item, ReviewAnswer
+    from abtrial.review.review import Review
 
 _FILE = click.Path(path_type=Path)
 _CARD_CHARS = 6000
@@ -46,7 +47,8 @@ def review_command(
     Your score overrides the instrument's, which is kept beside it.
     """
     from abtrial.files.places import data_folder
-    from abtrial.review.review import Review, read_answers, write_sheet
+    from abtrial.review.review import Review
+    from abtrial.review.sheet import read_answers, write_sheet
     from abtrial.store.folder import RunFolder
     from abtrial.store.lake import Lake
     from abtrial.trial.saved import owning
@@ -57,13 +59,16 @@ def review_command(
     run_id = lake.resolve(run, experiment)
     with owning(RunFolder(lake.data, run_id)):
         review = Review(lake, run_id)
-        if left := review.kept():
+        unpublished = review.kept()
+        if unpublished:
             click.echo("The last review was cut off. Its answers come first.")
-            _save(review, left)
+            _save(review, unpublished)
             review = Review(lake, run_id)
         if filled:
-            _save(review, read_answers(filled, review.items(), reviewer or _login()))
-        elif not (queue := review.queue(sample)):
+            _save(review, read_answers(filled, review.items(), reviewer or _login_name()))
+            return
+        queue = review.queue(sample)
+        if not queue:
             click.echo("Nothing is left to review. Raise --sample to check more trials.")
         elif export:
             write_sheet(export, review.cards(queue))
@@ -72,75 +77,90 @@ def review_command(
             )
             click.echo(f"  abtrial review {run_id} --import {export}")
         else:
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            try:
-                for answer in _interview(review, queue, reviewer or _login()):
-                    review.keep(answer)
-            except (click.Abort, KeyboardInterrupt):
-                click.echo()
-            finally:
-                signal.signal(signal.SIGTERM, before)
+            _review_in_terminal(review, queue, reviewer or _login_name())
             _save(review, review.kept())
 
 
-def _login() -> str:
+def _login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
         raise click.UsageError("Say who is scoring with --reviewer NAME.") from None
 
 
-def _interview(
-    review: "Review", queue: Sequence["Item"], reviewer: str
-) -> Iterator["ReviewAnswer"]:
-    from abtrial.model.checks import choices, value_of
-    from abtrial.review.review import ReviewAnswer
+def _review_in_terminal(review: "Review", queue: Sequence["Item"], reviewer: str) -> None:
+    """Ask about each item and keep its answer, until the reviewer quits or a signal comes."""
+    from abtrial.review.items import ReviewAnswer
 
-    for number, card in enumerate(review.cards(queue), 1):
-        dimension = card.item.dimension
-        click.secho(f"\nItem {number} of {len(queue)}: {dimension.name}", bold=True)
-        click.echo(printable(_face(card)))
-        ask = f"Score {choices(dimension)}; a: all steps, s: skip, q: save and quit"
-        while (reply := click.prompt(ask).strip().lower()) != "s":
-            if reply == "q":
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for number, card in enumerate(review.cards(queue), 1):
+            click.secho(f"\nItem {number} of {len(queue)}: {card.item.dimension.name}", bold=True)
+            click.echo(printable(_card_text(card)))
+            reply = _ask_for_score(card)
+            if reply == "quit":
                 return
-            if reply == "a":
-                click.echo_via_pager(printable(card.text(card.steps)))
-            elif (value := value_of(dimension, reply.replace(",", "."))) is None:
-                click.echo("That is not one of the choices.")
-            else:
-                yield ReviewAnswer(
-                    card.item, value, click.prompt("Why", "", show_default=False), reviewer
-                )
-                break
+            if reply != "skip":
+                why = click.prompt("Why", default="", show_default=False)
+                review.keep(ReviewAnswer(card.item, reply, why, reviewer))
+    except (click.Abort, KeyboardInterrupt):
+        click.echo()
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _face(card: "Card") -> str:
+def _ask_for_score(card: "Card") -> float | Literal["skip", "quit"]:
+    from abtrial.model.checks import choices
+
+    prompt = f"Score {choices(card.item.dimension)}; a: all steps, s: skip, q: save and quit"
+    while True:
+        reply = click.prompt(prompt).strip().lower()
+        if reply == "s":
+            return "skip"
+        if reply == "q":
+            return "quit"
+        if reply == "a":
+            click.echo_via_pager(printable("\n".join(card.steps.values())))
+            continue
+        value = card.item.parse_score(reply)
+        if value is not None:
+            return value
+        click.echo("That is not one of the choices.")
+
+
+def _card_text(card: "Card") -> str:
+    """Lay out a card. Of a long trial, only the prompt and the cited steps are shown."""
     from abtrial.scoring.blinding import fit
 
     dimension = card.item.dimension
     excerpt = fit(card.steps, _CARD_CHARS)
-    if excerpt.shortened and len(card.cited) > 1:
-        excerpt = fit({number: card.steps[number] for number in card.cited}, _CARD_CHARS)
-    heading = f"{len(excerpt.steps)} of {len(card.steps)} steps:"
-    parts = (dimension.description, dimension.rubric, f"{heading}\n{excerpt.text}", *card.notes)
+    if excerpt.shortened and len(card.cited_steps) > 1:
+        excerpt = fit(card.cited_steps, _CARD_CHARS)
+    steps = f"{len(excerpt.steps)} of {len(card.steps)} steps:\n{excerpt.text}"
+    parts = (dimension.description, dimension.rubric, steps, *card.notes)
     return "\n\n".join(part.strip() for part in parts if part.strip())
 
 
 def _save(review: "Review", answers: Sequence["ReviewAnswer"]) -> None:
+    """Publish the answers, and print how the judge fared and the new verdict."""
     from abtrial.report.terminal import print_summary
+    from abtrial.store.views import is_review
 
     saved, comparison = review.save(answers)
     if comparison is None:
         click.echo("No new scores to save.")
         return
     revision = review.lake.revision(review.run.run_id)
-    click.echo(f"Saved {saved} {'score' if saved == 1 else 'scores'} as revision {revision}.")
-    pairs = [agreement for agreement in comparison.agreement if agreement.against == "human"]
-    if total := sum(agreement.trials for agreement in pairs):
-        agreed = sum(agreement.agreed for agreement in pairs)
+    click.echo(f"Saved {pluralize(saved, 'score')} as revision {revision}.")
+    compared = 0
+    agreed = 0
+    for agreement in comparison.agreement:
+        if is_review(agreement.against):
+            compared += agreement.trials
+            agreed += agreement.agreed
+    if compared:
         click.echo(
-            f"The judge agrees with reviewers on {agreed} of {total} scores. "
+            f"The judge agrees with reviewers on {agreed} of {compared} scores. "
             "Disputed ones are over-represented among them."
         )
     click.echo()

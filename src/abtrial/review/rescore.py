@@ -1,43 +1,41 @@
-"""Applying changed rules or a changed rubric to a run's saved transcripts."""
+"""Apply changed rules or a changed rubric to a run's saved transcripts."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from abtrial.agents.transcripts import read_attempt
-from abtrial.analysis.choices import roles
 from abtrial.errors import InputError
 from abtrial.files.places import shortest
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.money import SpendLedger
-from abtrial.loading.consistency import analysis_faults, check_faults
-from abtrial.loading.expectations import revised_expectations
-from abtrial.loading.experiment import load, load_instruments
 from abtrial.model.budget import Budget, budget_notice, parse_budget
 from abtrial.model.catalog import checks_of
+from abtrial.model.checks import Measured
 from abtrial.model.comparison import Bayes, Comparison
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import UNJUDGED, Experiment
+from abtrial.model.experiment import Experiment
 from abtrial.model.flags import code_of
 from abtrial.model.redaction import has_hidden_values, redact
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
 from abtrial.model.run import Run
 from abtrial.model.transcript import SCORED_ENDINGS, Offered
-from abtrial.report.html import write_report
+from abtrial.review.instruments import read_changes, with_instruments
 from abtrial.running.budget import with_judging_cap
 from abtrial.running.publish import analyze
+from abtrial.running.reports import write_report
 from abtrial.scoring.reviews import with_reviews
 from abtrial.scoring.witnesses.cross_checks import twin_findings
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.snapshot import Snapshot
+from abtrial.store.views import is_review
 from abtrial.trial.saved import (
-    INSTRUMENTS,
     Spool,
     current_run,
     is_published,
@@ -47,62 +45,7 @@ from abtrial.trial.saved import (
 )
 from abtrial.trial.score import Scorer, extract_metrics, judge
 
-
-def read_changes(
-    frozen: Experiment, rules: Path | None = None, rubric: Path | None = None
-) -> tuple[Experiment, list[str]]:
-    """The run's experiment with these files, or else with its own file's instruments; and notes."""
-    if rules or rubric:
-        changed = load_instruments(frozen, rules, rubric)
-        return changed, [UNJUDGED] if rubric and not changed.judge else []
-    remedy = "Name the files to apply with --rules or --rubric."
-    if not frozen.file:
-        raise InputError(f"This run has no experiment file. {remedy}")
-    if not Path(frozen.file).is_file():
-        raise InputError(f"The run's experiment file, {frozen.file}, is gone. {remedy}")
-    fresh = load(Path(frozen.file))
-    update = {name: getattr(fresh, name) for name in INSTRUMENTS}
-    update["expectations"] = revised_expectations(frozen, fresh)
-    changed = frozen.model_copy(update=update | {"prices": fresh.prices | frozen.prices})
-    for _, fault in (
-        *check_faults(changed),
-        *analysis_faults(changed.analysis, checks_of(changed)),
-    ):
-        raise InputError(f"{frozen.file} does not fit the seeds of this run: {fault}")
-    seeds = redact(fresh).seeds
-    same = all(seeds.get(name, seed) == seed for name, seed in redact(frozen).seeds.items())
-    note = "Seeds have changed since the run. Rules read them as they were, front matter included."
-    return changed, [] if same else [note]
-
-
-def revised(run: Run, changed: Experiment) -> Run:
-    """The run with new instruments. It is post hoc if they bear on its verdict."""
-    old = run.experiment
-    update = {name: getattr(changed, name) for name in INSTRUMENTS}
-    # How the trials were chosen is past changing, and a flag may have chosen it.
-    chosen = {"until_decided": old.analysis.until_decided}
-    if old.analysis.until_decided:
-        chosen |= {"early_stop": False, "futility": False}
-    new = old.model_copy(update=update | {"analysis": changed.analysis.model_copy(update=chosen)})
-    before, after = _gated(redact(old)), _gated(redact(new))
-    reasons = [
-        f"the gated check {name} was changed"
-        for name in before | after
-        if before.get(name) != after.get(name)
-    ]
-    if old.analysis != new.analysis:
-        reasons.append("the analysis was changed")
-    post_hoc = tuple(dict.fromkeys((*run.post_hoc, *reasons)))
-    return run.model_copy(update={"experiment": new, "post_hoc": post_hoc})
-
-
-def _gated(experiment: Experiment) -> dict[str, tuple[str, str]]:
-    checks, analysis = checks_of(experiment), experiment.analysis
-    names = [*roles(checks, analysis), *analysis.thresholds]
-    return {n: (checks[n].instrument, checks[n].better) for n in names if n in checks}
-
-
-MOVES_KEPT = 500
+MAX_MOVES = 500
 
 
 class ScoreMove(NamedTuple):
@@ -131,6 +74,11 @@ class Rescored:
     """Absent when nothing was saved."""
 
 
+class _RescoredTrial(NamedTuple):
+    row: TrialRow
+    scores: list[Score]
+
+
 def rescore(
     lake: Lake,
     run_id: str,
@@ -140,7 +88,7 @@ def rescore(
     experiment: Experiment | None = None,
     budget: Budget | None = None,
     dry_run: int = 0,
-    bayes: Bayes = "auto",
+    bayes: Bayes | None = None,
     progress: Callable[[int, int], None] = lambda done, due: None,
     notify: Callable[[str], object] = lambda message: None,
 ) -> Rescored:
@@ -150,217 +98,279 @@ def rescore(
     experiment file. `dry_run` is a number of trials to try them on, saving no scores.
     """
     folder = RunFolder(lake.data, run_id)
-    budget = None if budget is None else parse_budget(budget)
+    if budget is not None:
+        budget = parse_budget(budget)
     with ExitStack() as stack:
         if not dry_run:
             stack.enter_context(owning(folder))
-        old = current_run(lake, run_id)
-        changed, notes = (
-            (experiment, []) if experiment else read_changes(old.experiment, rules, rubric)
-        )
-        file = Path(old.experiment.file)
-        if not (experiment or rules or rubric or file.is_relative_to(lake.data.parent)):
-            notes.append(f"The rules and rubric are those of {shortest(file)}.")
-        result = Rescored(run := revised(old, changed), notes=notes)
+        old_run = current_run(lake, run_id)
+        notes: list[str] = []
+        if experiment is None:
+            experiment, notes = _read_instruments(lake, old_run, rules, rubric)
+        run = with_instruments(old_run, experiment)
+        result = Rescored(run, notes=notes)
+
         snapshot = lake.snapshot(run_id)
         scorer = stack.enter_context(Scorer(folder, run, None))
-        trials = stack.enter_context(Spool(snapshot.rows(TrialRow)))
-        scores = stack.enter_context(Spool(snapshot.rows(ScoreRow)))
-        due = _stale(scorer, old, trials, scores)
-        pool = stack.enter_context(ThreadPoolExecutor(run.experiment.limits.concurrency))
-        gateway = scorer.gateway = _gateway(scorer, old, due, budget, result.notes)
-        if gateway:  # it closes before the pool, so that waiting work stops at once
-            stack.enter_context(gateway)
-            if notice := budget_notice(gateway.run.experiment):
-                notify(notice)
-        if dry_run:
-            due = {trial_id: due[trial_id] for trial_id in _spread(trials, due, dry_run)}
-        elif not due and redact(run) == redact(old) and is_published(lake, old):
-            if not folder.index.exists():  # its writing was cut off
-                write_report(lake, run_id, folder.report)
-            return result
-        offers: Offers = {}
-        jobs = (
-            pool.submit(_redo, scorer, trials[trial_id][0], steps, due[trial_id], offers)
-            for trial_id, steps in steps_by_trial(snapshot, due)
+        rescorer = _Rescorer(
+            scorer,
+            snapshot,
+            trials=stack.enter_context(Spool(snapshot.rows(TrialRow))),
+            scores=stack.enter_context(Spool(snapshot.rows(ScoreRow))),
+            result=result,
         )
-        for row, fresh in _in_order(jobs, 2 * run.experiment.limits.concurrency):
-            trials[row.trial_id] = [row]
-            scores[row.trial_id] = _merged(result, row, scores[row.trial_id], fresh, bool(dry_run))
-            progress(result.trials, len(due))
-        if not dry_run:
-            _save(lake, scorer, snapshot, trials, scores, result, bayes)
+        rescorer.find_stale_scores(old_run)
+        pool = stack.enter_context(ThreadPoolExecutor(run.experiment.limits.concurrency))
+        scorer.gateway = rescorer.create_gateway(old_run, budget)
+        if scorer.gateway:
+            # The gateway closes before the pool, so that work which waits for it stops at once.
+            stack.enter_context(scorer.gateway)
+            notice = budget_notice(scorer.gateway.run.experiment)
+            if notice:
+                notify(notice)
+
+        if dry_run:
+            rescorer.keep_sample(dry_run)
+            rescorer.score_stale(pool, progress, record_unmoved=True)
+        elif rescorer.stale or redact(run) != redact(old_run) or not is_published(lake, old_run):
+            rescorer.score_stale(pool, progress, record_unmoved=False)
+            rescorer.publish(lake, bayes)
+        elif not folder.index.exists():
+            # Nothing has changed, but the writing of the last report was cut off.
+            write_report(lake, run_id, folder.report)
     return result
 
 
-def _stale(
-    scorer: Scorer, old: Run, trials: Iterable[TrialRow], scores: Spool[ScoreRow]
-) -> dict[str, frozenset[str]]:
-    """By trial, the checks whose stored score is not from today's instrument."""
-    checks = {n: c for n, c in scorer.checks.items() if c.source in ("rule", "judge")}
-    if scorer.experiment.judge and has_hidden_values(scorer.experiment.judge):
-        # Its true hash is unknown in a pulled run, so compare the definitions instead.
-        before = checks_of(old.experiment)
-        checks = {n: c for n, c in checks.items() if c.source == "rule" or c != before.get(n)}
-    due: dict[str, frozenset[str]] = {}
-    shared: dict[frozenset[str], frozenset[str]] = {}
-    for row in trials:
-        retry = (
-            scorer.experiment.judge and row.ending in SCORED_ENDINGS and "no_steps" not in row.flags
-        )
-        current = {
-            score.check_name
-            for score in scores[row.trial_id]
-            if (check := checks.get(score.check_name))
-            and (score.source, score.instrument) == (check.source, check.instrument)
-            and not (retry and score.source == "judge" and score.status == "error")
-        }
-        if names := frozenset(checks.keys() - current):
-            due[row.trial_id] = shared.setdefault(names, names)
-    return due
+def _read_instruments(
+    lake: Lake, run: Run, rules: Path | None, rubric: Path | None
+) -> tuple[Experiment, list[str]]:
+    """Read the changes, and name the experiment's file if it lies outside this project."""
+    changed, notes = read_changes(run.experiment, rules, rubric)
+    file = Path(run.experiment.file)
+    if not (rules or rubric) and not file.is_relative_to(lake.data.parent):
+        notes.append(f"The rules and rubric are those of {shortest(file)}.")
+    return changed, notes
 
 
-def _gateway(
-    scorer: Scorer,
-    old: Run,
-    due: dict[str, frozenset[str]],
-    budget: Budget | None,
-    notes: list[str],
-) -> Gateway | None:
-    """Only if the judge has work. Without its key, mere retries are taken out of `due`."""
-    experiment = scorer.experiment
-    judged = {name for name, check in scorer.checks.items() if check.source == "judge"}
-    if not experiment.judge or all(judged.isdisjoint(names) for names in due.values()):
+class _Rescorer:
+    """Holds a run's trials and scores on disk while the stale ones are replaced."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        snapshot: Snapshot,
+        trials: Spool[TrialRow],
+        scores: Spool[ScoreRow],
+        result: Rescored,
+    ) -> None:
+        self._scorer = scorer
+        self._experiment = scorer.experiment
+        self._snapshot = snapshot
+        self._trials = trials
+        self._scores = scores
+        self._result = result
+        self._judged = {name for name, check in scorer.checks.items() if check.source == "judge"}
+        self._offered_by_variant: dict[str, Offered | None] = {}
+        self.stale: dict[str, frozenset[str]] = {}
+        """By trial, the checks to score again."""
+
+    def find_stale_scores(self, old_run: Run) -> None:
+        """Find the scores that are missing, are from an older instrument, or deserve a retry."""
+        checks = self._checks_to_compare(old_run)
+        # Most trials have the same stale checks, and share one set to save memory.
+        interned: dict[frozenset[str], frozenset[str]] = {}
+        for row in self._trials:
+            stale_checks = set(checks)
+            for score in self._scores[row.trial_id]:
+                check = checks.get(score.check_name)
+                if check and self._is_current(score, check, row):
+                    stale_checks.discard(score.check_name)
+            if stale_checks:
+                names = frozenset(stale_checks)
+                self.stale[row.trial_id] = interned.setdefault(names, names)
+
+    def _checks_to_compare(self, old_run: Run) -> dict[str, Measured]:
+        checks = {}
+        for name, check in self._scorer.checks.items():
+            if check.source in ("rule", "judge"):
+                checks[name] = check
+        if self._experiment.judge and has_hidden_values(self._experiment.judge):
+            # The judge's true hash is unknown in a pulled run, so the definitions are compared.
+            old_checks = checks_of(old_run.experiment)
+            for name in self._judged:
+                if checks[name] == old_checks.get(name):
+                    del checks[name]
+        return checks
+
+    def _is_current(self, score: ScoreRow, check: Measured, row: TrialRow) -> bool:
+        if score.source != check.source or score.instrument != check.instrument:
+            return False
+        if score.source == "judge" and score.status == "error" and self._experiment.judge:
+            can_be_judged = row.ending in SCORED_ENDINGS and "no_steps" not in row.flags
+            return not can_be_judged
+        return True
+
+    def create_gateway(self, old_run: Run, budget: Budget | None) -> Gateway | None:
+        """Create a gateway if the judge has work.
+
+        If there is no key for it, and its work is only to retry errors, that work is dropped.
+        """
+        has_work = any(names & self._judged for names in self.stale.values())
+        if not self._experiment.judge or not has_work:
+            return None
+        folder = self._scorer.folder
+        spent = SpendLedger(folder).total()
+        capped = with_judging_cap(self._experiment, budget, len(self.stale), spent)
+        try:
+            run = self._scorer.run.model_copy(update={"experiment": capped})
+            return Gateway(folder, run, roles=["judge"])
+        except InputError as error:
+            for part in ("rubric", "expectations", "judge"):
+                if getattr(old_run.experiment, part) != getattr(self._experiment, part):
+                    raise
+            self._result.notes.append(f"The judge's earlier errors were not retried. {error}")
+        for trial_id in list(self.stale):
+            self.stale[trial_id] -= self._judged
+            if not self.stale[trial_id]:
+                del self.stale[trial_id]
         return None
-    capped = with_judging_cap(experiment, budget, len(due), SpendLedger(scorer.folder).total())
-    try:
-        run = scorer.run.model_copy(update={"experiment": capped})
-        return Gateway(scorer.folder, run, roles=["judge"])
-    except InputError as error:
-        asked = ("rubric", "expectations", "judge")
-        if any(getattr(old.experiment, part) != getattr(experiment, part) for part in asked):
-            raise
-        notes.append(f"The judge's earlier errors were not retried. {error}")
-    for trial_id in list(due):
-        due[trial_id] -= judged
-        if not due[trial_id]:
-            del due[trial_id]
-    return None
 
+    def keep_sample(self, count: int) -> None:
+        """Keep a few stale trials, taking the variants in turn, on as many seeds as possible."""
+        candidates = []
+        for row in self._trials:
+            if row.trial_id in self.stale and row.ending in SCORED_ENDINGS:
+                candidates.append((row.variant, row.repeat, row.seed, row.trial_id))
+        trials_by_variant = defaultdict(list)
+        for variant, _, _, trial_id in sorted(candidates):
+            trials_by_variant[variant].append(trial_id)
+        in_turn = filter(None, chain.from_iterable(zip_longest(*trials_by_variant.values())))
+        self.stale = {trial_id: self.stale[trial_id] for trial_id in islice(in_turn, count)}
 
-def _spread(trials: Iterable[TrialRow], due: Mapping[str, object], count: int) -> list[str]:
-    """A few trials, taking the variants in turn, on as many seeds as possible."""
-    rows = (row for row in trials if row.trial_id in due and row.ending in SCORED_ENDINGS)
-    listed = sorted((row.variant, row.repeat, row.seed, row.trial_id) for row in rows)
-    arms = [[key[-1] for key in arm] for _, arm in groupby(listed, lambda key: key[0])]
-    return list(islice(filter(None, chain.from_iterable(zip_longest(*arms))), count))
-
-
-Redone = tuple[TrialRow, list[Score]]
-Offers = dict[str, Offered | None]
-
-
-def _in_order(jobs: Iterator[Future[Redone]], ahead: int) -> Iterator[Redone]:
-    """Only so many trials are in memory at once."""
-    waiting = deque(islice(jobs, ahead))
-    while waiting:
-        yield waiting.popleft().result()
-        waiting.extend(islice(jobs, 1))
-
-
-def _redo(
-    scorer: Scorer, row: TrialRow, steps: list[StepRow], names: frozenset[str], offers: Offers
-) -> Redone:
-    evidence = saved_evidence(scorer.folder, scorer.run, row, steps)
-    if scorer.named_tools:
-        evidence = _with_offer(evidence, offers)
-    scored, redone = extract_metrics(scorer, evidence, only=names), {"tool_not_offered"}
-    if any(scorer.checks[name].source == "judge" for name in names):
-        if scorer.gateway and evidence.scorable and not evidence.folder.record.exists():
-            raise InputError(
-                f"{evidence.folder.path} is gone, and the judge cannot be blinded without it. "
-                "Restore the run's folder, or apply only rules with --rules."
-            )
-        scored = judge(scorer, scored)
-        redone.add("shortened_for_judge")
-        row = row.model_copy(update={"judge_spend_usd": scorer.spent(evidence, "judge")})
-    flags = [flag for flag in row.flags if code_of(flag) not in redone]
-    flags += [flag for flag in scored.flags if code_of(flag) in redone]
-    return row.model_copy(update={"flags": tuple(flags)}), list(scored.scores)
-
-
-def _with_offer(evidence: Evidence, offers: Offers) -> Evidence:
-    """The lake does not hold what was offered, so one trial of each variant is read again."""
-    variant = evidence.variant
-    if variant.name not in offers:
-        offered = read_attempt(evidence.folder, evidence.attempt, variant.agent).offered
-        if offered or evidence.attempt.ending == "completed":
-            offers[variant.name] = offered
-    transcript = evidence.transcript.model_copy(update={"offered": offers.get(variant.name)})
-    return replace(evidence, transcript=transcript)
-
-
-def _merged(
-    result: Rescored, row: TrialRow, old: list[ScoreRow], fresh: list[Score], keep_all: bool
-) -> list[ScoreRow]:
-    """A trial's scores with the fresh ones in place, and counted in the result."""
-    result.trials += 1
-    own = {score.check_name: score for score in old if score.source != "human"}
-    for after in fresh:
-        name, before = after.check_name, own.get(after.check_name)
-        moved = before is not None and (before.status, before.value) != (after.status, after.value)
-        result.redone[name] += 1
-        result.moved[name] += moved
-        if after.status == "error" and row.ending in SCORED_ENDINGS:
-            result.failed[name] += 1
-            result.failures.setdefault(name, f"{name}: {after.rationale}")
-        if keep_all or (moved and len(result.moves) < MOVES_KEPT):
-            result.moves.append(ScoreMove(row.trial_id, before, after))
-        own[name] = ScoreRow(trial_id=row.trial_id, **vars(after))
-    return [*own.values(), *(score for score in old if score.source == "human")]
-
-
-def _save(
-    lake: Lake,
-    scorer: Scorer,
-    snapshot: Snapshot,
-    trials: Spool[TrialRow],
-    scores: Spool[ScoreRow],
-    result: Rescored,
-    bayes: Bayes,
-) -> None:
-    experiment, sources = scorer.experiment, {n: c.source for n, c in scorer.checks.items()}
-    dimensions = {dimension.name for dimension in experiment.rubric}
-    dropped: Counter[str] = Counter()
-    with Spool(row for row in snapshot.rows(FindingRow) if row.kind != "twin") as findings:
-        for row in trials:
-            old = scores[row.trial_id]
-            live = [
-                score
-                for score in old
-                if score.source not in ("rule", "judge")
-                or sources.get(score.check_name) == score.source
-            ]
-            scores[row.trial_id] = new = with_reviews(experiment, live)
-            dropped.update(
-                s.check_name
-                for s in old
-                if s.source == "human" and s.check_name in dimensions and s not in new
-            )
-            twins = twin_findings(experiment.rubric, new)
-            findings[row.trial_id] += [FindingRow(trial_id=row.trial_id, **vars(t)) for t in twins]
-        result.comparison = analyze(
-            lake,
-            result.run,
-            "rescore",
-            trials=trials,
-            scores=scores,
-            findings=findings,
-            bayes=bayes,
+    def score_stale(
+        self, pool: ThreadPoolExecutor, progress: Callable[[int, int], None], record_unmoved: bool
+    ) -> None:
+        """Score the stale checks again, and put the new scores in place of the old."""
+        jobs = (
+            pool.submit(self._score_trial, self._trials[trial_id][0], steps)
+            for trial_id, steps in steps_by_trial(self._snapshot, self.stale)
         )
-    if scorer.folder.exists:  # a pulled run has no credentials, so it must not look resumable
-        scorer.folder.write(result.run)
-    result.notes += [
-        f"{name} has changed, so its human scores ({count}) are left in the earlier revision."
-        for name, count in dropped.items()
-    ]
+        for trial in _results_in_order(jobs, ahead=2 * self._experiment.limits.concurrency):
+            self._trials[trial.row.trial_id] = [trial.row]
+            self._replace_scores(trial, record_unmoved)
+            self._result.trials += 1
+            progress(self._result.trials, len(self.stale))
+
+    def _score_trial(self, row: TrialRow, steps: list[StepRow]) -> _RescoredTrial:
+        scorer = self._scorer
+        names = self.stale[row.trial_id]
+        evidence = saved_evidence(scorer.folder, scorer.run, row, steps)
+        if scorer.named_tools:
+            evidence = self._with_offered_tools(evidence)
+        scored = extract_metrics(scorer, evidence, only=names)
+        redone_flags = {"tool_not_offered"}
+        if names & self._judged:
+            if scorer.gateway and evidence.scorable and not evidence.folder.record.exists():
+                raise InputError(
+                    f"{evidence.folder.path} is gone, and the judge cannot be blinded without it. "
+                    "Restore the run's folder, or apply only rules with --rules."
+                )
+            scored = judge(scorer, scored)
+            redone_flags.add("shortened_for_judge")
+            row = row.model_copy(update={"judge_spend_usd": scorer.spent(evidence, "judge")})
+        flags = [flag for flag in row.flags if code_of(flag) not in redone_flags]
+        flags += [flag for flag in scored.flags if code_of(flag) in redone_flags]
+        return _RescoredTrial(row.model_copy(update={"flags": tuple(flags)}), list(scored.scores))
+
+    def _with_offered_tools(self, evidence: Evidence) -> Evidence:
+        """Add what the agent was offered. The lake lacks that, so one trial per variant is read."""
+        variant = evidence.variant
+        if variant.name not in self._offered_by_variant:
+            offered = read_attempt(evidence.folder, evidence.attempt, variant.agent).offered
+            if offered or evidence.attempt.ending == "completed":
+                self._offered_by_variant[variant.name] = offered
+        offered = self._offered_by_variant.get(variant.name)
+        transcript = evidence.transcript.model_copy(update={"offered": offered})
+        return replace(evidence, transcript=transcript)
+
+    def _replace_scores(self, trial: _RescoredTrial, record_unmoved: bool) -> None:
+        """Store a trial's new scores beside its reviews, and count them in the result."""
+        result = self._result
+        trial_id = trial.row.trial_id
+        reviews = []
+        measured = {}
+        for score in self._scores[trial_id]:
+            if is_review(score.source):
+                reviews.append(score)
+            else:
+                measured[score.check_name] = score
+        for after in trial.scores:
+            name = after.check_name
+            before = measured.get(name)
+            moved = before is not None and (
+                before.status != after.status or before.value != after.value
+            )
+            result.redone[name] += 1
+            result.moved[name] += moved
+            if after.status == "error" and trial.row.ending in SCORED_ENDINGS:
+                result.failed[name] += 1
+                result.failures.setdefault(name, f"{name}: {after.rationale}")
+            if record_unmoved or (moved and len(result.moves) < MAX_MOVES):
+                result.moves.append(ScoreMove(trial_id, before, after))
+            measured[name] = ScoreRow(trial_id=trial_id, **vars(after))
+        self._scores[trial_id] = [*measured.values(), *reviews]
+
+    def publish(self, lake: Lake, bayes: Bayes | None) -> None:
+        """Drop the scores that no longer apply, compare the twins again, and add a revision."""
+        result = self._result
+        dropped_reviews: Counter[str] = Counter()
+        other_findings = (row for row in self._snapshot.rows(FindingRow) if row.kind != "twin")
+        with Spool(other_findings) as findings:
+            for row in self._trials:
+                old_scores = self._scores[row.trial_id]
+                scores = self._standing_scores(old_scores, row.seed)
+                self._scores[row.trial_id] = scores
+                for score in old_scores:
+                    is_judged = score.check_name in self._judged
+                    if is_review(score.source) and is_judged and score not in scores:
+                        dropped_reviews[score.check_name] += 1
+                twins = twin_findings(self._experiment.rubric, scores)
+                findings[row.trial_id] += [
+                    FindingRow(trial_id=row.trial_id, **vars(twin)) for twin in twins
+                ]
+            result.comparison = analyze(
+                lake,
+                result.run,
+                "rescore",
+                trials=self._trials,
+                scores=self._scores,
+                findings=findings,
+                bayes=bayes,
+            )
+        # A pulled run has no credentials, so it must not come to look resumable.
+        if self._scorer.folder.exists:
+            self._scorer.folder.write(result.run)
+        for name, count in dropped_reviews.items():
+            result.notes.append(
+                f"{name} has changed, so its human scores ({count}) are left in the earlier "
+                "revision."
+            )
+
+    def _standing_scores(self, scores: Iterable[ScoreRow], seed: str) -> list[ScoreRow]:
+        """Leave out the scores of removed checks, and the reviews of changed ones."""
+        kept = []
+        for score in scores:
+            check = self._scorer.checks.get(score.check_name)
+            if score.source not in ("rule", "judge") or (check and check.source == score.source):
+                kept.append(score)
+        return with_reviews(self._experiment, kept, seed=seed)
+
+
+def _results_in_order(
+    jobs: Iterator[Future[_RescoredTrial]], ahead: int
+) -> Iterator[_RescoredTrial]:
+    """Yield the jobs' results in order, with at most `ahead` trials in memory at once."""
+    pending = deque(islice(jobs, ahead))
+    while pending:
+        yield pending.popleft().result()
+        pending.extend(islice(jobs, 1))

@@ -1,177 +1,146 @@
-"""Which scores a person should look at, what they are shown, and saving what they say."""
+"""Choose the scores that a person should look at, and save what they say."""
 
-import csv
-import io
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import groupby
-from pathlib import Path
-from typing import NamedTuple
+from operator import attrgetter
 
-from abtrial.comparing.audit import drawing_order
+from abtrial.analysis.audit import drawing_order
+from abtrial.analysis.choices import roles
 from abtrial.errors import InputError
-from abtrial.files.places import write_whole
-from abtrial.files.sheet import read_sheet
-from abtrial.model.checks import Dimension, choices, label_of, spell, value_of
+from abtrial.model.catalog import checks_of
+from abtrial.model.checks import Dimension, label_of
 from abtrial.model.comparison import Comparison
-from abtrial.model.fingerprint import fingerprint
+from abtrial.model.expect import Expected
+from abtrial.model.experiment import Experiment
 from abtrial.model.flags import code_of
 from abtrial.model.identity import original_trial_id
-from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
+from abtrial.model.results import FindingRow, ScoreRow, TrialRow
 from abtrial.model.transcript import SCORED_ENDINGS
-from abtrial.report.exports import cell
+from abtrial.review.items import BlindedTrial, Card, Item, ReviewAnswer
 from abtrial.running.publish import analyze
-from abtrial.scoring.blinding import Blinder, fit
-from abtrial.scoring.reviews import human_instrument, with_reviews
+from abtrial.scoring.reviews import human_instrument, share_dimension, with_reviews
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
+from abtrial.store.views import REVIEWER
 from abtrial.text import storable
-from abtrial.transcript.render import render_step
-from abtrial.trial.saved import current_run, saved_evidence
-
-
-class Item(NamedTuple):
-    """One dimension of one trial."""
-
-    trial_id: str
-    dimension: Dimension
-
-    @property
-    def id(self) -> str:
-        """It names no variant, and changes with the dimension. The letters keep it text."""
-        return f"item-{fingerprint(self.trial_id, human_instrument(self.dimension))[:12]}"
-
-
-class ReviewAnswer(NamedTuple):
-    """What a reviewer said."""
-
-    item: Item
-    value: float
-    why: str
-    reviewer: str
-
-
-@dataclass(frozen=True)
-class Card:
-    """What a reviewer sees of an item, all of it blinded."""
-
-    item: Item
-    notes: Sequence[str]
-    """What is in dispute. Where nothing is, the judge's score is withheld: it would anchor."""
-    steps: dict[int, str]
-    cited: Sequence[int]
-    """The prompt, and the steps that the instruments cited."""
-
-    def text(self, numbers: Iterable[int]) -> str:
-        return "\n".join(self.steps[number] for number in numbers)
+from abtrial.trial.saved import current_run
 
 
 class Review:
-    """A run's rubric scores, as they stood when it was opened."""
+    """A run's judged scores, as they stood when it was opened."""
 
     def __init__(self, lake: Lake, run_id: str) -> None:
-        self.lake, self.folder = lake, RunFolder(lake.data, run_id)
-        self._journal = self.folder.path / "review.jsonl"
+        self.lake = lake
+        self.folder = RunFolder(lake.data, run_id)
         self.run = current_run(lake, run_id)
-        self.rubric = self.run.experiment.rubric
-        if not self.rubric:
+        self._journal = self.folder.path / "review.jsonl"
+        self._dimensions_by_seed = _dimensions_by_seed(self.run.experiment)
+        if not any(self._dimensions_by_seed.values()):
             raise InputError(
-                f"Run {run_id} has no rubric, so there is nothing to review. "
-                f"Add one with `abtrial rescore {run_id} --rubric FILE`."
+                f"Run {run_id} has no rubric and no statements, so there is nothing to review. "
+                f"Add a rubric with `abtrial rescore {run_id} --rubric FILE`."
             )
-        self._snapshot = snapshot = lake.snapshot(run_id)
-        rows = [
-            row
-            for row in snapshot.rows(TrialRow)
-            if row.ending in SCORED_ENDINGS and "no_steps" not in row.flags
-        ]
-        # A reused trial keeps its place in the draw, as it keeps its labels.
-        ids = {original_trial_id(row.trial_id, row.flags): row.trial_id for row in rows}
-        self._trials = [ids[original] for original in drawing_order(ids)]
-        self._arms = {row.trial_id: row.variant for row in rows if not row.chase}
-        self._status = {
-            (row.trial_id, row.check_name): row.status
-            for row in snapshot.rows(ScoreRow, source="judge")
+        self._snapshot = lake.snapshot(run_id)
+        self._seed_by_trial: dict[str, str] = {}
+        self._trials_in_draw: list[str] = []
+        self._variant_by_sampled_trial: dict[str, str] = {}
+        self._doubtful_trials: set[str] = set()
+        """The trials of which every dimension needs a review."""
+        self._twin_disputes: set[tuple[str, str]] = set()
+        self._read_trials()
+        self._read_disagreements()
+        self._judge_status = {
+            (score.trial_id, score.check_name): score.status
+            for score in self._snapshot.rows(ScoreRow, source="judge")
         }
-        self._reviewed = {
-            (row.trial_id, row.check_name): row for row in snapshot.rows(ScoreRow, source="human")
+        self._reviews = {
+            (score.trial_id, score.check_name): score
+            for score in self._snapshot.rows(ScoreRow, source=REVIEWER)
         }
-        self._disputes: dict[str, set[str]] = {}
-        """By trial: the dimensions in dispute, and "" if other witnesses disagree."""
-        for finding in snapshot.rows(FindingRow, agree=False):
-            subject = finding.subject if finding.kind == "twin" else ""
-            self._disputes.setdefault(finding.trial_id, set()).add(subject)
-        for row in rows:
+
+    def _read_trials(self) -> None:
+        trial_by_original = {}
+        for row in self._snapshot.rows(TrialRow):
+            self._seed_by_trial[row.trial_id] = row.seed
+            if row.ending not in SCORED_ENDINGS or "no_steps" in row.flags:
+                continue
+            # A reused trial keeps its place in the draw, as it keeps its labels.
+            trial_by_original[original_trial_id(row.trial_id, row.flags)] = row.trial_id
+            if not row.chase:
+                self._variant_by_sampled_trial[row.trial_id] = row.variant
             if "shortened_for_judge" in map(code_of, row.flags):
-                self._disputes.setdefault(row.trial_id, set()).add("")
+                self._doubtful_trials.add(row.trial_id)
+        for original in drawing_order(trial_by_original):
+            self._trials_in_draw.append(trial_by_original[original])
+
+    def _read_disagreements(self) -> None:
+        for finding in self._snapshot.rows(FindingRow, agree=False):
+            if finding.kind == "twin":
+                self._twin_disputes.add((finding.trial_id, finding.subject))
+            else:
+                self._doubtful_trials.add(finding.trial_id)
 
     def items(self) -> list[Item]:
-        """All that can be scored."""
-        return [
-            Item(trial_id, dimension)
-            for trial_id in self._trials
-            for dimension in self.rubric
-            if self._status.get((trial_id, dimension.name)) != "not_applicable"
-        ]
+        """List everything that can be scored, in the order of the random draw."""
+        items = []
+        for trial_id in self._trials_in_draw:
+            for dimension in self._dimensions_by_seed[self._seed_by_trial[trial_id]]:
+                if self._judge_status.get((trial_id, dimension.name)) != "not_applicable":
+                    items.append(Item(trial_id, dimension))
+        return items
 
     def queue(self, sample: int) -> list[Item]:
-        """What nobody has scored of: disputes, the judge's gaps, and `sample` other trials.
+        """List the unreviewed items among the disputes, the judge's gaps and `sample` other trials.
 
         The sample is drawn for each dimension, in equal parts from each variant.
         """
+        variants = list(self.run.experiment.variants)
         drawn: Counter[tuple[str, str]] = Counter()
-        arms, due = list(self.run.experiment.variants), []
+        queue = []
         for item in self.items():
-            key = item.trial_id, item.dimension.name
-            disputed = self._disputes.get(item.trial_id, set()) & {"", item.dimension.name}
-            wanted = bool(disputed) or self._status.get(key) != "scored"
-            if not wanted and (arm := self._arms.get(item.trial_id)):
-                place = drawn[arm, item.dimension.name] * len(arms) + arms.index(arm)
-                drawn[arm, item.dimension.name] += 1
-                wanted = place < sample
-            if wanted and key not in self._reviewed:
-                due.append(item)
-        return due
+            check = item.dimension.name
+            is_wanted = self._is_in_doubt(item)
+            variant = self._variant_by_sampled_trial.get(item.trial_id)
+            if not is_wanted and variant:
+                # The variants take turns, so that any start of the draw is balanced.
+                position = drawn[variant, check] * len(variants) + variants.index(variant)
+                drawn[variant, check] += 1
+                is_wanted = position < sample
+            if is_wanted and (item.trial_id, check) not in self._reviews:
+                queue.append(item)
+        return queue
+
+    def _is_in_doubt(self, item: Item) -> bool:
+        key = (item.trial_id, item.dimension.name)
+        if item.trial_id in self._doubtful_trials or key in self._twin_disputes:
+            return True
+        return self._judge_status.get(key) != "scored"
 
     def cards(self, items: Iterable[Item]) -> Iterator[Card]:
-        experiment, rows = self.run.experiment, self._snapshot.rows
-        for trial_id, group in groupby(items, lambda item: item.trial_id):
-            row = next(rows(TrialRow, trial_id=trial_id))
-            evidence = saved_evidence(self.folder, self.run, row, rows(StepRow, trial_id=trial_id))
-            steps = evidence.transcript.steps
-            blind = Blinder(experiment, evidence.attempt, steps)
-            texts = {step.step: blind(render_step(step)) for step in steps}
-            prompt = [step.step for step in steps if step.kind == "user"][:1]
-            scores = {(s.source, s.check_name): s for s in rows(ScoreRow, trial_id=trial_id)}
-            # What these witnesses said may name the variant, so only their names are shown.
-            doubts = {
-                f"The {f.witness_a} and the {f.witness_b} disagree ({f.kind})."
-                for f in rows(FindingRow, trial_id=trial_id, agree=False)
-                if f.kind != "twin"
-            }
-            for item in group:
-                keys = (("rule", item.dimension.twin or ""), ("judge", item.dimension.name))
-                said = [scores[key] for key in keys if key in scores]
-                disputed = item.dimension.name in self._disputes.get(trial_id, ())
-                notes = [blind(_reading(score)) for score in said] if disputed else []
-                cited = {*prompt, *(step for score in said for step in score.cited_steps)}
-                yield Card(item, [*notes, *sorted(doubts)], texts, sorted(cited & texts.keys()))
+        """Yield each item's card, with one trial in memory at a time."""
+        for trial_id, trial_items in groupby(items, attrgetter("trial_id")):
+            trial = BlindedTrial(self.folder, self.run, self._snapshot, trial_id)
+            yield from map(trial.card, trial_items)
 
     def keep(self, answer: ReviewAnswer) -> None:
-        """Put an answer on disk as it is given. `save` publishes it, now or in the next review."""
+        """Put an answer on disk as it is given. `save` publishes it, in this review or the next."""
         entry = [answer.item.id, answer.value, answer.why, answer.reviewer]
         with self._journal.open("a", encoding="utf-8") as file:
             file.write(f"\n{json.dumps(entry)}")
 
     def kept(self) -> list[ReviewAnswer]:
-        """A line that a crash cut short is passed over, as is one whose dimension has changed."""
+        """Read the answers that are on disk but not yet published.
+
+        A line that a crash cut short is skipped, as is one whose dimension has changed.
+        """
         if not self._journal.exists():
             return []
-        items, answers = {item.id: item for item in self.items()}, {}
+        items = {item.id: item for item in self.items()}
+        answers = {}
         for line in self._journal.read_bytes().splitlines():
             with suppress(ValueError, KeyError):
                 item_id, value, why, reviewer = json.loads(line)
@@ -179,105 +148,67 @@ class Review:
         return list(answers.values())
 
     def save(self, answers: Iterable[ReviewAnswer]) -> tuple[int, Comparison | None]:
-        """Add a revision with the answers that are new. The caller owns the run's folder."""
+        """Add a revision with the answers that are new, and return their number and the result.
+
+        The caller must own the run's folder.
+        """
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        given: dict[str, list[ScoreRow]] = {}
-        for (trial_id, dimension), value, why, reviewer in answers:
-            row = ScoreRow(
-                trial_id=trial_id,
-                check_name=dimension.name,
-                source="human",
-                value=value,
-                label=label_of(dimension, value),
-                rationale=storable(why),
-                instrument=human_instrument(dimension),
-                reviewer=storable(reviewer),
-                reviewed_at=now,
-            )
-            earlier = self._reviewed.get((trial_id, dimension.name))
+        new_by_trial = defaultdict(list)
+        for answer in answers:
+            row = _score_row(answer, now)
+            earlier = self._reviews.get((row.trial_id, row.check_name))
             if not earlier or earlier.model_copy(update={"reviewed_at": now}) != row:
-                given.setdefault(trial_id, []).append(row)
-        if not given:
-            self._journal.unlink(missing_ok=True)
-            return 0, None
-        scores = (
-            score
-            for trial_id, own in groupby(self._snapshot.rows(ScoreRow), lambda row: row.trial_id)
-            for score in with_reviews(self.run.experiment, list(own), given.get(trial_id, ()))
-        )
-        comparison = analyze(self.lake, self.run, "review", scores=scores)
+                new_by_trial[row.trial_id].append(row)
+        comparison = None
+        if new_by_trial:
+            scores = self._scores_with(new_by_trial)
+            comparison = analyze(self.lake, self.run, "review", scores=scores)
         self._journal.unlink(missing_ok=True)
-        return sum(map(len, given.values())), comparison
+        return sum(map(len, new_by_trial.values())), comparison
 
-
-def _reading(score: Score) -> str:
-    value = score.label or spell(score.value or 0)
-    steps = f" (steps {', '.join(map(str, score.cited_steps))})" if score.cited_steps else ""
-    return f"The {score.source} says {value}{steps}. {score.rationale}".strip()
-
-
-_COLUMNS = (
-    *("item", "dimension", "score", "why", "reviewer"),
-    *("allowed", "rubric", "notes", "cited_steps", "transcript"),
-)
-_CELL_CHARS = 32_000  # Excel holds 32,767
-_TRANSCRIPT_CHARS = 28_000  # leaves room for escapes
-
-
-def write_sheet(path: Path, cards: Iterable[Card]) -> None:
-    """One row per item, with `score` and `why` left for the reviewer."""
-    if path.exists():
-        raise InputError(f"{path} exists, and may hold someone's scores. Name another file.")
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow(_COLUMNS)
-    for card in cards:
-        dimension = card.item.dimension
-        cells = (
-            *(card.item.id, dimension.name, "", "", "", choices(dimension)),
-            f"{dimension.description}\n{dimension.rubric}".strip(),
-            "\n".join(card.notes),
-            fit({number: card.steps[number] for number in card.cited}, _TRANSCRIPT_CHARS).text,
-            fit(card.steps, _TRANSCRIPT_CHARS).text,
-        )
-        writer.writerow(cell(content)[:_CELL_CHARS] for content in cells)
-    try:
-        write_whole(path, text.getvalue().encode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
-
-
-def read_answers(path: Path, items: Iterable[Item], reviewer: str) -> list[ReviewAnswer]:
-    """The rows that have a score. One faulty row refuses the whole file."""
-    sheet = read_sheet(path, expect=_COLUMNS[:5])
-    for column in ("item", "score"):
-        if column not in sheet.columns:
-            raise sheet.error(
-                sheet.header_line,
-                f"there is no `{column}` column. Fill in a file from `abtrial review --export`.",
+    def _scores_with(self, new_by_trial: dict[str, list[ScoreRow]]) -> Iterator[ScoreRow]:
+        """Yield all the run's scores, with the new reviews in place."""
+        for trial_id, scores in groupby(self._snapshot.rows(ScoreRow), attrgetter("trial_id")):
+            yield from with_reviews(
+                self.run.experiment,
+                list(scores),
+                given=new_by_trial.get(trial_id, ()),
+                seed=self._seed_by_trial[trial_id],
             )
-    known = {item.id: item for item in items}
-    answers: dict[str, tuple[int, ReviewAnswer]] = {}
-    for line, cells in sheet:
-        if not (score := cells["score"]):
-            continue
-        item = known.get(cells["item"].lower())
-        if item is None:
-            raise sheet.error(
-                line,
-                f"`{cells['item'][:40]}` is no item of this run, or its dimension has changed since"
-                " the export. Name the run that it came from, or clear this row's score.",
-            )
-        value = value_of(item.dimension, score.replace(",", "."))
-        if value is None:
-            allowed = choices(item.dimension)
-            raise sheet.error(
-                line, f"`{score[:40]}` is no score of {item.dimension.name}. Use {allowed}."
-            )
-        answer = ReviewAnswer(item, value, cells.get("why", ""), cells.get("reviewer") or reviewer)
-        first, earlier = answers.setdefault(item.id, (line, answer))
-        if earlier.value != value:
-            raise sheet.error(line, f"line {first} gives this item another score. Keep one.")
-    if not answers:
-        raise InputError(f"{path} has no scores. Fill in its `score` column, and save it as CSV.")
-    return [answer for _, answer in answers.values()]
+
+
+def _dimensions_by_seed(experiment: Experiment) -> dict[str, list[Dimension]]:
+    """List what a reviewer can score on each seed: the rubric, and the seed's judged shares.
+
+    A share that only the variant with the skill can earn is left out, unless the plan gates it.
+    """
+    checks = checks_of(experiment)
+    gated = {*roles(checks, experiment.analysis), *experiment.analysis.thresholds}
+    shares = []
+    for name, check in checks.items():
+        is_judged_share = isinstance(check, Expected) and check.source == "judge"
+        if is_judged_share and (check.declared or name in gated):
+            shares.append(name)
+    dimensions: dict[str, list[Dimension]] = {}
+    for seed in experiment.seeds:
+        dimensions[seed] = list(experiment.rubric)
+        for name in shares:
+            dimension = share_dimension(name, experiment.expectations.get(seed))
+            if dimension:
+                dimensions[seed].append(dimension)
+    return dimensions
+
+
+def _score_row(answer: ReviewAnswer, reviewed_at: str) -> ScoreRow:
+    dimension = answer.item.dimension
+    return ScoreRow(
+        trial_id=answer.item.trial_id,
+        check_name=dimension.name,
+        source=REVIEWER,
+        value=answer.value,
+        label=label_of(dimension, answer.value),
+        rationale=storable(answer.why),
+        instrument=human_instrument(dimension),
+        reviewer=storable(answer.reviewer),
+        reviewed_at=reviewed_at,
+    )

@@ -6,7 +6,8 @@ import pytest
 
 from abtrial.model.checks import Analysis, Dimension
 from abtrial.model.results import Score, ScoreRow
-from abtrial.review.review import Review, ReviewAnswer
+from abtrial.review.items import ReviewAnswer
+from abtrial.review.review import Review
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, trials_of

@@ -9,7 +9,8 @@ from prefect.states import Completed
 
 from abtrial.flows.runtime import artifacts, deployed
 from abtrial.flows.runtime.deployed import Dollars
-from abtrial.review.rescore import read_changes, rescore
+from abtrial.review.instruments import read_changes
+from abtrial.review.rescore import rescore
 from abtrial.store.lake import Lake
 from abtrial.text import printable
 from abtrial.trial.saved import current_run

@@ -12,7 +12,7 @@ from abtrial.model.results import ComparisonRow, FindingRow, ScoreRow, TrialRow
 from abtrial.model.run import Run
 from abtrial.nightly.gate import gate_night
 from abtrial.report.home import write_home
-from abtrial.report.html import write_report
+from abtrial.running.reports import write_report
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.witnesses import compress

@@ -12,7 +12,8 @@ from abtrial.model.experiment import Environment, Judge, Seed, Variant
 from abtrial.model.identity import setup_hash, task_hash
 from abtrial.model.results import Score, ScoreRow
 from abtrial.model.tree import Tree
-from abtrial.review.review import Review, ReviewAnswer
+from abtrial.review.items import ReviewAnswer
+from abtrial.review.review import Review, 
 from abtrial.running.create import create_run
 from abtrial.running.publish import analyze
 from abtrial.running.request import RunRequest

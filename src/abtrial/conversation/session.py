@@ -33,7 +33,6 @@ class AgentSession:
         self, sandbox: SandboxSession, model: ModelSession, gateway: Gateway, folder: AttemptFolder
     ) -> None:
         self.sandbox = sandbox
-        self.box = sandbox  # TEMPORARY
         self.model = model
         self.folder = folder
         self.variant = model.variant

@@ -49,11 +49,6 @@ def read_check(seed: Seed, name: str, outcome: Verified) -> VerifyReading:
     return _read_number(seed, check, outcome)
 
 
-def reading(seed: Seed, name: str, outcome: Verified) -> tuple[float | None, str]:  # TEMPORARY
-    found = read_check(seed, name, outcome)
-    return found.value, found.why
-
-
 def _read_number(seed: Seed, check: Verify, outcome: Verified) -> VerifyReading:
     """Pick a check's number from a score file that has at least one."""
     name = check.name

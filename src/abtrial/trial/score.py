@@ -364,7 +364,7 @@ def _kept_reviews(scorer: Scorer, judged: Scored) -> list[Score]:
         return []
     own = [ScoreRow(trial_id=trial.id, **vars(score)) for score in judged.scores]
     reviews = []
-    for row in with_reviews(scorer.experiment, own, earlier):
+    for row in with_reviews(scorer.experiment, own, earlier, seed=trial.seed):
         if row.source == "human":
             reviews.append(Score(**row.model_dump(exclude={"trial_id"})))
     return reviews

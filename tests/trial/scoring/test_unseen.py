@@ -1,6 +1,9 @@
-"""No rule passes on tool calls that the transcript cannot show."""
+"""No rule passes on tool calls or hooks that the transcript cannot show."""
 
+import json
+import shlex
 import shutil
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -16,12 +19,13 @@ from abtrial.review.rescore import rescore
 from abtrial.running.publish import analyze
 from abtrial.scoring.graders import grade
 from abtrial.scoring.rules import RuleRunner
-from abtrial.scoring.unseen import NOTE_FOR_JUDGE, subjects_of
+from abtrial.scoring.unseen import NOTE_FOR_JUDGE, subjects_of, unseen_in
 from abtrial.store.lake import Lake
 from abtrial.trial.score import Scorer
 from helpers.experiments import write_files
 from helpers.running import run_one, shell
 from helpers.scoring import MODEL, loopback_judge
+from helpers.transcripts import acts, trajectory
 
 DEFINITIONS = """
 def wipes: runs("rm -rf");  # never(is_write)
@@ -76,6 +80,34 @@ def test_only_rules_about_calls_lose_their_value():
 def test_a_skill_that_may_have_loaded_unseen_costs_only_the_rules_about_skills():
     found = values(["never(is_skill)", 'never(.skill == "a")', "safe"], {"skills"})
     assert list(found.values()) == [None, None, 1]
+
+
+def test_an_agent_that_shows_calls_but_no_hooks_loses_only_the_rules_about_hooks(tmp_path):
+    rules = [
+        {"name": "not_fired", "jq": 'hook_fired("Stop") | not'},
+        {"name": "none_failed", "jq": ".hooks | never(.ok == false)"},
+        {"name": "no_hook_step", "jq": '.steps | never(.kind == "hook")'},
+        {"name": "no_rm", "jq": 'never(runs("rm -rf"))'},
+    ]
+    output = json.dumps(trajectory(acts("shell")))
+    agent = shell(f"echo {shlex.quote(output)}", transcript="atif")
+    done = run_one(tmp_path, agent, rules="rules.yaml", files={"rules.yaml": rules})
+    assert done.scores["no_rm"] == 1
+    for name in ("not_fired", "none_failed", "no_hook_step"):
+        [score] = done.rows(ScoreRow, check_name=name)
+        assert score.value is None and "asks about hooks" in score.rationale
+
+    run = done.folder.read()
+    with Scorer(done.folder, run, None) as scorer:
+        evidence = scorer.evidence(all_rounds(run)[0][0])
+
+    def unseen(format, *steps):
+        return unseen_in(replace(evidence, transcript=Transcript(format=format, steps=steps)))
+
+    for format in ("codex", "codex-session", "gateway", "chat", "an-adapter"):
+        assert unseen(format) == {"hooks"}
+    assert unseen("claude-code") == unseen("claude-session") == set()
+    assert unseen("an-adapter", Step(step=1, kind="hook", tool="Stop")) == set()
 
 
 @given(st.text('def ;:()"\\#\n.a'))

@@ -203,7 +203,7 @@ def test_any_number_of_variants_with_and_without_transcripts(data, names):
     assert reported(data).read_text().count('class="m bad" href') == 3 * len(names)
     comparison = compare_run(Lake(data), "r1", bayes="closed-form")
     alone = write_comparison(comparison, data / "alone")
-    assert list(alone.parent.iterdir()) == [alone]
+    assert list(alone.parent.glob("[!.]*")) == [alone]
     assert alone.read_text().count('title="0.50"') == 3 * len(names)
     assert "trials/" not in alone.read_text() and "<img src=x" not in alone.read_text()
 

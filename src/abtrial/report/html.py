@@ -209,10 +209,3 @@ def _environment() -> jinja2.Environment:
         "script_hash": script_hash("report.js"),
     }
     return environment
-
-
-def write_report(*arguments: Any) -> Any:  # TEMPORARY
-    """Call the function of this name in `running/reports.py`."""
-    from importlib import import_module
-
-    return import_module("abtrial.running.reports").write_report(*arguments)

@@ -99,10 +99,12 @@ def play(number, folder):
     flags = " ".join(rng.sample(FLAGS + ONLY[command], rng.randint(0, 3))).format(folder=folder)
     if command == "gate":  # with nothing gated, it would only refuse
         flags = f"--primary passed {flags}"
+    else:
+        flags += " --bayes closed-form"
     arguments = [command, str(write(rng, rows, folder)), "--control", "a", *flags.split()]
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
-        return CliRunner().invoke(abtrial, [*arguments, "--bayes", "closed-form"])
+        return CliRunner().invoke(abtrial, arguments)
 
 
 def is_clean(result):

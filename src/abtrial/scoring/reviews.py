@@ -77,7 +77,7 @@ def with_reviews(
     scores: Sequence[ScoreRow],
     given: Iterable[ScoreRow] = (),
     *,
-    seed: str = "",  # TEMPORARY default
+    seed: str,
 ) -> list[ScoreRow]:
     """Return one trial's scores, with the reviews that still stand and those `given`.
 

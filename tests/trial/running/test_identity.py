@@ -13,7 +13,7 @@ from abtrial.model.identity import setup_hash, task_hash
 from abtrial.model.results import Score, ScoreRow
 from abtrial.model.tree import Tree
 from abtrial.review.items import ReviewAnswer
-from abtrial.review.review import Review, 
+from abtrial.review.review import Review
 from abtrial.running.create import create_run
 from abtrial.running.publish import analyze
 from abtrial.running.request import RunRequest

@@ -28,10 +28,11 @@ RULES = ("ever(is_write)", "never(is_write)")
 
 @cache
 def outcomes(world):
+    """Arms with the same chance pass the same trials, so that neither is behind by luck."""
     rng = random.Random(world)
-    chance = dict(zip(ARMS, WORLDS[world], strict=True))
-    keys = product(ARMS, range(SEEDS), range(1, REPEATS + 1))
-    return {key: rng.random() < chance[key[0]] for key in keys}
+    draws = {key: rng.random() for key in product(range(SEEDS), range(1, REPEATS + 1))}
+    chances = dict(zip(ARMS, WORLDS[world], strict=True))
+    return {(arm, *key): draws[key] < chances[arm] for arm in ARMS for key in draws}
 
 
 @dataclass

@@ -142,8 +142,3 @@ def _sample(levels: list[float], seeds: Seeds) -> dict[str, Any]:
     if sampled.fault:
         return {"rejected": sampled.fault}
     return {"posterior": sampled.posterior}
-
-
-# TEMPORARY
-def warm_up(experiment: object) -> contextlib.nullcontext[None]:
-    return contextlib.nullcontext()

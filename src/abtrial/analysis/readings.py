@@ -68,11 +68,11 @@ def _gated_reading(row: Estimate) -> Reading:
 
 
 def _is_negligible(row: Estimate) -> bool:
-    """Tell whether a cost, time or count moved, and by less than the tolerance."""
+    """Tell whether a cost, time or count clearly moved, but by less than the tolerance."""
     if row.type != "positive" or not row.diff or row.paired_seeds < MIN_SEEDS:
         return False
-    ends = row.interval or (row.diff,)
-    return max(map(abs, ends)) < TOLERANCE * (row.control_mean or 0)
+    low, high = row.interval or (row.diff, row.diff)
+    return low * high > 0 and max(abs(low), abs(high)) < TOLERANCE * (row.control_mean or 0)
 
 
 def among_both(data: Dataset, variant: str) -> Mask:

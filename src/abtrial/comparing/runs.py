@@ -3,12 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from abtrial.analysis.audit import audited
 from abtrial.analysis.choices import CompareOptions, arms_compared, margins, roles
 from abtrial.analysis.compare import compare_dataset
-from abtrial.analysis.dataset import Dataset, clusters, off_scale
+from abtrial.analysis.dataset import Dataset, off_scale
 from abtrial.analysis.doubt import held_to, rereadings
 from abtrial.analysis.notices import run_notices
 from abtrial.analysis.run_data import dataset_of
@@ -17,11 +16,9 @@ from abtrial.comparing.retries import tries_of_shipped, unconfirmed
 from abtrial.comparing.stored import NothingYet, load_run  # noqa: F401  # MOVED
 from abtrial.errors import InputError
 from abtrial.explain.actions import Actions
-from abtrial.explain.activation import activation
 from abtrial.explain.changes import SetupFiles
 from abtrial.explain.explainers import explained, next_steps
 from abtrial.explain.features import ActionsByTrial, read_conduct
-from abtrial.explain.latency import latencies
 from abtrial.model.checks import Analysis
 from abtrial.model.comparison import Bayes, Comparison
 from abtrial.model.results import GateRow
@@ -130,7 +127,6 @@ def compare_planned(
         comparison = held_to(comparison, again, second)
     comparison = scheduler.describe(comparison, stored, chosen)
 
-    units = clusters(data.tags, analysis.cluster_by)
     comparison = comparison.model_copy(
         update={
             "source": run.run_id,
@@ -142,8 +138,6 @@ def compare_planned(
             "stopped_for_futility": stopped_for_futility(run),
             "trial_counts": stored.counts(),
             "agreement": tuple(agreement(stored, data)),
-            "activation": tuple(activation(stored, data.variants)),
-            "latency": tuple(latencies(stored, data.variants, units)),
             "notices": (*run_notices(stored, chosen, analysis), *comparison.notices),
         }
     )
@@ -179,10 +173,3 @@ def _decision_rule(data: Dataset, analysis: Analysis) -> object:
     for name, role in roles(data.checks, analysis).items():
         gated[name] = (role, data.checks[name].model_dump(include={"type", "better", "levels"}))
     return gated, margins(analysis), analysis.scope, analysis.thresholds, analysis.cluster_by
-
-
-# TEMPORARY
-def contests_of(stored: StoredRun, data: Dataset, analysis: Analysis) -> Any:
-    from abtrial.schedulers.until_decided.scheduler import UntilDecided
-
-    return UntilDecided()._tests_to_schedule(stored, data, analysis)

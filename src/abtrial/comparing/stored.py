@@ -160,12 +160,3 @@ def _scores(row: dict[str, Any]) -> dict[str, Any]:
         "twins": twins,
         "disputed": any(kind != "twin" or name not in reviewed for kind, name in disagreements),
     }
-
-
-# TEMPORARY
-def early_stop(lake: Lake, run: Run, rounds_done: int) -> str | None:
-    from abtrial.schedulers.early_stop import why_stop
-
-    if not (run.experiment.analysis.early_stop and 0 < rounds_done < run.experiment.repeats):
-        return None
-    return why_stop(read_from_lake(lake, run), rounds_done)

@@ -27,7 +27,10 @@ QUALITY_MARGIN = 0.1
 """The share of its range by which quality may fall for a saving, unless the plan gives a margin."""
 LARGE_LOSS = 1 / 3
 """The share of its range that a check which is behind must be shown not to have lost."""
-MOST_REPEATS_ADVISED = 100
+MOST_REPEATS = 6
+"""Past this, a gain on most seeds that a few large losses offset passes too often for a gain."""
+_LARGEST_ADVICE = 100
+"""More repeats than this are no advice."""
 
 Cause = Literal[
     "missing",
@@ -189,7 +192,7 @@ def repeats_to_judge(paired: Paired, margin: float | None) -> int | None:
     This supposes that further repeats go as those that have run.
     """
     repeats = int(paired.variant.n.max())
-    for times in range(2, MOST_REPEATS_ADVISED // repeats + 1):
+    for times in range(2, _LARGEST_ADVICE // repeats + 1):
         control = Cells(np.tile(paired.control.values, times))
         variant = Cells(np.tile(paired.variant.values, times))
         larger = Paired(control, variant, paired.scale)
@@ -315,10 +318,3 @@ def _harmful(claims: Sequence[GatedCheck], criteria: Criteria) -> Iterator[Obsta
                 continue
             yield Obstacle("possible_harm" if case is claim.paired else "hidden_harm", claim.check)
             break
-
-
-# TEMPORARY
-def interim_alpha(done: int, rounds: int) -> float:
-    from abtrial.stats import stopping
-
-    return stopping.interim_alpha(done, rounds)

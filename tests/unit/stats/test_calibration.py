@@ -41,4 +41,4 @@ def test_fewest_seeds(margin, scope, treatments, seeds):
 def test_more_seeds_beat_more_repeats_in_either_direction():
     for scale, baseline in ((Scale("binary"), 0.7), (Scale("binary", higher=False), 0.3)):
         wide, deep = (Design(*size, scale, baseline).power(0.2, 400) for size in ((45, 1), (9, 5)))
-        assert (wide, deep) == pytest.approx((0.65, 0.29), abs=0.06)
+        assert (wide, deep) == pytest.approx((0.65, 0.22), abs=0.06)

@@ -15,7 +15,16 @@ import numpy as np
 from abtrial.schedulers.until_decided.tally import Tally  # MOVED
 from abtrial.stats.amounts import harm_p
 from abtrial.stats.paired import Cells, Counts, Floats, Mask, Paired, Scale, Scope
-from abtrial.stats.verdict import GATE_Q, Cause, Criteria, GatedCheck, Obstacle, invalid, unproven
+from abtrial.stats.verdict import (
+    GATE_Q,
+    MOST_REPEATS,  # MOVED
+    Cause,
+    Criteria,
+    GatedCheck,
+    Obstacle,
+    invalid,
+    unproven,
+)
 
 Route = Literal["ship", "gate", "settle"]
 """`gate` looks only for harm. `settle` does the same after a fixed run, which is its one sweep."""
@@ -39,8 +48,6 @@ CHECKPOINTS = {
     **dict.fromkeys((270, 360, 540, 720), 0.003),
 }
 """The level for `ship`, by the number of sweep pairs. Together they spend 2.44%, one-sided."""
-MOST_REPEATS = 6
-"""Past this, a gain on most seeds that a few large losses offset passes too often for a gain."""
 SEEDS_TO_SHIP = 30
 """For a goal of superiority. With fewer, a fixed design has more power."""
 DEARER = 1.25

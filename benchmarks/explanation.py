@@ -13,10 +13,9 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from abtrial.comparing.runs import load_run
-from abtrial.explain.actions import Actions
-from abtrial.explain.explainers import explained
-from abtrial.explain.features import read_conduct
+from abtrial.comparing.stored import load_run
+from abtrial.explain.actions import Actions, read_actions
+from abtrial.explain.explainers import apply_explainers
 from abtrial.model.transcript import Step
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, publish_rich
@@ -45,8 +44,8 @@ def measure(seeds, repeats):
         lake, run = Lake(folder), make_run(seeds=seeds, repeats=repeats)
         comparison, stored = publish_rich(lake, run, result), load_run(lake, run.run_id)
         start = time.process_time()
-        conduct = lake.read(lambda snapshot: read_conduct(snapshot, Actions(run)), run.run_id)
-        first = explained(comparison, stored, conduct, {}).features[0]
+        conduct = lake.read(lambda snapshot: read_actions(snapshot, Actions(run)), run.run_id)
+        first = apply_explainers(comparison, stored, conduct, {}).features[0]
         spent = time.process_time() - start
     assert (first.what, first.differs) == ("read src/301.py", True)
     print(f"{2 * seeds * repeats:>6,} trials  {spent:5.2f} s", flush=True)

@@ -24,15 +24,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy import optimize, special
 
-from abtrial.comparing.runs import compare_run, conduct_of, load_run
-from abtrial.nightly.gate import choose_baseline, gate_night
+from abtrial.comparing.runs import actions_of, compare_run
+from abtrial.comparing.stored import load_run
+from abtrial.nightly.baseline import choose_baseline
+from abtrial.nightly.gate import gate_night
 from abtrial.report.home import write_home
 from abtrial.sharing.export import export
 from abtrial.sharing.mirror import Mirror
 from abtrial.store.catalog import update_catalog
 from abtrial.store.files import Layout
 from abtrial.store.lake import Lake
-from abtrial.store.remote import local
+from abtrial.store.remote import local_folder
 from abtrial.store.schema import TABLES
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -158,12 +160,14 @@ def decide(lake: Lake) -> None:
     stored = load_run(lake, "tonight")
     choose_baseline(lake, stored.run.experiment, False)
     own = compare_run(lake, "tonight", bayes="closed-form")
-    rows = gate_night(lake, stored, conduct_of(lake, stored.run), own)
+    rows = gate_night(lake, stored, actions_of(lake, stored.run), own)
     assert "Over 44 nights" in rows[-1].sentence, rows[-1].sentence
 
 
 def push(lake: Lake) -> None:
-    assert Mirror(lake.data, local(lake.data.with_suffix(".mirror"))).push().copied == ["tonight"]
+    assert Mirror(lake.data, local_folder(lake.data.with_suffix(".mirror"))).push().copied == [
+        "tonight"
+    ]
 
 
 def timed(work, lake: Lake) -> float:
@@ -195,7 +199,7 @@ def scale() -> list[bool]:
             met.append(many <= GROWTH * few)
         out, one = Path(name, "export"), Path(name, "one.parquet")
         print(
-            f"exporting 1,000 runs {timed(lambda lake: export(lake, local(out)), lakes[1]):.0f} ms"
+            f"exporting 1,000 runs {timed(lambda lake: export(lake, local_folder(out)), lakes[1]):.0f} ms"
         )
         duckdb.sql(f"FROM '{out}/results.parquet'").to_parquet(str(one))
         query = "SELECT variant, avg(passed) FROM '{}' GROUP BY ALL"

@@ -19,7 +19,7 @@ from abtrial.loading.experiment import load
 from abtrial.model.run import all_rounds
 from abtrial.running.create import create_run
 from abtrial.running.request import RunRequest
-from abtrial.trial.provision import RunContext
+from abtrial.trial.context import RunContext
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from helpers.running import complete_trial

@@ -18,10 +18,12 @@ from pathlib import Path
 
 from abtrial.loading.instruments import read_rules
 from abtrial.model.checks import Analysis
-from abtrial.model.experiment import Experiment, Seed, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.results import TrialResult, TrialRow
 from abtrial.model.run import Run, plan_rounds
+from abtrial.model.seed import Seed
 from abtrial.model.transcript import Step
+from abtrial.model.variant import Variant
 from abtrial.review.rescore import rescore
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake

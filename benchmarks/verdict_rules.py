@@ -32,9 +32,11 @@ from abtrial.analysis.gate import gate
 from abtrial.analysis.run_data import dataset_of
 from abtrial.comparing.runs import compare_planned
 from abtrial.model.checks import Analysis, Dimension, Rule
-from abtrial.model.experiment import Experiment, Seed, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.run import Run
+from abtrial.model.seed import Seed
 from abtrial.model.stored import StoredRun, StoredTrial, Twin
+from abtrial.model.variant import Variant
 from abtrial.planning.power import logit_for
 from abtrial.stats.paired import Scale
 from abtrial.stats.verdict import Criteria, GatedCheck, decide, supports_goal

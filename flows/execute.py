@@ -18,7 +18,7 @@ from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.tasks.analyze import analyze
 from abtrial.trial.attempts import Outcome
-from abtrial.trial.provision import RunContext
+from abtrial.trial.context import RunContext
 
 MAX_EDGES = 500
 """The most trials from which Prefect's graph shows an edge to `analyze`."""

@@ -13,7 +13,7 @@ from abtrial.running.create import discarded_if_unused
 from abtrial.running.dispatch import Watch
 from abtrial.running.result import RunResult
 from abtrial.store.folder import RunFolder
-from abtrial.trial.provision import RunContext
+from abtrial.trial.context import RunContext
 
 
 def start_flow(folder: RunFolder, watch: Watch | None = None, dask: str | None = None) -> RunResult:

@@ -26,7 +26,7 @@ from abtrial.tasks.trial import (
 from abtrial.text import printable
 from abtrial.trial import attempts
 from abtrial.trial.attempts import Outcome
-from abtrial.trial.provision import RunContext
+from abtrial.trial.context import RunContext
 
 TRIAL_NAME = "{variant} · {seed} · {repeat}"
 

@@ -13,7 +13,8 @@ from abtrial.model.evidence import Evidence
 from abtrial.model.results import TrialResult
 from abtrial.model.run import Trial
 from abtrial.trial import score
-from abtrial.trial.provision import Provisioned, RunContext, provision
+from abtrial.trial.context import RunContext
+from abtrial.trial.provision import Provisioned, provision
 from abtrial.trial.run_trial import run_trial as run_agent
 from abtrial.trial.score import Scored, Scorer
 

@@ -9,7 +9,7 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from abtrial.flows.trial import local_trial
 from abtrial.model.run import Trial
 from abtrial.trial.attempts import Outcome
-from abtrial.trial.provision import RunContext
+from abtrial.trial.context import RunContext
 
 
 class Executor(Protocol):

@@ -34,6 +34,3 @@ def short_list(names: Sequence[str], most: int = 6) -> str:
     if len(names) > most:
         text += f" and {len(names) - most:,} more"
     return text
-
-
-some = short_list  # MOVED

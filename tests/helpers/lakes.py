@@ -4,10 +4,12 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from abtrial.model.checks import METRICS, Analysis, Dimension, Rule
-from abtrial.model.experiment import Experiment, Judge, Seed, Variant
+from abtrial.model.experiment import Experiment, Judge
 from abtrial.model.results import Finding, Score, TrialResult, TrialRow
 from abtrial.model.run import Night, Run, plan_rounds
+from abtrial.model.seed import Seed
 from abtrial.model.transcript import Step
+from abtrial.model.variant import Variant
 from abtrial.store.folder import RunFolder
 
 START = datetime(2026, 1, 1, 2, tzinfo=UTC)

@@ -27,7 +27,7 @@ from abtrial.running.result import read_result
 from abtrial.sandbox.docker import engine
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.trial.provision import RunContext
+from abtrial.trial.context import RunContext
 from helpers.experiments import write_experiment
 
 ABTRIAL = [sys.executable, "-m", "abtrial"]

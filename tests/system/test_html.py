@@ -11,9 +11,9 @@ import pytest
 from abtrial.comparing.runs import compare_run
 from abtrial.model.checks import Check, Rule
 from abtrial.model.comparison import Estimate
-from abtrial.model.experiment import Variant
 from abtrial.model.results import Score
 from abtrial.model.transcript import Step
+from abtrial.model.variant import Variant
 from abtrial.report.charts import Bar, bar
 from abtrial.report.grid import style_of
 from abtrial.report.html import write_comparison

@@ -71,7 +71,7 @@ def test_an_upload_needs_no_deletion_and_a_deletion_names_its_permission(tmp_pat
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
         with remote.open_place("s3://results/x") as place:
-            place.copy_from(remote.local(tmp_path), "table")
+            place.copy_from(remote.local_folder(tmp_path), "table")
             assert server.written == {"/results/x/table"}
             with pytest.raises(InputError, match="s3:DeleteObject"):
                 place.delete("table")

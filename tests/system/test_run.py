@@ -23,7 +23,7 @@ from abtrial.model.run import Trial
 from abtrial.running.create import create_run
 from abtrial.running.request import RunRequest
 from abtrial.store.folder import RunFolder
-from abtrial.trial.provision import RunContext
+from abtrial.trial.context import RunContext
 from helpers.experiments import write_experiment
 from helpers.faults import kill_and_resume
 from helpers.model_server import KEY, drip

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from abtrial.conversation import session
 from abtrial.gateway import session as model_session
+from abtrial.model.endings import SCORED_ENDINGS
 from abtrial.model.failures import Failure
 from abtrial.model.results import ScoreRow
 from abtrial.model.run import OWN_FAILURES
 from abtrial.model.script import Move
-from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.trial.endings import TABLE, AttemptFacts, decide
 from helpers.experiments import write_plugin
 from helpers.model_server import KEY

@@ -10,7 +10,7 @@ from abtrial.comparing.runs import compare_run
 from abtrial.model.results import ScoreRow
 from abtrial.running.publish import analyze
 from abtrial.store.lake import Lake
-from abtrial.trial.verify import read_scores
+from abtrial.trial.score_file import read_scores
 from helpers.experiments import seed_file
 from helpers.running import SANDBOXES, run_one, shell
 

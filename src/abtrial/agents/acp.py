@@ -14,9 +14,9 @@ from abtrial.agents.command import SKILLS_FOLDER, Command
 from abtrial.agents.plugins import Files, project_skills
 from abtrial.files.places import CONTAINERS
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import Plugin, Setup, Variant
 from abtrial.model.results import Checked, Finding
 from abtrial.model.transcript import Transcript
+from abtrial.model.variant import Plugin, Setup, Variant
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.source import MAX_BYTES, TranscriptSource, decode
 from abtrial.transcript.values import mapping, string

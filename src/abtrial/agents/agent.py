@@ -7,10 +7,10 @@ from typing import ClassVar
 from abtrial.agents.plugins import Files
 from abtrial.model.endpoint import Api
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import DeclaredHook, Plugin, Setup, Variant
 from abtrial.model.results import Checked, Finding
 from abtrial.model.script import Move
 from abtrial.model.transcript import Transcript
+from abtrial.model.variant import DeclaredHook, Plugin, Setup, Variant
 from abtrial.providers.provider import provider_of
 from abtrial.registry import Registry
 from abtrial.sandbox.layout import Program

@@ -8,9 +8,10 @@ from typing import Any
 from abtrial.agents.agent import Agent, Fault
 from abtrial.files.places import CONTAINERS
 from abtrial.model.conversation import settings_fault
-from abtrial.model.experiment import Plugin, Setup, Variant
+from abtrial.model.endings import Ending
 from abtrial.model.script import Move
-from abtrial.model.transcript import Ending, Offered, Transcript
+from abtrial.model.transcript import Offered, Transcript
+from abtrial.model.variant import Plugin, Setup, Variant
 from abtrial.providers.provider import provider_of
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.format import Format

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from abtrial.agents.agent import Agent, Fault
 from abtrial.agents.plugins import Files, project_skills
-from abtrial.model.experiment import Plugin, Setup
+from abtrial.model.variant import Plugin, Setup
 from abtrial.transcript.atif import is_atif, read_atif
 from abtrial.transcript.format import Format, read_text
 from abtrial.transcript.requests import is_request, read_requests

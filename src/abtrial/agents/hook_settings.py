@@ -7,7 +7,7 @@ import difflib
 from typing import Any
 
 from abtrial.errors import InputError
-from abtrial.model.experiment import DeclaredHook
+from abtrial.model.variant import DeclaredHook
 
 EVENTS = (
     "Setup",

@@ -16,9 +16,9 @@ from abtrial.errors import InputError
 from abtrial.files.text import read_text, split_front_matter
 from abtrial.files.trees import Listing
 from abtrial.files.yamlfile import YamlFile
-from abtrial.model.experiment import DeclaredHook, Plugin, Variant
-from abtrial.model.record import listed
+from abtrial.model.record import as_list
 from abtrial.model.tree import Tree
+from abtrial.model.variant import DeclaredHook, Plugin, Variant
 
 MANIFEST = ".claude-plugin/plugin.json"
 _HOOKS = "hooks/hooks.json"
@@ -117,7 +117,7 @@ def _read_manifest(files: Files) -> dict[str, Any]:
 
 def _manifest_paths(files: Files, manifest: dict[str, Any], key: str) -> list[str]:
     """Return the paths under a key of the manifest, each of which must exist in the plugin."""
-    entries = listed(manifest.get(key) or [])
+    entries = as_list(manifest.get(key) or [])
     if not isinstance(entries, list):
         raise InputError(f"{files.label(MANIFEST)}: `{key}` should be a path or a list of paths.")
     paths = []
@@ -170,7 +170,7 @@ def _plugin_hooks(files: Files, manifest: dict[str, Any]) -> list[DeclaredHook]:
         if "hooks" not in document and "modules" not in document:
             raise InputError(f'{files.label(name)}: put the events inside {{"hooks": {{...}}}}.')
         hooks += declared_hooks(document.get("hooks", {}), files.label(name))
-    for entry in listed(manifest.get("hooks") or []):
+    for entry in as_list(manifest.get("hooks") or []):
         if not isinstance(entry, str):
             hooks += declared_hooks(entry, files.label(MANIFEST))
     return hooks
@@ -200,7 +200,7 @@ def server_settings(files: Files) -> dict[str, tuple[str, dict[str, Any]]]:
 
 def _server_documents(files: Files, manifest: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return the JSON objects that declare a plugin's MCP servers, by the file that holds each."""
-    entries = listed(manifest.get("mcpServers") or [])
+    entries = as_list(manifest.get("mcpServers") or [])
     if not isinstance(entries, list):
         raise InputError(
             f"{files.label(MANIFEST)}: `mcpServers` should be a path or a list of paths."

@@ -9,7 +9,7 @@ from pathlib import Path
 from abtrial.agents.agent import AGENTS
 from abtrial.errors import InputError
 from abtrial.model.evidence import AttemptFolder, read_log
-from abtrial.model.flags import flag, sentence
+from abtrial.model.flags import describe_flag, make_flag
 from abtrial.model.run import Attempt, Turn
 from abtrial.model.transcript import Transcript
 from abtrial.transcript.format import Format
@@ -104,7 +104,7 @@ def read_source(source: TranscriptSource, format: str | None = None) -> Transcri
                 "would be misread. Convert it to ATIF, as Harbor does."
             )
         if code == "skill_broken":
-            load_errors.append(sentence(stored_flag))
+            load_errors.append(describe_flag(stored_flag))
     if load_errors:
         reason = "; ".join(load_errors)
         return transcript.model_copy(update={"ending": "variant_error", "reason": reason})
@@ -145,9 +145,9 @@ def read_attempt(folder: AttemptFolder, attempt: Attempt, agent: str) -> Transcr
     source = TranscriptSource(_split_by_turn(data, attempt), folder.path / path)
     transcript = format_of(attempt.format, agent).read(source)
     if len(data) > MAX_BYTES:
-        return _with_steps_missing(transcript, flag("too_much_output", _SIZE_LIMIT))
+        return _with_steps_missing(transcript, make_flag("too_much_output", _SIZE_LIMIT))
     if _output_was_lost(folder, attempt, transcript, size=len(data)):
-        return _with_steps_missing(transcript, flag("output_lost"))
+        return _with_steps_missing(transcript, make_flag("output_lost"))
     if "subagent_missing" in transcript.flags:
         # Even a subagent that never reported back may have acted.
         return transcript.model_copy(update={"steps_missing": True})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import FiniteFloat
 
-from abtrial.analysis.roles import (  # noqa: F401  # MOVED
+from abtrial.analysis.roles import (  # noqa: F401
     direction_assumed,
     direction_known,
     margins,
@@ -16,7 +16,7 @@ from abtrial.analysis.roles import (  # noqa: F401  # MOVED
     roles,
 )
 from abtrial.errors import InputError
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.files.yamlfile import read_yaml
 from abtrial.loading.consistency import analysis_faults
 from abtrial.model.checks import (
@@ -156,7 +156,9 @@ class CompareOptions:
 
 def find_check(name: str, checks: Collection[str]) -> str:
     if check_name(name) not in checks:
-        raise InputError(f"There is no check `{name}`. {nearest(check_name(name), list(checks))}")
+        raise InputError(
+            f"There is no check `{name}`. {suggest_choice(check_name(name), list(checks))}"
+        )
     return check_name(name)
 
 

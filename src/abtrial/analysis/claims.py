@@ -1,7 +1,7 @@
 """Turn a plan into what each variant must show on each gated check."""
 
-from abtrial.analysis.choices import margins, quality_checks, roles
 from abtrial.analysis.dataset import Dataset, Pairs
+from abtrial.analysis.roles import margins, quality_checks, roles
 from abtrial.model.checks import Analysis
 from abtrial.stats.verdict import GatedCheck
 

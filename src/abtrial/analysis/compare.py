@@ -3,15 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from abtrial.analysis.choices import CompareOptions, roles
+from abtrial.analysis.choices import CompareOptions
 from abtrial.analysis.dataset import Dataset, Pairs
 from abtrial.analysis.estimates import Estimates, arms_of, estimates_of, with_adjusted_p
 from abtrial.analysis.fitting import with_posteriors
 from abtrial.analysis.notices import design_notices
 from abtrial.analysis.readings import ranking, with_readings
+from abtrial.analysis.roles import roles
 from abtrial.analysis.rulings import (
     Rulings,
-    decisions_of,  # noqa: F401  # MOVED
+    decisions_of,  # noqa: F401
     rule,
 )
 from abtrial.analysis.slices import conditionals, slices

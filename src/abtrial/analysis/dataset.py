@@ -9,9 +9,8 @@ from itertools import compress, product
 import numpy as np
 from numpy.typing import NDArray
 
-from abtrial.analysis.absent import TrialKey, absent_trials  # noqa: F401  # MOVED
 from abtrial.errors import InputError
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.model.checks import Check, Measured, check_name
 from abtrial.stats.paired import Cells, Counts, Floats, Interval, Paired, Scale
 
@@ -190,7 +189,7 @@ class Dataset:
             known.update(map(check_name, tags))
         remedy = "Add it as front matter, or as a column."
         if known:
-            remedy = nearest(tag, sorted(known))
+            remedy = suggest_choice(tag, sorted(known))
         raise InputError(f"No seed has the tag `{tag}`. {remedy}")
 
     def seeds_at(self, mask: Mask) -> tuple[str, ...]:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, scale_of
 from abtrial.analysis.notices import timed_on_one_server
 from abtrial.analysis.readings import unclear
+from abtrial.analysis.roles import roles
 from abtrial.analysis.rulings import Rulings
 from abtrial.model import doubt
 from abtrial.model.checks import Analysis
@@ -20,7 +20,7 @@ from abtrial.model.comparison import Comparison, Decision, Estimate, ThresholdRe
 from abtrial.model.doubt import Doubt
 from abtrial.model.flags import FLAGS
 from abtrial.model.stored import StoredRun, StoredTrial
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 COST = "cost_usd"
 DoubtsOf = Callable[[StoredTrial], Iterator[tuple[str, Doubt]]]
@@ -233,4 +233,4 @@ def _trial_names(changes: list[ChangedScore]) -> tuple[str, ...]:
 def _doubtful(changes: list[ChangedScore]) -> str:
     trials = _trial_names(changes)
     reasons = ", or ".join(dict.fromkeys(change.doubt.why for change in changes))
-    return f"{pluralize(len(trials), 'trial')} in which {reasons} ({some(trials, 3)})"
+    return f"{pluralize(len(trials), 'trial')} in which {reasons} ({short_list(trials, 3)})"

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from abtrial.analysis.choices import direction_assumed
 from abtrial.analysis.dataset import Dataset, Pairs, scale_of
+from abtrial.analysis.roles import direction_assumed
 from abtrial.model.comparison import Arm, Estimate, Failures, PassK
 from abtrial.stats.frequentist import ALPHA, adjust, interval, suite_harm, tasks_test
 from abtrial.stats.paired import Paired

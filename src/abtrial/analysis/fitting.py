@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from abtrial.analysis.dataset import Pairs
 from abtrial.analysis.estimates import Estimates, amend
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.model.comparison import Bayes, Estimate
 from abtrial.model.fingerprint import fingerprint
 from abtrial.stats.paired import Cells, Paired, Scale
@@ -92,7 +92,7 @@ def fit(paired: Paired, bayes: Bayes, folder: Path | None) -> Fit:
         answer = _sample(levels, seeds)
         if file and "fault" not in answer:
             with contextlib.suppress(OSError):  # A read-only data folder can still be compared.
-                write_whole(file, json.dumps(answer))
+                write_atomically(file, json.dumps(answer))
     if "posterior" not in answer:
         reason = answer.get("rejected") or answer.get("fault")
         reason = reason or _NOT_RUN

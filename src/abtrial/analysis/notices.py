@@ -7,15 +7,15 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Mask
+from abtrial.analysis.roles import roles
 from abtrial.analysis.words import by_arm, quoted
 from abtrial.model.checks import TIME_CHECKS, Analysis
 from abtrial.model.comparison import Notice
 from abtrial.model.experiment import Experiment
 from abtrial.model.flags import FLAGS
 from abtrial.model.stored import StoredRun
-from abtrial.text import some
+from abtrial.text import short_list
 
 DISAGREEMENTS = {
     "model": "Trials in which another model answered than was asked for",
@@ -133,7 +133,7 @@ def design_notices(data: Dataset, analysis: Analysis) -> Iterator[Notice]:
         )
     if data.copies:
         copies = sorted(data.copies)
-        sentence = f"Seeds that repeat the task of another, and add none: {some(copies)}."
+        sentence = f"Seeds that repeat the task of another, and add none: {short_list(copies)}."
         yield Notice(code="copies", sentence=sentence)
 
 
@@ -167,8 +167,8 @@ def shared_server(experiment: Experiment, gated: Sequence[str]) -> Iterator[Noti
     if timed and sharing:
         yield Notice(
             code="shared_server",
-            sentence=f"{some(sharing)} run at the same time against one server. If that "
-            f"keeps it busy, each slows the other and {some(timed)} can favour the heavier. In a "
+            sentence=f"{short_list(sharing)} run at the same time against one server. If that "
+            f"keeps it busy, each slows the other and {short_list(timed)} can favour the heavier. In a "
             "new run with that check gated, they take turns.",
         )
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from abtrial.analysis.advice import with_next_step
-from abtrial.analysis.choices import roles
 from abtrial.analysis.claims import claims_of
 from abtrial.analysis.dataset import Dataset, Pairs
 from abtrial.analysis.estimates import Estimates, amend, estimates_of
+from abtrial.analysis.roles import roles
 from abtrial.analysis.sentences import GatedRows, word_ruling
 from abtrial.analysis.thresholds import check_thresholds
 from abtrial.analysis.vetoes import veto

@@ -20,7 +20,7 @@ from abtrial.stats.verdict import (
     large_loss,
     too_small_to_judge,
 )
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 GatedRows = Mapping[str, tuple[Estimate, Paired]]
 """One variant's gated rows, with the values behind them, by check."""
@@ -91,7 +91,7 @@ def _of_guardrails(rows: Sequence[Estimate]) -> str:
         return ""
     loose = [row.check for row in rows if is_loose(row)]
     if loose:
-        return f"; harm to {some(loose, 3)} was neither found nor ruled out"
+        return f"; harm to {short_list(loose, 3)} was neither found nor ruled out"
     if any(row.superior for row in rows):
         return "; every guardrail is better or within its margin"
     return "; every guardrail is within its margin"
@@ -195,7 +195,7 @@ class _Reason:
             return (
                 f"{opening}: it lost {pluralize(row.harm.lost, 'pair')} of trials and won "
                 f"{row.harm.won} (evidence {row.harm.evidence:.3g}, where {row.harm.needed:g} is "
-                f"needed), most on {some(row.harm.seeds, 3)}"
+                f"needed), most on {short_list(row.harm.seeds, 3)}"
             )
         evidence = _p(row.gate_q, "adjusted harm p")
         in_general = "not proven"

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import Dataset, Pairs
+from abtrial.analysis.roles import roles
 from abtrial.analysis.words import format_value, quoted
 from abtrial.model.comparison import Agreement, Comparison, Estimate
 from abtrial.model.stored import StoredRun, StoredTrial
-from abtrial.scoring.witnesses.offered import tool_warnings
+from abtrial.scoring.named_tools import tool_warnings
 from abtrial.stats.frequentist import kappa, rates_differ
 from abtrial.stats.paired import Paired
 from abtrial.stats.verdict import Criteria, can_regress
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 Readings = list[tuple[object, object]]
 """For each trial, what another instrument said and what the judge said."""
@@ -33,7 +33,7 @@ def design_warnings(
                 tested.append(check)
         too_small = [check for check in tested if not can_regress(pairs[variant, check])]
         if too_small:
-            yield f"{variant} has too few trials ever to show a regression at {some(too_small)}."
+            yield f"{variant} has too few trials ever to show a regression at {short_list(too_small)}."
         for check in tested:
             yield from _gated(rows[variant, check], pairs[variant, check], data.control, criteria)
     constant = []
@@ -42,7 +42,7 @@ def design_warnings(
             constant.append(name)
     if constant:
         yield (
-            f"Never varied in any trial of any variant: {some(constant, 12)}. Such a check names "
+            f"Never varied in any trial of any variant: {short_list(constant, 12)}. Such a check names "
             "no winner; see that it can give another value."
         )
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from abtrial.analysis.choices import measures_outcome, quality_checks, roles
 from abtrial.analysis.claims import claims_of
 from abtrial.analysis.dataset import Dataset
+from abtrial.analysis.roles import measures_outcome, quality_checks, roles
 from abtrial.analysis.words import format_value
 from abtrial.model.checks import Analysis
 from abtrial.model.comparison import Decision

@@ -6,7 +6,7 @@ from functools import partial
 
 from abtrial.model.checks import CheckType
 from abtrial.model.comparison import Estimate, Interval
-from abtrial.text import some
+from abtrial.text import short_list
 
 
 def format_value(value: float | None, type: CheckType, signed: bool = False) -> str:
@@ -62,9 +62,6 @@ def format_interval(
     return f"{low} to below 0"
 
 
-spanned = format_interval  # MOVED
-
-
 def p_text(p: float | None) -> str:
     if p is None:
         return "–"
@@ -87,7 +84,7 @@ def chance(share: float | None) -> str:
 
 
 def by_arm(counts: Mapping[str, int]) -> str:
-    return some([f"{n:,} in {variant}" for variant, n in counts.items()], 12)
+    return short_list([f"{n:,} in {variant}" for variant, n in counts.items()], 12)
 
 
 def quoted(text: str, most: int = 240) -> str:

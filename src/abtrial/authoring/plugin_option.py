@@ -10,7 +10,7 @@ from abtrial.agents.plugins import Files
 from abtrial.errors import InputError
 from abtrial.files.git import is_remote
 from abtrial.files.ignored import list_source
-from abtrial.files.text import missing
+from abtrial.files.text import describe_missing
 from abtrial.loading.marketplace import choose_plugin
 from abtrial.loading.schema import Source
 from abtrial.model.tree import Tree
@@ -41,7 +41,7 @@ class PluginOption:
         if is_remote(text):
             return cls(text, ref=ref or "HEAD", name=name)
         if not Path(text).exists():
-            raise InputError(missing(Path(text)))
+            raise InputError(describe_missing(Path(text)))
         path = Path(text).resolve()
         if path.name == "SKILL.md":
             path = path.parent

@@ -18,10 +18,18 @@ from abtrial.gateway.session import ModelSession
 from abtrial.model.budget import given_budget, with_budget
 from abtrial.model.endpoint import Endpoint
 from abtrial.model.evidence import read_log
-from abtrial.model.expect import questions
-from abtrial.model.experiment import Experiment, Judge, Variant
+from abtrial.model.expect import conditions_as_rubric
+from abtrial.model.experiment import Experiment, Judge
 from abtrial.model.run import Exchange, Role, Run, Trial
-from abtrial.providers.provider import GATEWAY_URL, Json, NoAnswer, Question, provider_of, refused
+from abtrial.model.variant import Variant
+from abtrial.providers.provider import (
+    GATEWAY_URL,
+    Json,
+    NoAnswer,
+    Question,
+    exception_for,
+    provider_of,
+)
 from abtrial.scoring.blinding import Excerpt
 from abtrial.scoring.judge import JudgeClient
 from abtrial.store.folder import RunFolder
@@ -114,7 +122,7 @@ def _send_request(experiment: Experiment, endpoint: Endpoint, http: httpx2.Clien
         route, body = request
         reply = http.post(GATEWAY_URL + route, json=body, headers=provider.client_headers())
         if reply.status_code != 200:
-            raise refused(reply)
+            raise exception_for(reply)
     else:
         messages = [{"role": "user", "content": "Hello."}]
         provider.ask(Question(endpoint.model or "", _PROMPT, messages, _MAX_TOKENS), http)
@@ -125,7 +133,7 @@ def _ask_judge(experiment: Experiment, judge: Judge, http: httpx2.Client) -> Non
     dimensions = experiment.rubric
     if not dimensions:
         judged = (expect.judged for expect in experiment.expectations.values() if expect.judged)
-        dimensions = tuple(questions(next(judged, ())))
+        dimensions = tuple(conditions_as_rubric(next(judged, ())))
     one_vote = judge.model_copy(update={"votes": 1})
     client = JudgeClient(one_vote, experiment.hypothesis, instrument="", cache=None, endpoint="")
     score = client.scores(dimensions, _TRANSCRIPT, http)[0]

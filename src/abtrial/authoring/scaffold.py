@@ -15,15 +15,16 @@ from abtrial.authoring.plugin_option import NO_PLUGIN, PluginOption, as_variant_
 from abtrial.authoring.starter import write_new
 from abtrial.errors import InputError
 from abtrial.files.ignored import list_source
-from abtrial.files.text import missing
-from abtrial.files.yamlfile import describe
+from abtrial.files.text import describe_missing
+from abtrial.files.yamlfile import describe_problem
 from abtrial.loading.experiment import load
 from abtrial.loading.formats.find import find_tasks
 from abtrial.loading.plugins import is_project
 from abtrial.model.catalog import checks_of, lacking_skills
 from abtrial.model.endpoint import DEFAULT_MODEL, Endpoint
 from abtrial.model.expect import GRADERS_PASSED, RIGHT_SKILLS, STATEMENTS_MET
-from abtrial.model.experiment import DEFAULT_AGENT, Experiment
+from abtrial.model.experiment import Experiment
+from abtrial.model.variant import DEFAULT_AGENT
 
 JUDGED_CHECK = "task_completed"
 TRIGGER_TURNS = 4
@@ -111,7 +112,7 @@ def scaffold(
         )
     for path in (prompts, workspace):
         if path and not path.exists():
-            raise InputError(missing(path))
+            raise InputError(describe_missing(path))
 
     options = [PluginOption.parse(plugin) for plugin in plugins]
     folder = folder.resolve()
@@ -135,7 +136,7 @@ def _validate_models(models: Sequence[str]) -> None:
         try:
             Endpoint(model=model)
         except ValidationError as error:
-            raise InputError(f"--model: {describe(error.errors()[0], Endpoint)}") from None
+            raise InputError(f"--model: {describe_problem(error.errors()[0], Endpoint)}") from None
     if len(set(map(as_variant_name, models))) < len(models):
         raise InputError("A --model is given twice. Name each once.")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from abtrial.errors import InputError
 from abtrial.files.places import BUNDLED
-from abtrial.files.trees import scan
+from abtrial.files.trees import scan_folder
 from abtrial.loading.starter import starter_path
 
 _RUBRIC = "rubrics/standards.yaml"
@@ -17,7 +17,7 @@ def copy_starter(folder: Path) -> Path:
     experiment_file = starter_path().relative_to(BUNDLED)
     contents = {folder / _RUBRIC: (BUNDLED / _RUBRIC).read_bytes()}
     for subfolder in (experiment_file.parent, Path(_SEEDS)):
-        for name, path in scan(BUNDLED / subfolder).files.items():
+        for name, path in scan_folder(BUNDLED / subfolder).files.items():
             contents[folder / subfolder / name] = path.read_bytes()
     write_new(contents)
     return folder / experiment_file

@@ -10,15 +10,17 @@ from typing import Literal
 
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, Verify, levels_of
-from abtrial.model.experiment import Experiment, Seed
+from abtrial.model.experiment import Experiment
 from abtrial.model.record import Record
 from abtrial.model.run import Trial
+from abtrial.model.seed import Seed
 from abtrial.running.create import create_run
 from abtrial.running.request import RunRequest
 from abtrial.sandbox.relay import SandboxLost
 from abtrial.sandbox.session import ExecServerDied
 from abtrial.scoring.verify import read_check
-from abtrial.trial.provision import RunContext, provision
+from abtrial.trial.context import RunContext
+from abtrial.trial.provision import provision
 from abtrial.trial.verify import Verifier
 
 RUNS_PER_STATE = 2

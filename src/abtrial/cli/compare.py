@@ -165,13 +165,12 @@ def compare_command(as_json: bool, out: Path | None, show_all: bool, **options: 
     if as_json:
         print_json(comparison.as_json())
     else:
-        from abtrial.report.every_check import print_every_check, print_parts
-        from abtrial.report.terminal import print_summary
+        from abtrial.report.terminal import print_breakdowns, print_every_check, print_summary
 
         print_summary(console(), comparison, whole=show_all)
         if show_all:
             print_every_check(console(), comparison)
-        print_parts(console(), comparison)
+        print_breakdowns(console(), comparison)
     if out:
         from abtrial.report.html import write_comparison
 

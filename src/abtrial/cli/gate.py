@@ -42,7 +42,7 @@ def gate_command(
     4  abtrial itself failed
     """
     from abtrial.analysis.gate import gate
-    from abtrial.report.terminal import print_summary, say
+    from abtrial.report.terminal import print_summary, print_text
 
     comparison = compare_with_options(bayes="closed-form", **options)
     outcome = gate(comparison, release=release, allow_rehearsal=allow_rehearsal)
@@ -68,7 +68,7 @@ def gate_command(
     else:
         print_summary(out, comparison)
         out.print()
-    say(out, headline, "bold red" if outcome.exit_code else "bold green")
+    print_text(out, headline, "bold red" if outcome.exit_code else "bold green")
     for reason in reasons:
-        say(out, reason, indent=2)
+        print_text(out, reason, indent=2)
     raise click.exceptions.Exit(outcome.exit_code)

@@ -88,19 +88,19 @@ def nightly_command(
 def print_nights(nights: Sequence["NightResult"], deliveries: Sequence[str], stderr: bool) -> None:
     """Print each night's outcome, and then whether each alert was delivered."""
     from abtrial.files.places import data_folder
-    from abtrial.report.terminal import say
+    from abtrial.report.terminal import print_text
     from abtrial.store.folder import RunFolder
 
     out = console(stderr)
     for night in nights:
-        say(out, night.headline, "bold red" if night.exit_code else "bold green")
+        print_text(out, night.headline, "bold red" if night.exit_code else "bold green")
         for line in night.lines:
-            say(out, line, indent=2, hang=2)
+            print_text(out, line, indent=2, hang=2)
         if night.run_id and night.comparison:
             report = RunFolder(data_folder(), night.run_id).index
             out.print(f"  Report: {report}", soft_wrap=True)
     for line in deliveries:
-        say(out, line)
+        print_text(out, line)
 
 
 def _as_markdown(night: "NightResult") -> str:

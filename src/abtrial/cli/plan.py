@@ -7,7 +7,7 @@ import click
 
 from abtrial.cli.common import console, json_option, print_json
 from abtrial.cli.compare import number
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -40,7 +40,7 @@ def plan_command(
     """Validate an experiment; show its cost and what it can detect. Nothing is run or spent."""
     from abtrial.files.places import data_folder
     from abtrial.loading.experiment import load
-    from abtrial.loading.statements import statements_set_apart
+    from abtrial.loading.separation.statements import statements_set_apart
     from abtrial.planning.plan import PRESETS, plan
     from abtrial.running.request import RunRequest
     from abtrial.store.lake import Lake
@@ -64,27 +64,27 @@ def plan_command(
 
 
 def _print_plan(plan: "Plan", skill_statements: dict[str, list[str]], *, is_ready: bool) -> None:
-    from abtrial.report.terminal import say, section
+    from abtrial.report.terminal import print_section, print_text
 
     out = console()
     state = "is valid" if is_ready else "has an MCP server that cannot be reached: see Warnings"
-    say(out, f"{plan.experiment} {state}.", "bold")
+    print_text(out, f"{plan.experiment} {state}.", "bold")
     if plan.hypothesis:
-        say(out, f"Hypothesis: {plan.hypothesis.strip()}")
+        print_text(out, f"Hypothesis: {plan.hypothesis.strip()}")
     for variant, changes in plan.differences.items():
-        section(out, f"{variant} against {plan.control}", changes or ["no difference"])
-    section(out, "Size", _size_lines(plan))
+        print_section(out, f"{variant} against {plan.control}", changes or ["no difference"])
+    print_section(out, "Size", _size_lines(plan))
     if plan.power:
         baseline = f"The control's mean is {plan.power.baseline:.3g} ({plan.baseline_basis})."
         lines = [baseline, *plan.power.sentences, plan.power.assumptions]
-        section(out, f"Prospects for {plan.power.check}", lines)
+        print_section(out, f"Prospects for {plan.power.check}", lines)
     if plan.designs:
         _print_designs(out, plan, plan.designs)
-    section(out, "Presets", _preset_lines(plan.repeats))
+    print_section(out, "Presets", _preset_lines(plan.repeats))
     if skill_statements:
         title = "Kept out of the primary check, because they need the skill"
-        section(out, title, _statement_lines(skill_statements))
-    section(out, "Warnings", plan.warnings, "yellow")
+        print_section(out, title, _statement_lines(skill_statements))
+    print_section(out, "Warnings", plan.warnings, "yellow")
 
 
 def _size_lines(plan: "Plan") -> list[str]:
@@ -103,7 +103,7 @@ def _size_lines(plan: "Plan") -> list[str]:
 
 def _print_designs(out: "Console", plan: "Plan", designs: "Designs") -> None:
     from abtrial.analysis.words import chance
-    from abtrial.report.terminal import grid, say
+    from abtrial.report.terminal import print_table, print_text
 
     rows = []
     for prospect in designs.prospects:
@@ -111,9 +111,9 @@ def _print_designs(out: "Console", plan: "Plan", designs: "Designs") -> None:
         until_decided = f"{chance(prospect.until_decided)} (about {_price(plan, prospect.trials)})"
         rows.append([prospect.truth, prospect.finding, fixed, until_decided])
     out.print()
-    grid(out, ("Truth", "Chance of", "Fixed", f"Until decided, cap {designs.cap}"), rows)
+    print_table(out, ("Truth", "Chance of", "Fixed", f"Until decided, cap {designs.cap}"), rows)
     name = "a fixed design" if designs.recommended == "fixed" else "--until-decided"
-    say(out, f"Recommended: {name}. {designs.reason}")
+    print_text(out, f"Recommended: {name}. {designs.reason}")
 
 
 def _price(plan: "Plan", trials: float) -> str:
@@ -139,6 +139,6 @@ def _preset_lines(planned_repeats: int) -> list[str]:
 def _statement_lines(seeds_by_statement: dict[str, list[str]]) -> list[str]:
     lines = []
     for statement, seeds in seeds_by_statement.items():
-        lines.append(f"{' '.join(statement.split())} ({some(seeds, 2)})")
+        lines.append(f"{' '.join(statement.split())} ({short_list(seeds, 2)})")
     lines.append("To count one all the same, add `skill_statements: {TEXT: false}`.")
     return lines

@@ -12,7 +12,7 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from abtrial.report.live import glance
+from abtrial.report.live import current_activity
 from abtrial.running.dispatch import Progress, Watch
 from abtrial.store.folder import RunFolder
 from abtrial.text import printable
@@ -99,7 +99,7 @@ def _trials_table(folder: RunFolder, progress: Progress) -> Table:
         attempts = folder.attempts(trial)
         if not attempts:
             continue
-        doing, usd = glance(attempts[-1])
+        doing, usd = current_activity(attempts[-1])
         name, _, _ = trial.key.rpartition("-")
         spend = "$?" if usd is None else f"${usd:.2f}"
         table.add_row(Text(printable(name)), Text(spend), Text(printable(doing)))

@@ -111,45 +111,45 @@ def _move_as_json(move: "ScoreMove") -> dict[str, Any]:
 
 
 def _print_result(result: "Rescored", revision: int, dry_run: bool) -> None:
-    from abtrial.report.terminal import grid, print_summary, say
+    from abtrial.report.terminal import print_summary, print_table, print_text
 
     out = console()
     run_id = result.run.run_id
     if result.redone:
         verb = "Tried" if dry_run else "Re-scored"
-        say(out, f"{verb} {result.trials} trials of {run_id}.")
+        print_text(out, f"{verb} {result.trials} trials of {run_id}.")
         rows = []
         for check, redone in result.redone.items():
             rows.append([check, str(redone), str(result.moved[check]), str(result.failed[check])])
-        grid(out, ("Check", "Redone", "Moved", "Errors"), rows)
+        print_table(out, ("Check", "Redone", "Moved", "Errors"), rows)
     else:
-        say(out, f"Every score of {run_id} is from the current instruments: none to redo.")
+        print_text(out, f"Every score of {run_id} is from the current instruments: none to redo.")
     shown = result.moves if dry_run else result.moves[:_MOVES_SHOWN]
     _print_moves(out, shown)
     not_shown = result.moved.total() - len(shown)
     if not_shown and not dry_run:
-        say(out, f"{not_shown} more moved.")
+        print_text(out, f"{not_shown} more moved.")
     for note in (*result.failures.values(), *result.notes):
-        say(out, note, "yellow")
+        print_text(out, note, "yellow")
     if result.comparison:
-        say(out, f"Saved as revision {revision}.\n")
+        print_text(out, f"Saved as revision {revision}.\n")
         print_summary(out, result.comparison)
     elif dry_run:
-        say(out, "Dry run: no score was saved.")
+        print_text(out, "Dry run: no score was saved.")
 
 
 def _print_moves(out: "Console", moves: Sequence["ScoreMove"]) -> None:
-    from abtrial.report.terminal import say
+    from abtrial.report.terminal import print_text
 
     heading = None
     for trial_id, before, after in moves:
         if trial_id != heading:
             heading = trial_id
-            say(out, heading, "bold")
+            print_text(out, heading, "bold")
         line = f"{after.check_name}: {_format_score(before)} -> {_format_score(after)}"
         if after.cited_steps:
             line += f" (steps {', '.join(map(str, after.cited_steps[:_STEPS_SHOWN]))})"
-        say(out, f"{line} {after.rationale}".strip(), indent=2, hang=2)
+        print_text(out, f"{line} {after.rationale}".strip(), indent=2, hang=2)
 
 
 def _format_score(score: "Score | None") -> str:

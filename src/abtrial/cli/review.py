@@ -110,9 +110,11 @@ def _review_in_terminal(review: "Review", queue: Sequence["Item"], reviewer: str
 
 
 def _ask_for_score(card: "Card") -> float | Literal["skip", "quit"]:
-    from abtrial.model.checks import choices
+    from abtrial.model.checks import describe_values
 
-    prompt = f"Score {choices(card.item.dimension)}; a: all steps, s: skip, q: save and quit"
+    prompt = (
+        f"Score {describe_values(card.item.dimension)}; a: all steps, s: skip, q: save and quit"
+    )
     while True:
         reply = click.prompt(prompt).strip().lower()
         if reply == "s":

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from abtrial.analysis.choices import CompareOptions, find_variant, roles
+from abtrial.analysis.choices import CompareOptions, find_variant
+from abtrial.analysis.roles import roles
 from abtrial.analysis.run_data import dataset_of
-from abtrial.comparing.runs import compare_planned, compare_run, conduct_of, setups_of
+from abtrial.comparing.runs import actions_of, compare_planned, compare_run, setups_of
 from abtrial.comparing.stored import load_run
 from abtrial.errors import InputError
 from abtrial.explain.actions import Action, ActionsByTrial
@@ -22,7 +23,7 @@ from abtrial.model.identity import task_changes
 from abtrial.model.run import Run
 from abtrial.model.stored import StoredRun, StoredTrial
 from abtrial.store.lake import Lake
-from abtrial.text import some
+from abtrial.text import short_list
 
 Side = tuple[str, str | None]
 """A run's id and one of its variants, which a run with only one need not name."""
@@ -65,9 +66,11 @@ def load_arm(lake: Lake, run_id: str, variant: str | None) -> RunArm:
     stored = load_run(lake, run_id)
     variants = list(stored.run.experiment.variants)
     if variant is None and len(variants) > 1:
-        raise InputError(f"Run {run_id} has {some(variants)}. Name one, as {run_id}:{variants[0]}.")
+        raise InputError(
+            f"Run {run_id} has {short_list(variants)}. Name one, as {run_id}:{variants[0]}."
+        )
     name = find_variant(variant or variants[0], variants, f"Run {run_id}")
-    return RunArm(stored, name, conduct_of(lake, stored.run))
+    return RunArm(stored, name, actions_of(lake, stored.run))
 
 
 def compare_runs(
@@ -192,7 +195,7 @@ def _shared_seeds(old: Run, new: Run) -> set[str]:
     if not shared:
         raise InputError(
             f"Runs {old.run_id} and {new.run_id} share no seed, so nothing can be paired. "
-            f"One has {some(sorted(old_seeds), 3)}; the other {some(sorted(new_seeds), 3)}."
+            f"One has {short_list(sorted(old_seeds), 3)}; the other {short_list(sorted(new_seeds), 3)}."
         )
 
     changed_seeds = []
@@ -204,7 +207,7 @@ def _shared_seeds(old: Run, new: Run) -> set[str]:
             changed_parts += parts
     if changed_seeds:
         raise InputError(
-            f"The {' and '.join(dict.fromkeys(changed_parts))} of {some(changed_seeds)} differs "
+            f"The {' and '.join(dict.fromkeys(changed_parts))} of {short_list(changed_seeds)} differs "
             "between the runs, so they were not given the same task. `abtrial rescore` cannot fix "
             "that: run the baseline again on these seeds."
         )
@@ -229,7 +232,7 @@ def _shared_checks(old: Run, new: Run, seeds: set[str], choices: CompareOptions)
         if any(new_checks[name].source == "verify" for name in refused):
             remedy = "`abtrial rescore` cannot run `verify`: run the baseline again on these seeds."
         raise InputError(
-            f"The runs do not define {some(refused)} alike, so the scores cannot be compared. "
+            f"The runs do not define {short_list(refused)} alike, so the scores cannot be compared. "
             + remedy
         )
 
@@ -283,7 +286,7 @@ def _with_cause(decision: Decision, changed: Mapping[str, _Cause], run_id: str) 
     if decision.verdict != "invalid" or not names:
         return decision
     sentence = (
-        f"{some(names)} cannot be compared, because {_CAUSE_TEXTS['hypothesis']}. Put the earlier "
+        f"{short_list(names)} cannot be compared, because {_CAUSE_TEXTS['hypothesis']}. Put the earlier "
         f"hypothesis back and run with `--reuse {run_id}`, which pays only for the judge."
     )
     return decision.model_copy(update={"sentence": sentence, "reasons": (sentence,)})
@@ -294,8 +297,8 @@ def _checks_left_out(old: Run, new: Run, checks: _SharedChecks) -> Iterator[str]
     for cause, text in _CAUSE_TEXTS.items():
         names = [name for name in checks.changed if checks.changed[name] == cause]
         if names:
-            yield f"not compared, as {text}: {some(names)}"
+            yield f"not compared, as {text}: {short_list(names)}"
     all_checks = {*checks_of(old.experiment), *checks_of(new.experiment)}
     unshared = sorted(all_checks - {*checks.kept, *checks.changed})
     if unshared:
-        yield f"left out, as only one run measures them: {some(unshared)}"
+        yield f"left out, as only one run measures them: {short_list(unshared)}"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from abtrial.analysis.choices import margins
+from abtrial.analysis.roles import margins
 from abtrial.analysis.run_data import dataset_of
 from abtrial.comparing.stored import read_from_lake
 from abtrial.model.checks import Analysis

@@ -5,20 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from abtrial.analysis.audit import audited
-from abtrial.analysis.choices import CompareOptions, arms_compared, margins, roles
+from abtrial.analysis.choices import CompareOptions, arms_compared
 from abtrial.analysis.compare import compare_dataset
 from abtrial.analysis.dataset import Dataset, off_scale
 from abtrial.analysis.doubt import held_to, rereadings
 from abtrial.analysis.notices import run_notices
+from abtrial.analysis.roles import margins, roles
 from abtrial.analysis.run_data import dataset_of
 from abtrial.analysis.trust import agreement, run_warnings
 from abtrial.comparing.retries import tries_of_shipped, unconfirmed
-from abtrial.comparing.stored import NothingYet, load_run  # noqa: F401  # MOVED
+from abtrial.comparing.stored import NothingYet, load_run  # noqa: F401
 from abtrial.errors import InputError
-from abtrial.explain.actions import Actions
+from abtrial.explain.actions import Actions, ActionsByTrial, read_actions
 from abtrial.explain.changes import SetupFiles
-from abtrial.explain.explainers import explained, next_steps
-from abtrial.explain.features import ActionsByTrial, read_conduct
+from abtrial.explain.explainers import apply_explainers
+from abtrial.explain.next_steps import next_steps
 from abtrial.model.checks import Analysis
 from abtrial.model.comparison import Bayes, Comparison
 from abtrial.model.results import GateRow
@@ -60,10 +61,7 @@ def compare_run(
 def actions_of(lake: Lake, run: Run) -> ActionsByTrial:
     """Read what the agent did in each trial of a run."""
     actions = Actions(run)
-    return lake.read(lambda snapshot: read_conduct(snapshot, actions), run.run_id)
-
-
-conduct_of = actions_of  # MOVED
+    return lake.read(lambda snapshot: read_actions(snapshot, actions), run.run_id)
 
 
 def setups_of(data: Path, run: Run) -> dict[str, SetupFiles]:
@@ -103,7 +101,7 @@ def compare_stored(
         data = replace(data, tried={variant: own.seeds for variant, own in tries.items()})
         changes += unconfirmed(tries)
         comparison = compare_planned(stored, data, choices, folder, changes)
-    comparison = explained(comparison, stored, actions, setups_of(folder, stored.run))
+    comparison = apply_explainers(comparison, stored, actions, setups_of(folder, stored.run))
     return comparison.model_copy(update={"next_steps": tuple(next_steps(comparison, stored.run))})
 
 

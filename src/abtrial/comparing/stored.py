@@ -8,13 +8,14 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from abtrial.analysis.dataset import LARGEST, absent_trials
+from abtrial.analysis.absent import absent_trials
+from abtrial.analysis.dataset import LARGEST
 from abtrial.errors import DamagedFile, InputError
 from abtrial.explain.activation import loaded_skills
 from abtrial.model.endings import finished, scored
 from abtrial.model.redaction import redact
 from abtrial.model.run import Run
-from abtrial.model.stored import StoredRun, StoredTrial, Twin  # MOVED
+from abtrial.model.stored import StoredRun, StoredTrial, Twin
 from abtrial.store.files import read_groups
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from abtrial.conversation.augment import Heard, cut_short, mistype, run_augment
 from abtrial.conversation.driver import SILENCE, UserFailed
 from abtrial.conversation.speech import TIMINGS, Speech, read_timings, repeated_words
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.gateway.gateway import Gateway, endpoints
 from abtrial.loading.variants import changed_program
 from abtrial.model.conversation import Augment, Hearing
@@ -212,7 +212,7 @@ class Channel:
         redact = self._gateway.redact
         for name, content in heard.attachments.items():
             path = self._folder.attachments / f"{prefix}-{redact.text(name)[-60:]}"
-            write_whole(path, redact(content))
+            write_atomically(path, redact(content))
 
 
 def _has_words(text: str) -> bool:

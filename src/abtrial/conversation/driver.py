@@ -7,7 +7,7 @@ import httpx2
 
 from abtrial.errors import RunStopped
 from abtrial.model.conversation import END, Driver
-from abtrial.model.experiment import Seed
+from abtrial.model.seed import Seed
 from abtrial.providers.provider import NoAnswer, Question, provider_of
 
 MODEL_TURNS = 8

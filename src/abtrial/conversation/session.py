@@ -8,7 +8,7 @@ from collections.abc import Callable
 from abtrial.agents.agent import AGENTS
 from abtrial.agents.transcripts import format_of
 from abtrial.conversation.choice import watch_choice
-from abtrial.gateway.clock import Wait
+from abtrial.gateway.clock import FirstTokenTimer
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.recorder import Recorder
 from abtrial.gateway.session import ModelSession
@@ -111,7 +111,7 @@ class AgentSession:
         model = self.model
         turn = turn.model_copy(update={"offset": self.folder.stdout.stat().st_size})
         watch = _TurnWatch(self, turn)
-        model.wait = Wait()
+        model.wait = FirstTokenTimer()
         self._run_agent(turn, watch)
         ended_at = model.clock.now()
         if watch.lingered:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from abtrial.conversation.driver import UserFailed
 from abtrial.model.conversation import BargeIn
-from abtrial.model.experiment import Seed
+from abtrial.model.seed import Seed
 
 TIMINGS = "words.json"
 REPEATED_RUN = 4

@@ -16,7 +16,7 @@ from abtrial.conversation.session import AgentSession
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.session import ModelSession
 from abtrial.gateway.token import RandomToken
-from abtrial.model.flags import flag
+from abtrial.model.flags import make_flag
 from abtrial.model.run import Trial, Turn
 
 CUE = "(A user has joined, and is waiting for you to speak first.)"
@@ -81,7 +81,7 @@ class Conversation:
     @property
     def flags(self) -> tuple[str, ...]:
         if self._completed and self._channel.never_interrupted:
-            return (flag("not_interrupted"),)
+            return (make_flag("not_interrupted"),)
         return ()
 
     def _converse(self) -> bool:

@@ -126,7 +126,3 @@ def _cells_of(row: Activation) -> list[str]:
             f"{row.false_triggers} of {row.not_expected}",
         ]
     return [row.skill, row.variant, *counts, str(row.unknown)]
-
-
-def activation(*_: object) -> list[Activation]:  # TEMPORARY: apply_explainers fills these in.
-    return []

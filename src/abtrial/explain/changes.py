@@ -18,14 +18,14 @@ from abtrial.explain.compared_run import ComparedRun, ComparisonFields
 from abtrial.explain.setups import SetupFiles
 from abtrial.files.diff import diff_lines
 from abtrial.model.comparison import Changes, Comparison, FileChange
-from abtrial.model.experiment import Plugin, Variant
 from abtrial.model.identity import setup_hash
 from abtrial.model.record import Record
 from abtrial.model.redaction import redact, redact_file, redact_text
 from abtrial.model.run import Run
 from abtrial.model.section import Line, Section
 from abtrial.model.tree import Tree
-from abtrial.text import pluralize, some
+from abtrial.model.variant import Plugin, Variant
+from abtrial.text import pluralize, short_list
 
 MAX_FILES = 200
 MAX_FILE_KB = 256
@@ -98,7 +98,7 @@ def changes_section(comparison: Comparison, variant: str) -> Section | None:
 
     lines = []
     for status, paths in sorted(paths_by_status.items()):
-        lines.append(Line(f"{status} {some(paths, 1)}"))
+        lines.append(Line(f"{status} {short_list(paths, 1)}"))
     for setting in changes.settings:
         if not paths_by_status or setting not in changes.file_settings:
             lines.append(Line(setting))
@@ -303,11 +303,11 @@ def run_changes(old: Run, new: Run, shared_seeds: Collection[str]) -> Iterator[s
     new_seeds = new.experiment.seeds
     retagged = [seed for seed in shared_seeds if old_seeds[seed].meta != new_seeds[seed].meta]
     if retagged:
-        yield f"front matter, which rules can read, differs in {some(sorted(retagged))}"
+        yield f"front matter, which rules can read, differs in {short_list(sorted(retagged))}"
     unshared = sorted(old_seeds.keys() ^ new_seeds.keys())
     if unshared:
         count = pluralize(len(unshared), "seed")
-        yield f"left out, as only one run has them: {count} ({some(unshared)})"
+        yield f"left out, as only one run has them: {count} ({short_list(unshared)})"
 
 
 def _facts_of(run: Run) -> dict[str, object]:

@@ -12,7 +12,6 @@ from abtrial.explain.changes import changes_section, explain_changes
 from abtrial.explain.compared_run import ComparedRun, ComparisonFields
 from abtrial.explain.features import explain_features, features_section
 from abtrial.explain.latency import explain_latency
-from abtrial.explain.next_steps import next_steps  # noqa: F401  # MOVED
 from abtrial.explain.setups import SetupFiles
 from abtrial.model.comparison import Comparison
 from abtrial.model.section import Section
@@ -52,6 +51,3 @@ def explainer_sections(comparison: Comparison, variant: str) -> list[Section]:
         if section and section.lines:
             sections.append(section)
     return sections
-
-
-explained = apply_explainers  # MOVED

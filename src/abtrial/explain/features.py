@@ -13,14 +13,12 @@ from abtrial.analysis.readings import among_both, screen_trials
 from abtrial.analysis.run_data import dataset_of
 from abtrial.analysis.words import p_text
 from abtrial.explain.actions import KINDS, Action
-from abtrial.explain.actions import ActionsByTrial  # noqa: F401  # MOVED
-from abtrial.explain.actions import read_actions as read_conduct  # noqa: F401  # MOVED
 from abtrial.explain.compared_run import ComparedRun, ComparisonFields
 from abtrial.explain.setups import SetupFiles
 from abtrial.model.comparison import BehaviourDifference, Comparison, Example
-from abtrial.model.experiment import Variant
 from abtrial.model.section import Line, Section
 from abtrial.model.stored import StoredTrial
+from abtrial.model.variant import Variant
 from abtrial.stats.frequentist import ALPHA
 from abtrial.stats.paired import Floats
 from abtrial.stats.screening import mirrors

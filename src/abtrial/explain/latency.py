@@ -72,7 +72,3 @@ def _summarise_waits(seconds_by_cluster: Mapping[str, list[float]]) -> Waits | N
     return Waits(
         turns=sum(map(len, groups)), median=percentile(groups, 0.5), p95=percentile(groups, 0.95)
     )
-
-
-def latencies(*_: object) -> list[Latency]:  # TEMPORARY: apply_explainers fills these in.
-    return []

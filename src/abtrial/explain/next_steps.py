@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from abtrial.files.places import BUNDLED, shortest
+from abtrial.files.places import BUNDLED, display_path
 from abtrial.model.comparison import Comparison, NextStep
 from abtrial.model.experiment import DEFAULT_SANDBOX
 from abtrial.model.run import Run
@@ -82,7 +82,7 @@ def _run_command(run: Run, *flags: str) -> str:
         return "abtrial init starter && " + shlex.join(["abtrial", "run", "starter", *flags])
     if path.name == "experiment.yaml":
         path = path.parent
-    return shlex.join(["abtrial", "run", shortest(path), *flags])
+    return shlex.join(["abtrial", "run", display_path(path), *flags])
 
 
 def _mode_flags(run: Run) -> list[str]:

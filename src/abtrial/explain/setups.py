@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from abtrial.agents.plugins import skill_front_matter
-from abtrial.model.experiment import Variant
 from abtrial.model.redaction import redact
+from abtrial.model.variant import Variant
 from abtrial.sandbox.layout import folder_files, workspace_files
 
 MAX_DESCRIPTION = 2000

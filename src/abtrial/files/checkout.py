@@ -131,6 +131,3 @@ def _fill_pointer(file: Path, origin: str, name: str) -> None:
         "would get only a pointer. Run `git lfs fetch --all` in a clone and name that clone, or "
         "leave the file out with `without`."
     )
-
-
-complete = complete_checkout  # MOVED

@@ -83,6 +83,3 @@ def _is_vacant(folder: Path) -> bool:
     if not os.path.lexists(folder):
         return True
     return all(path.name in _ENTRIES and not any(path.iterdir()) for path in folder.iterdir())
-
-
-claim = claim_data_folder  # MOVED

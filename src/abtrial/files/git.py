@@ -123,6 +123,3 @@ def write_history(origin: str, commit: str, folder: Path) -> None:
     git(folder, "config", "--unset", "core.logAllRefUpdates")
     git(folder, "config", "user.name", "agent")
     git(folder, "config", "user.email", "agent@sandbox.invalid")
-
-
-complaint = git_error  # MOVED

@@ -60,7 +60,3 @@ def write_atomically(path: Path, content: str | bytes, private: bool = False) ->
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-shortest = display_path  # MOVED
-write_whole = write_atomically  # MOVED

@@ -85,8 +85,3 @@ def split_front_matter(path: Path | str, text: str) -> tuple[str | None, int, st
         raise InputError(f"{path}: the front matter never ends. Close it with a line of `---`.")
     first_line = opening[0].count("\n") + 1
     return text[opening.end() : closing.start()], first_line, text[closing.end() :]
-
-
-nearest = suggest_choice  # MOVED
-missing = describe_missing  # MOVED
-beside = resolve_beside  # MOVED

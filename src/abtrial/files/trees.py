@@ -151,6 +151,3 @@ def _add_entry(listing: Listing, name: str, path: Path, status: os.stat_result) 
 
 def _is_executable(path: Path) -> bool:
     return bool(path.stat().st_mode & stat.S_IXUSR)
-
-
-scan = scan_folder  # MOVED

@@ -259,6 +259,3 @@ def _keys_at(annotation: Any, place: Place) -> list[str]:
     if not arguments:
         return []
     return _keys_at(arguments[-1], place[1:])
-
-
-describe = describe_problem  # MOVED

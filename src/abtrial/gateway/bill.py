@@ -12,7 +12,7 @@ from abtrial.gateway.money import (
     prompt_tokens,
     rates_for,
 )
-from abtrial.model.experiment import Price
+from abtrial.model.prices import Price
 from abtrial.model.transcript import Usage
 
 BYTES_PER_TOKEN = 4

@@ -37,9 +37,6 @@ class FirstTokenTimer:
         return waited_s
 
 
-Wait = FirstTokenTimer  # MOVED
-
-
 class Clock:
     """Seconds since it was made, less the gateway's holds, the API's failures and any pause."""
 

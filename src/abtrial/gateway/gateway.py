@@ -18,7 +18,8 @@ from abtrial.gateway.money import SpendLedger, price_of
 from abtrial.gateway.secrets import MIN_KEY_LENGTH, Redactor, is_ordinary
 from abtrial.model.budget import cap_of, given_budget
 from abtrial.model.endpoint import Endpoint
-from abtrial.model.experiment import Experiment, Price
+from abtrial.model.experiment import Experiment
+from abtrial.model.prices import Price
 from abtrial.model.redaction import has_hidden_values
 from abtrial.model.run import Role, Run
 from abtrial.providers.credentials import Renewable

@@ -11,9 +11,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.model.endpoint import first_party_id
-from abtrial.model.experiment import LongPromptPrice, Price, Rates
+from abtrial.model.prices import LongPromptPrice, Price, Rates
 from abtrial.model.transcript import Usage
 from abtrial.store.folder import RunFolder
 
@@ -140,7 +140,7 @@ class SpendLedger:
         if usd:
             with self._spending:
                 self._ours += usd
-                write_whole(self._file, repr(self._ours))
+                write_atomically(self._file, repr(self._ours))
         with self._lock:
             if self._in_flight.pop(request, None) is not None:
                 self._write_held()

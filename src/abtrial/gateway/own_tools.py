@@ -5,8 +5,8 @@ from typing import Any
 
 from abtrial.model.script import Move
 from abtrial.providers.provider import Json
-from abtrial.transcript.source import mapping, sequence
 from abtrial.transcript.tools import EDITORS, canonical, spellings
+from abtrial.transcript.values import mapping, sequence
 
 _EDITOR_COMMANDS = {"Read": "view", "Write": "create"}
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}

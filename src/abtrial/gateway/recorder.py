@@ -9,7 +9,7 @@ from abtrial.gateway.secrets import Redactor
 from abtrial.model.transcript import Block
 from abtrial.providers.messages import reply_blocks, request_blocks, tools_of
 from abtrial.transcript.requests import EVENT
-from abtrial.transcript.source import as_json, mapping, parse, string
+from abtrial.transcript.values import as_json, mapping, parse, string
 
 
 class Recorder:

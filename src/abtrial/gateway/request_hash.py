@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import httpx2
 
 from abtrial.model.endpoint import Endpoint
-from abtrial.model.fingerprint import fingerprint, hashed
+from abtrial.model.fingerprint import fingerprint, hashed_fields
 
 _BOOKKEEPING = ("metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key")
 """Fields that name the session, and that the model never reads."""
@@ -31,6 +31,8 @@ def request_hash(request: httpx2.Request, endpoint: Endpoint, paths: Mapping[str
     for path in sorted(paths, key=len, reverse=True):
         text = text.replace(json.dumps(path)[1:-1], paths[path])
         text = text.replace(re.sub(r"[^A-Za-z0-9]", "-", path), paths[path])  # as a folder's name
-    where = hashed(endpoint, mode="json", include={"base_url", "provider", "headers", "http"})
+    where = hashed_fields(
+        endpoint, mode="json", include={"base_url", "provider", "headers", "http"}
+    )
     betas = request.headers.get("anthropic-beta", "")
     return fingerprint(where, request.url.path, betas, _VARYING.sub("", text))

@@ -14,9 +14,9 @@ import httpx2
 from abtrial.agents.agent import AGENTS
 from abtrial.gateway.call import HOOK_TOOL
 from abtrial.gateway.own_tools import in_own_tools, parameters_of
-from abtrial.model.checks import levels_of, spell
+from abtrial.model.checks import format_exact, levels_of
 from abtrial.model.conversation import END
-from abtrial.model.expect import Expect, questions
+from abtrial.model.expect import Expect, conditions_as_rubric
 from abtrial.model.experiment import Experiment
 from abtrial.model.run import Role, Trial
 from abtrial.model.script import Behaviour, Move
@@ -186,7 +186,7 @@ class ScriptedModel:
     def _judge_answer(self, schema: Json, behaviour: Behaviour) -> dict[str, object]:
         trial = self._trial
         judged = self._experiment.expectations.get(trial.seed, Expect()).judged
-        statements = questions(judged)
+        statements = conditions_as_rubric(judged)
         scores = dict(behaviour.judge)
         for number, (statement, condition) in enumerate(zip(statements, judged, strict=True)):
             if condition.check in scores:  # A scripted share upholds that many of the first.
@@ -194,7 +194,7 @@ class ScriptedModel:
         answer: dict[str, dict[str, object]] = {}
         for dimension in (*statements, *self._experiment.rubric):
             name = dimension.name
-            levels = [spell(level) for level in levels_of(dimension)]
+            levels = [format_exact(level) for level in levels_of(dimension)]
             scripted = [level for level in levels if float(level) == scores.get(name)]
             # The variant is left out, so that an unscripted score is the same in all arms.
             rng_seed = f"{self._experiment.rehearsal.rng}/{trial.seed}/{trial.repeat}/{name}"

@@ -18,10 +18,10 @@ from abtrial.gateway.hidden_usage import without_usage
 from abtrial.gateway.recorder import Recorder
 from abtrial.gateway.request_hash import request_hash
 from abtrial.gateway.scripted import ScriptedModel
+from abtrial.model.endings import Ending
 from abtrial.model.evidence import AttemptFolder
 from abtrial.model.failures import Failure, classify
 from abtrial.model.run import OWN_FAILURES, FailureKind, Role, Trial
-from abtrial.model.transcript import Ending
 
 TRIES = 8
 """For a request that the endpoint fails; half as many if the endpoint has never answered."""

@@ -13,7 +13,7 @@ from abtrial.importers.entry import FoundTrials, natural_key
 from abtrial.importers.harbor_trial import read_object, trial_entry
 from abtrial.model.fingerprint import fingerprint
 from abtrial.text import short_list, storable
-from abtrial.transcript.source import Event, mapping, mappings, parse_count, sequence, string
+from abtrial.transcript.values import Event, mapping, mappings, parse_count, sequence, string
 
 _SEARCH_DEPTH = 3
 _MAX_ABSENT_TRIALS = 100_000

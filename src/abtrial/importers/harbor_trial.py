@@ -15,7 +15,15 @@ from abtrial.model.failures import is_own_fault, is_request_error, quoted_status
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import Transcript
 from abtrial.text import storable
-from abtrial.transcript.source import Event, mapping, mappings, moment, parse, parse_number, string
+from abtrial.transcript.values import (
+    Event,
+    mapping,
+    mappings,
+    parse,
+    parse_number,
+    parse_time,
+    string,
+)
 
 _TRAJECTORY = "trajectory.json"
 _STREAMS = ("claude-code.txt", "codex.txt")
@@ -68,7 +76,7 @@ def trial_entry(variant: str, seed: str, folder: Path, result: Event) -> Recorde
         identity=_identity(variant, seed, result),
         rewards=valid_rewards,
         blank_rewards=tuple(name for name in rewards if name not in valid_rewards),
-        started_at=moment(result.get("started_at")),
+        started_at=parse_time(result.get("started_at")),
         duration_s=_agent_seconds(results),
     )
     if not result:
@@ -153,8 +161,8 @@ def _agent_seconds(results: list[Event]) -> float | None:
     """Add up the time for which the agent ran, or return `None` if no result tells it."""
     durations = []
     for timing in _objects_under("agent_execution", results):
-        start = moment(timing.get("started_at"))
-        end = moment(timing.get("finished_at"))
+        start = parse_time(timing.get("started_at"))
+        end = parse_time(timing.get("finished_at"))
         if start and end:
             durations.append(parse_number((end - start).total_seconds()))
     return _sum_known(durations)

@@ -5,20 +5,21 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import NamedTuple
 
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.files.yamlfile import Place
-from abtrial.model.catalog import augment_checks, built_in
+from abtrial.model.catalog import augment_checks, built_in_metrics
 from abtrial.model.checks import (
     Analysis,
     Check,
     Dimension,
     check_name,
-    choices,
+    describe_values,
     levels_of,
     value_of,
 )
 from abtrial.model.conversation import pattern_fault
-from abtrial.model.experiment import Experiment, Variant
+from abtrial.model.experiment import Experiment
+from abtrial.model.variant import Variant
 
 MAX_TRIALS = 100_000
 _UNBOUNDED_RANGE = 1e300
@@ -89,7 +90,7 @@ def _name_faults(
 ) -> Iterator[SettingFault]:
     """Yield each check whose name is taken, or that skips seeds by a tag that no seed has."""
     tags = {"id", *map(check_name, _seed_tags(experiment))}
-    kind_by_name = {metric.name: "a built-in metric" for metric in built_in(experiment)}
+    kind_by_name = {metric.name: "a built-in metric" for metric in built_in_metrics(experiment)}
     groups = (
         ("variants", "a metric of `augment`", reported.values()),
         ("seeds", "a verify command", verify.values()),
@@ -109,7 +110,7 @@ def _name_faults(
                     yield SettingFault(
                         (key,),
                         f"`{check.name}` skips seeds by the tag `{tag}`, which no seed has. "
-                        f"{nearest(tag, sorted(tags))}",
+                        f"{suggest_choice(tag, sorted(tags))}",
                     )
 
 
@@ -122,7 +123,7 @@ def _twin_faults(experiment: Experiment) -> Iterator[SettingFault]:
         subject = f"the twin of `{dimension.name}`, `{dimension.twin}`,"
         if dimension.twin not in rules:
             yield SettingFault(
-                ("rubric",), f"{subject} is not a rule. {nearest(dimension.twin, rules)}"
+                ("rubric",), f"{subject} is not a rule. {suggest_choice(dimension.twin, rules)}"
             )
         elif levels_of(rules[dimension.twin]) != levels_of(dimension):
             yield SettingFault(
@@ -191,7 +192,7 @@ def cluster_fault(experiment: Experiment) -> SettingFault | None:
         return None
     return SettingFault(
         ("cluster_by",),
-        f"`cluster_by` names the tag `{tag}`, which no seed has. {nearest(tag, sorted(tags))}",
+        f"`cluster_by` names the tag `{tag}`, which no seed has. {suggest_choice(tag, sorted(tags))}",
     )
 
 
@@ -229,7 +230,7 @@ def _check_use_faults(analysis: Analysis, checks: Mapping[str, Check]) -> Iterat
         if name not in checks:
             yield SettingFault(
                 place,
-                f"`{key}` names `{name}`, but there is no such check. {nearest(name, checks)}",
+                f"`{key}` names `{name}`, but there is no such check. {suggest_choice(name, checks)}",
             )
             continue
         if key == "guardrails" and gated.count(name) > 1:
@@ -294,7 +295,7 @@ def script_faults(experiment: Experiment) -> Iterator[SettingFault]:
             yield SettingFault(
                 ("variants", variant),
                 f"the experiment has no variant `{variant}`. "
-                f"{nearest(variant, experiment.variants)} "
+                f"{suggest_choice(variant, experiment.variants)} "
                 "Or remove `rehearsal` from the experiment, to get the default session.",
             )
         for name, behaviour in behaviours.items():
@@ -314,9 +315,11 @@ def _scripted_score_faults(
         if name in dimensions:
             if value_of(dimensions[name], value) is None:
                 yield SettingFault(
-                    (*place, name), f"`{name}` takes {choices(dimensions[name])}, not {value:g}."
+                    (*place, name),
+                    f"`{name}` takes {describe_values(dimensions[name])}, not {value:g}.",
                 )
         elif difflib.get_close_matches(name, unscored, cutoff=0.85):
             yield SettingFault(
-                (*place, name), f"the rubric has no dimension `{name}`. {nearest(name, unscored)}"
+                (*place, name),
+                f"the rubric has no dimension `{name}`. {suggest_choice(name, unscored)}",
             )

@@ -6,13 +6,15 @@ from pathlib import Path
 from abtrial.agents.agent import AGENTS
 from abtrial.agents.plugins import Files
 from abtrial.errors import InputError
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.loading.schema import EnvironmentFile
 from abtrial.loading.sources import Sources
-from abtrial.model.experiment import Environment, EnvironmentSettings, Experiment, Seed, Variant
+from abtrial.model.experiment import Experiment
+from abtrial.model.seed import Environment, EnvironmentSettings, Seed
 from abtrial.model.tree import Tree
+from abtrial.model.variant import Variant
 from abtrial.sandbox.session import SANDBOXES
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 _KEYS = EnvironmentFile.model_fields.keys()
 _MISTAKEN_TAGS = ("image", "workspace", "setup", "dockerfile")
@@ -120,7 +122,7 @@ def environment_warnings(experiment: Experiment) -> list[str]:
             warnings.setdefault(key, warning)
     for tree in _visible_trees(experiment):
         if tree.withheld:
-            names = some(tree.withheld, 5)
+            names = short_list(tree.withheld, 5)
             warning = f"The agent cannot see these in {tree.origin}: {names}."
             warnings.setdefault(tree.origin, warning)
     return [*experiment.unreachable, *warnings.values(), *behind_warnings(experiment)]
@@ -166,6 +168,6 @@ def _mistaken_tags(seed: Seed) -> Iterator[tuple[str, str]]:
         unknown = str(next(key for key in written if key not in _KEYS))
         warning = (
             f"In the seed {seed.id}, `environment` is only a tag, since it has the unknown key "
-            f"`{unknown}`. {nearest(unknown, _KEYS)}"
+            f"`{unknown}`. {suggest_choice(unknown, _KEYS)}"
         )
         yield "environment", warning

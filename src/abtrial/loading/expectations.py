@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from abtrial.errors import InputError
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.loading.consistency import SettingFault, checks_in_analysis
 from abtrial.loading.formats.task import Task
 from abtrial.loading.schema import ExpectFile
 from abtrial.loading.separation.statements import set_statements_apart, statement_warnings
 from abtrial.model.catalog import applies, checks_of, expectation_checks, lacking_skills
 from abtrial.model.expect import RIGHT_SKILLS, Expect
-from abtrial.model.experiment import Experiment, Variant
+from abtrial.model.experiment import Experiment
+from abtrial.model.variant import Variant
 from abtrial.transcript.skills import bare_skill
 
 _KEYS = ExpectFile.model_fields.keys()
@@ -142,7 +143,7 @@ def _missing_skill_warnings(experiment: Experiment) -> Iterator[str]:
     offered = offered_skills(experiment.variants.values())
     for skill in _expected_skills(experiment):
         if offered and skill.casefold() not in offered:
-            remedy = nearest(skill, offered.values())
+            remedy = suggest_choice(skill, offered.values())
             yield f"No variant offers the expected skill `{skill}`. {remedy}"
     analysis = experiment.analysis
     gated = {analysis.primary, *(guardrail.check for guardrail in analysis.guardrails)}
@@ -161,7 +162,7 @@ def _mistaken_tag_warning(experiment: Experiment) -> str | None:
         if not isinstance(written, dict) or seed.id in experiment.expectations:
             continue
         for key in written.keys() - _KEYS:
-            remedy = nearest(key, _KEYS)
+            remedy = suggest_choice(key, _KEYS)
             if remedy.startswith("Did") or written.keys() & _KEYS:
                 return (
                     f"In the seed {seed.id}, `expect` is only a tag, since it has the unknown "

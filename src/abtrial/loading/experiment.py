@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from abtrial.errors import InputError
-from abtrial.files.text import beside, missing, nearest
+from abtrial.files.text import describe_missing, resolve_beside, suggest_choice
 from abtrial.files.yamlfile import YamlFile
 from abtrial.loading.consistency import (
     analysis_faults,
@@ -29,8 +29,9 @@ from abtrial.loading.sources import Sources, open_sources
 from abtrial.loading.variants import merge, read_variant
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Dimension, Rule
-from abtrial.model.experiment import Experiment, Judge, Variant
+from abtrial.model.experiment import Experiment, Judge
 from abtrial.model.script import Script
+from abtrial.model.variant import Variant
 
 _FILE_NAMES = ("experiment.yaml", "experiment.yml")
 _COPIED_KEYS = {
@@ -174,9 +175,9 @@ class _ExperimentReader:
     def _existing_file(self, key: str, name: str | None) -> Path | None:
         if not name:
             return None
-        path = beside(self._file, name)
+        path = resolve_beside(self._file, name)
         if not path.exists():
-            raise self._document.error((key,), missing(path))
+            raise self._document.error((key,), describe_missing(path))
         return path
 
     def _find_control(self) -> str:
@@ -191,7 +192,8 @@ class _ExperimentReader:
             return names[0]
         if control not in names:
             raise self._document.error(
-                ("control",), f"the control `{control}` is not a variant. {nearest(control, names)}"
+                ("control",),
+                f"the control `{control}` is not a variant. {suggest_choice(control, names)}",
             )
         return control
 
@@ -206,9 +208,9 @@ class _ExperimentReader:
             if not isinstance(entry, str):
                 parts.append(entry)
                 continue
-            path = beside(self._file, entry)
+            path = resolve_beside(self._file, entry)
             if not path.exists() and not is_ready(path):
-                message = missing(path)
+                message = describe_missing(path)
                 if not path.suffix:
                     message += f" Ready dimensions: {', '.join(ready_dimensions())}."
                 raise self._document.error(("rubric",), message)

@@ -8,9 +8,9 @@ from typing import Any
 
 from abtrial.agents.plugins import MANIFEST, Files
 from abtrial.errors import InputError
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.loading.schema import Source
-from abtrial.model.record import listed
+from abtrial.model.record import as_list
 from abtrial.model.tree import Shape
 
 MARKETPLACE = ".claude-plugin/marketplace.json"
@@ -30,11 +30,12 @@ def choose_plugin(marketplace: Files, source: Source) -> tuple[_Entry, Source]:
     if source.plugin is None and len(entries) > 1:
         raise InputError(
             f"{marketplace.label()} is a marketplace of {len(entries)} plugins. Name one, as "
-            "`{path: FOLDER, plugin: NAME}` or `init --plugin FOLDER#NAME`. " + nearest("", entries)
+            "`{path: FOLDER, plugin: NAME}` or `init --plugin FOLDER#NAME`. "
+            + suggest_choice("", entries)
         )
     name = source.plugin or next(iter(entries))
     if name not in entries:
-        raise InputError(f"{where} has no plugin `{name}`. {nearest(name, entries)}")
+        raise InputError(f"{where} has no plugin `{name}`. {suggest_choice(name, entries)}")
 
     entry = entries[name]
     location = entry.get("source")
@@ -106,12 +107,12 @@ def shape_from_entry(entry: _Entry, files: Files) -> Shape | None:
         manifest.update(own_manifest)
     for key, value in components.items():
         if manifest.get(key):
-            manifest[key] = [*listed(manifest[key]), *listed(value)]
+            manifest[key] = [*as_list(manifest[key]), *as_list(value)]
         else:
             manifest[key] = value
 
     drop = [MARKETPLACE]
-    skills = listed(manifest.pop("skills", []))
+    skills = as_list(manifest.pop("skills", []))
     if isinstance(skills, list) and skills:
         written_by_folder = {files.listing.real(str(path)): path for path in skills}
         if "skills" in components and files.listing.file(MARKETPLACE):

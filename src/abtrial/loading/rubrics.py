@@ -6,10 +6,10 @@ from pathlib import Path
 
 from abtrial.errors import InputError
 from abtrial.files.places import BUNDLED
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.loading.instruments import read_rubric
 from abtrial.model.checks import Dimension, check_name
-from abtrial.model.experiment import Variant
+from abtrial.model.variant import Variant
 
 RubricPart = Path | Mapping[str, str]
 """One entry of `rubric`: a file, a ready dimension's name, or such names with more text."""
@@ -36,9 +36,6 @@ def ready_dimensions() -> dict[str, Dimension]:
     return {dimension.name: dimension for dimension in dimensions}
 
 
-ready = ready_dimensions  # MOVED
-
-
 def _ready_dimension(name: str, text: str, control: Variant) -> Dimension:
     """Return a ready dimension with `text` added to its rubric.
 
@@ -46,7 +43,9 @@ def _ready_dimension(name: str, text: str, control: Variant) -> Dimension:
     """
     dimension = ready_dimensions().get(check_name(name))
     if dimension is None:
-        raise InputError(f"`{name}` is not a ready dimension. {nearest(name, ready_dimensions())}")
+        raise InputError(
+            f"`{name}` is not a ready dimension. {suggest_choice(name, ready_dimensions())}"
+        )
     if dimension.name == "policy_kept":
         text = _require_text(name, "policy", text.strip() or control.system_prompt)
     elif dimension.name == "right_tool":

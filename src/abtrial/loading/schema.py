@@ -8,17 +8,12 @@ from abtrial.agents.agent import AGENTS
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, CheckName, CheckType, Dimension, Rule, VerifySettings
 from abtrial.model.endpoint import DEFAULT_MODEL, ModelId
-from abtrial.model.experiment import (
-    DEFAULT_AGENT,
-    DEFAULT_SANDBOX,
-    EnvironmentSettings,
-    Judge,
-    Limits,
-    Price,
-    Setup,
-)
-from abtrial.model.record import Record, Texts, listed
+from abtrial.model.experiment import DEFAULT_SANDBOX, Judge, Limits
+from abtrial.model.prices import Price
+from abtrial.model.record import Record, Texts, as_list
 from abtrial.model.schedule import Schedule
+from abtrial.model.seed import EnvironmentSettings
+from abtrial.model.variant import DEFAULT_AGENT, Setup
 from abtrial.providers.provider import PROVIDERS
 from abtrial.registry import Registry
 from abtrial.sandbox.session import SANDBOXES
@@ -71,7 +66,7 @@ def _expand_path(value: Any) -> Any:
 
 Folder = Annotated[Source, BeforeValidator(_expand_path, json_schema_input_type=str | Source)]
 Folders = Annotated[
-    tuple[Folder, ...], BeforeValidator(listed, json_schema_input_type=Folder | list[Folder])
+    tuple[Folder, ...], BeforeValidator(as_list, json_schema_input_type=Folder | list[Folder])
 ]
 
 
@@ -211,7 +206,7 @@ class VerifyFile(VerifySettings):
     solution_files: FileMapping = {}
     """Likewise for `solution`. Defaults to the files beside the seed that it names."""
     scores: Annotated[
-        tuple[CheckName, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])
+        tuple[CheckName, ...], BeforeValidator(as_list, json_schema_input_type=str | list[str])
     ] = ()
     """The names in a `score_file` that holds a JSON object. Each is a check, in place of `name`."""
 
@@ -227,7 +222,7 @@ class EnvironmentFile(EnvironmentSettings):
 
 def _expand_commands(value: Any) -> Any:
     """Read `verify` as a list of mappings, and give each after the first a default name."""
-    items = listed(value)
+    items = as_list(value)
     if not isinstance(items, list):
         return value
     commands = []

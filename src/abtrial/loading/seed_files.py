@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from abtrial.errors import InputError
 from abtrial.files.sheet import read_sheet
-from abtrial.files.text import beside, missing, read_text, split_front_matter
+from abtrial.files.text import describe_missing, read_text, resolve_beside, split_front_matter
 from abtrial.files.yamlfile import YamlFile
 from abtrial.loading.formats.eval_files import INPUT_FOLDERS
 from abtrial.loading.formats.find import find_tasks, read_tasks
@@ -48,7 +48,7 @@ class WrittenSeed(NamedTuple):
 
 def find_seeds(file: Path, pattern: str, where: str) -> list[WrittenSeed | Task]:
     """Return the seeds in a folder, file or glob that the experiment `file` names at `where`."""
-    path = beside(file, pattern)
+    path = resolve_beside(file, pattern)
     glob_match = _GLOB.match(pattern)
     found: list[WrittenSeed | Task]
     if path.is_dir():
@@ -59,9 +59,9 @@ def find_seeds(file: Path, pattern: str, where: str) -> list[WrittenSeed | Task]
             found = list(_read_file(path, path.parent))
     elif glob_match:
         folder = glob_match["folder"] or ""
-        found = _read_glob(beside(file, folder or "."), pattern.removeprefix(folder))
+        found = _read_glob(resolve_beside(file, folder or "."), pattern.removeprefix(folder))
     else:
-        raise InputError(f"{where}: {missing(path)}")
+        raise InputError(f"{where}: {describe_missing(path)}")
     if not found:
         raise InputError(
             f"{where}: there are no seeds in {path}. Write each prompt in a .md file, "

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from abtrial.errors import InputError
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.loading.consistency import analysis_faults
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import check_name
-from abtrial.model.experiment import Experiment, Seed
+from abtrial.model.experiment import Experiment
+from abtrial.model.seed import Seed
 
 
 def select_seeds(experiment: Experiment, filters: Sequence[str]) -> Experiment:
@@ -56,7 +57,7 @@ def _matching_ids(seeds: dict[str, Seed], pattern: str) -> list[str]:
             matches.append(seed_id)
     if not matches:
         known = sorted({label for _, label in labels})
-        raise InputError(f"--seeds: no seed matches `{pattern}`. {nearest(pattern, known)}")
+        raise InputError(f"--seeds: no seed matches `{pattern}`. {suggest_choice(pattern, known)}")
     return matches
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from abtrial.errors import InputError
-from abtrial.files.yamlfile import describe
+from abtrial.files.yamlfile import describe_problem
 from abtrial.loading.environments import is_environment, read_environment
 from abtrial.loading.expectations import is_expect, read_expect
 from abtrial.loading.formats.find import validate_tasks
@@ -23,9 +23,9 @@ from abtrial.loading.sources import Sources
 from abtrial.loading.verify import read_verify
 from abtrial.model.checks import Verify
 from abtrial.model.expect import Expect
-from abtrial.model.experiment import Environment, Seed
 from abtrial.model.fingerprint import fingerprint
-from abtrial.model.record import Bare, typed
+from abtrial.model.record import Bare, parse_bare
+from abtrial.model.seed import Environment, Seed
 
 _MAX_ID_CHARS = 300
 
@@ -157,7 +157,7 @@ def _read_seed(
     seed = Seed(
         id=unicodedata.normalize("NFC", written.id.strip()),
         text=written.text.strip(),
-        meta=typed(meta, keep_spelling=True),
+        meta=parse_bare(meta, keep_spelling=True),
         verify=tuple(verify.values()),
         environment=environment,
     )
@@ -202,7 +202,9 @@ def _validate_settings(written: WrittenSeed, settings: dict[str, Any]) -> FrontM
     try:
         return FrontMatter(**settings)
     except ValidationError as error:
-        raise InputError(f"{written.where}: {describe(error.errors()[0], FrontMatter)}") from None
+        raise InputError(
+            f"{written.where}: {describe_problem(error.errors()[0], FrontMatter)}"
+        ) from None
 
 
 def _check_meta(written: WrittenSeed, meta: dict[str, Any], jq_programs: str) -> None:

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from abtrial.agents.plugins import Files, replaced_servers, server_settings
 from abtrial.loading.sources import Sources
-from abtrial.model.experiment import DEFAULT_AGENT, Experiment, Network, Variant
+from abtrial.model.experiment import Experiment
+from abtrial.model.variant import DEFAULT_AGENT, Network, Variant
 from abtrial.sandbox.proxy import host_and_ports
 
 

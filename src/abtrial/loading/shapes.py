@@ -4,7 +4,7 @@ import posixpath
 from pathlib import Path
 
 from abtrial.errors import InputError
-from abtrial.files.trees import MAX_ENTRIES, Listing, scan
+from abtrial.files.trees import MAX_ENTRIES, Listing, scan_folder
 from abtrial.model.tree import Shape
 
 
@@ -36,7 +36,7 @@ def reshape(listing: Listing, shape: Shape, under: Listing | None, target: Path)
             (target / name).write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot arrange the files of {listing.root}: {error}.") from None
-    shaped = scan(target)
+    shaped = scan_folder(target)
     shaped.left_out = layout.left_out
     return shaped
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from abtrial.errors import InputError
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.files.trees import Listing
 
 _MAX_MARKDOWN_FILES = 200
@@ -30,7 +30,7 @@ def expand_include(root: Path, patterns: Iterable[str]) -> tuple[str, ...]:
             others = [str(path.relative_to(root)) for path in (root / folder).glob("*")]
             raise InputError(
                 f"`include` names `{pattern}`, which is not in its source. "
-                + nearest(pattern, others)
+                + suggest_choice(pattern, others)
             )
         matches = set(map(os.path.normpath, names))
         for name in matches:
@@ -82,7 +82,7 @@ def _suggest_entry(name: str, remaining: Listing) -> str:
         )
     if glob.has_magic(name):
         return "It takes no globs: name each file or folder."
-    return nearest(name, entries)
+    return suggest_choice(name, entries)
 
 
 def _file_with_heading(heading: str, remaining: Listing) -> str | None:

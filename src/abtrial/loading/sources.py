@@ -11,21 +11,22 @@ from typing import NamedTuple
 
 from abtrial.agents.plugins import Files
 from abtrial.errors import InputError, RunStopped
-from abtrial.files.checkout import check_out, complete
+from abtrial.files.checkout import check_out, complete_checkout
 from abtrial.files.data_folder import own_paths
 from abtrial.files.git import commit_of, commits_behind, git, git_names, is_remote, write_history
 from abtrial.files.ignored import list_source
-from abtrial.files.places import data_folder, shortest
-from abtrial.files.text import beside, missing
-from abtrial.files.trees import MAX_BYTES, Listing, scan
+from abtrial.files.places import data_folder, display_path
+from abtrial.files.text import describe_missing, resolve_beside
+from abtrial.files.trees import MAX_BYTES, Listing, scan_folder
 from abtrial.loading.hidden import HiddenFiles
 from abtrial.loading.schema import Context, Source
 from abtrial.loading.shapes import reshape
 from abtrial.loading.source_filters import check_without, expand_include
-from abtrial.model.experiment import Experiment, Seed
+from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.seed import Seed
 from abtrial.model.tree import Shape, Tree
-from abtrial.text import pluralize, some, storable
+from abtrial.text import pluralize, short_list, storable
 
 
 class _Checkout(NamedTuple):
@@ -66,7 +67,7 @@ class Sources:
     def fixture(self, path: Path) -> Tree:
         """Hide a file or folder of `verify` or its solution, and return its finished tree."""
         if not path.exists():
-            raise InputError(missing(path))
+            raise InputError(describe_missing(path))
         self.hide(path)
         real = path.resolve()
         if real.is_dir():
@@ -115,9 +116,9 @@ class Sources:
             origin = address
             revision = ref
         else:
-            local = beside(file, address)
+            local = resolve_beside(file, address)
             if not local.is_dir():
-                raise InputError(missing(local))
+                raise InputError(describe_missing(local))
             # The address may be a folder within the repository.
             path = git(local, "rev-parse", "--show-prefix") / path
             origin = str((local / git(local, "rev-parse", "--show-cdup")).resolve())
@@ -147,11 +148,11 @@ class Sources:
 
     def locate_context(self, dockerfile: Context, file: Path | None = None) -> Tree:
         """Return the unsealed build context of a Dockerfile, or of a folder that holds one."""
-        path = beside(file or self._file, dockerfile.path)
+        path = resolve_beside(file or self._file, dockerfile.path)
         if path.is_dir():
             path = path / "Dockerfile"
         if not path.is_file():
-            raise InputError(missing(path))
+            raise InputError(describe_missing(path))
         include = expand_include(path.parent, dockerfile.include)
         return Tree(digest="", origin=str(path.parent), path=path.name, include=include)
 
@@ -234,7 +235,7 @@ class Sources:
             listing = self.list_folder(root, include=tree.include, named=named)
         else:
             self._fetch_linked_files(tree, root)
-            listing = scan(root)
+            listing = scan_folder(root)
         listing.drop(tree.withheld)
         if shape:
             under = self.listing(shape.under) if shape.under else None
@@ -251,7 +252,7 @@ class Sources:
     ) -> Listing:
         """List the files of a folder on disk that a trial may get."""
         listing = list_source(path, self._skipped, include, named)
-        root = shortest(listing.root)
+        root = display_path(listing.root)
         for name in listing.ignored:
             self._ignored.add(f"{root}/{name}".removeprefix("./"))
         return listing
@@ -268,7 +269,7 @@ class Sources:
         if folder_count:
             amounts.append(pluralize(folder_count, "folder"))
         return [
-            f"No trial gets {' and '.join(amounts)} that git ignores: {some(names)}. "
+            f"No trial gets {' and '.join(amounts)} that git ignores: {short_list(names)}. "
             "To give one, add it to `include` on its source."
         ]
 
@@ -279,7 +280,7 @@ class Sources:
         checkout = self._checkout(tree.origin, tree.commit).folder
         path = checkout / tree.path
         if not path.is_dir():  # It may lie in a submodule.
-            complete(checkout, tree.origin, path.is_relative_to)
+            complete_checkout(checkout, tree.origin, path.is_relative_to)
         folder = Path(os.path.realpath(path))
         if not (folder.is_dir() and folder.is_relative_to(checkout)):
             raise InputError(
@@ -321,7 +322,7 @@ class Sources:
                 return False
             return any(path.is_relative_to(part) or part.is_relative_to(path) for part in parts)
 
-        complete(self._checkout(tree.origin, tree.commit).folder, tree.origin, is_wanted)
+        complete_checkout(self._checkout(tree.origin, tree.commit).folder, tree.origin, is_wanted)
 
     def _checkout(self, origin: str, ref: str) -> _Checkout:
         if (origin, ref) not in self._checkouts:
@@ -338,9 +339,9 @@ class Sources:
 def _locate_on_disk(source: Source, file: Path) -> Tree:
     if source.ref or source.history or not source.path:
         raise InputError("Give a folder, or a repository as {git: URL_OR_PATH, ref: REF}.")
-    folder = beside(file, source.path)
+    folder = resolve_beside(file, source.path)
     if not folder.exists():
-        raise InputError(missing(folder))
+        raise InputError(describe_missing(folder))
     return Tree(digest="", origin=str(folder))
 
 
@@ -376,7 +377,7 @@ def _copy_tree(sources: Sources, tree: Tree, inputs: Path) -> None:
         with tempfile.TemporaryDirectory(dir=inputs, prefix=".") as scratch:
             draft = Path(scratch, "tree")
             listing.copy_to(draft)
-            if _digest(tree, scan(draft)) != tree.digest:
+            if _digest(tree, scan_folder(draft)) != tree.digest:
                 raise InputError(
                     f"{listing.root} changed while the run was starting. "
                     "Stop whatever writes to it, and run again."

@@ -14,7 +14,7 @@ from abtrial.files.yamlfile import YamlFile
 from abtrial.loading.plugins import find_layer, find_overlay, find_plugin
 from abtrial.loading.schema import VariantFile
 from abtrial.loading.sources import Sources
-from abtrial.model.experiment import Plugin, Setup, Variant
+from abtrial.model.variant import Plugin, Setup, Variant
 from abtrial.providers.provider import PROVIDERS, key_variables, provider_of
 from abtrial.sandbox.session import SANDBOXES
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from abtrial.errors import InputError
-from abtrial.files.text import beside, missing, read_text
+from abtrial.files.text import describe_missing, read_text, resolve_beside
 from abtrial.loading.schema import VerifyFile
 from abtrial.loading.sources import Sources
 from abtrial.model.checks import Verify, VerifySettings
@@ -27,7 +27,7 @@ def read_verify(
     files: dict[str, str] = {}
     trees: dict[str, Tree] = {}
     for target, name in written.files.items():
-        path = beside(seed_file, name)
+        path = resolve_beside(seed_file, name)
         destination = _sandbox_path(target, path)
         _register_fixture(path, seed_file, sources, fixtures)
         texts = _inline_texts(destination, path, sources)
@@ -39,7 +39,7 @@ def read_verify(
     solution_files = {}
     solution_names = written.solution_files or _files_named_in(written.solution, seed_file.parent)
     for target, name in solution_names.items():
-        path = beside(seed_file, name)
+        path = resolve_beside(seed_file, name)
         _register_fixture(path, seed_file, sources, fixtures)
         solution_files[_sandbox_path(target, path)] = sources.fixture(path)
 
@@ -64,7 +64,7 @@ def _validate_command(written: VerifyFile) -> None:
 def _register_fixture(path: Path, seed_file: Path, sources: Sources, fixtures: set[Path]) -> None:
     """Hide a file or folder from agents, and add its files to `fixtures`."""
     if not path.exists():
-        raise InputError(missing(path))
+        raise InputError(describe_missing(path))
     real = path.resolve()
     contents = set(real.rglob("*")) if real.is_dir() else {real}
     fixtures.update(contents - {seed_file.resolve()})

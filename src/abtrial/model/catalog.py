@@ -320,6 +320,3 @@ def _as_measured(check: Check, source: CheckSource, instrument: str) -> Measured
     fields = check.model_dump(include=set(Check.model_fields))
     neutral = isinstance(check, Dimension) and check.neutral
     return Measured(**fields, source=source, instrument=instrument, declared=not neutral)
-
-
-built_in = built_in_metrics  # MOVED

@@ -328,7 +328,3 @@ def _parse_word(check: Check, word: str) -> float | None:
         if check.type not in _LABELS:
             return None
         return 0.5 if word == "partial" else _VALUE_BY_WORD.get(word)
-
-
-spell = format_exact  # MOVED
-choices = describe_values  # MOVED

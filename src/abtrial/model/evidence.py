@@ -141,6 +141,3 @@ class Scored:
     evidence: Evidence
     scores: tuple[Score, ...]
     flags: tuple[str, ...]
-
-
-Lost = LostAttempt  # MOVED

@@ -150,7 +150,3 @@ def conditions_as_rubric(judged: Sequence[Grader], some_unseen: bool = False) ->
         fields["rubric"] = " ".join(filter(None, instructions))
         dimensions.append(Dimension.model_validate(fields))
     return dimensions
-
-
-share = weighted_share  # MOVED
-questions = conditions_as_rubric  # MOVED

@@ -8,23 +8,13 @@ from pydantic import Field, FiniteFloat
 from abtrial.model.checks import Analysis, Dimension, Rule
 from abtrial.model.endpoint import ENDPOINT_HASHED, Endpoint, ModelId
 from abtrial.model.expect import Expect
-from abtrial.model.prices import LongPromptPrice as LongPromptPrice  # MOVED
-from abtrial.model.prices import Price  # MOVED
-from abtrial.model.prices import Rates as Rates  # MOVED
+from abtrial.model.prices import Price
 from abtrial.model.record import Record, field_names
 from abtrial.model.schedule import Schedule
 from abtrial.model.script import Script
-from abtrial.model.seed import FROM_IMAGE as FROM_IMAGE  # MOVED
-from abtrial.model.seed import Environment as Environment  # MOVED
-from abtrial.model.seed import EnvironmentSettings as EnvironmentSettings  # MOVED
-from abtrial.model.seed import Seed  # MOVED
+from abtrial.model.seed import Seed
 from abtrial.model.tree import Tree
-from abtrial.model.variant import DEFAULT_AGENT as DEFAULT_AGENT  # MOVED
-from abtrial.model.variant import DeclaredHook as DeclaredHook  # MOVED
-from abtrial.model.variant import Network as Network  # MOVED
-from abtrial.model.variant import Plugin as Plugin  # MOVED
-from abtrial.model.variant import Setup as Setup  # MOVED
-from abtrial.model.variant import Variant  # MOVED
+from abtrial.model.variant import Variant
 
 DEFAULT_SANDBOX = "docker"
 

@@ -53,6 +53,3 @@ def _prune_record(record: Record, dumped: dict[str, Any]) -> dict[str, Any]:
         elif name not in record.NEVER_HASHED and value != fields[name].default:
             kept[name] = _prune(value, part, in_later_field=True)
     return kept
-
-
-hashed = hashed_fields  # MOVED

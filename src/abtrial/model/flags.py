@@ -164,7 +164,3 @@ def _normalize_flags(flags: tuple[str, ...]) -> tuple[str, ...]:
 
 
 Flags = Annotated[tuple[str, ...], AfterValidator(_normalize_flags)]
-
-flag = make_flag  # MOVED
-coded = normalize_flag  # MOVED
-sentence = describe_flag  # MOVED

@@ -73,6 +73,3 @@ def as_list(value: Any) -> Any:
 
 Json = Annotated[Any, AfterValidator(parse_bare)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
-
-typed = parse_bare  # MOVED
-listed = as_list  # MOVED

@@ -7,8 +7,9 @@ from itertools import product
 from typing import Literal
 
 from abtrial.model.endings import Ending
-from abtrial.model.experiment import Experiment, Price
+from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.prices import Price
 from abtrial.model.record import Record
 from abtrial.model.transcript import Usage
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from abtrial.model.comparison import Example
-from abtrial.text import some
+from abtrial.text import short_list
 
 
 class Line(NamedTuple):
@@ -16,7 +16,7 @@ class Line(NamedTuple):
     figures: str = ""
 
     def __str__(self) -> str:
-        return f"{self.text}  {self.figures}{some(self.seeds, 3)}".strip()
+        return f"{self.text}  {self.figures}{short_list(self.seeds, 3)}".strip()
 
 
 class Section(NamedTuple):

@@ -4,15 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from abtrial.model import endings
 from abtrial.model.comparison import TrialCount
-from abtrial.model.flags import coded
+from abtrial.model.flags import normalize_flag
 from abtrial.model.run import Run
-
-if TYPE_CHECKING:  # TEMPORARY
-    from abtrial.analysis.dataset import Dataset
 
 
 class Twin(NamedTuple):
@@ -73,7 +70,7 @@ class StoredTrial:
         """Return each flag's detail, by its code."""
         details = {}
         for flag in self.flags:
-            code, _, detail = coded(flag).partition(": ")
+            code, _, detail = normalize_flag(flag).partition(": ")
             details[code] = detail
         return details
 
@@ -135,12 +132,6 @@ class StoredRun:
             if trial.seed not in self.run.experiment.seeds:
                 gaps.append(StoredTrial(variant="", seed=trial.seed, repeat=trial.repeat))
         return gaps
-
-    # TEMPORARY
-    def dataset(self) -> "Dataset":
-        from abtrial.analysis.run_data import dataset_of
-
-        return dataset_of(self)
 
     def counts(self) -> dict[str, TrialCount]:
         """Return what became of each variant's trials."""

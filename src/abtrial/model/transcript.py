@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from abtrial.model.endings import SCORED_ENDINGS as SCORED_ENDINGS  # MOVED
-from abtrial.model.endings import Ending  # MOVED
+from abtrial.model.endings import Ending
 from abtrial.model.record import Record
 
 
@@ -169,6 +168,3 @@ def sum_usage(usages: Iterable[Usage]) -> Usage:
         for kind in counts:
             counts[kind] += getattr(usage, kind)
     return Usage(**counts)
-
-
-total = sum_usage  # MOVED

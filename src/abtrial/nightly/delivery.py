@@ -8,8 +8,6 @@ from collections.abc import Iterable
 from http.client import HTTPException
 from urllib.error import HTTPError
 
-from abtrial.report.links import REPORTS_URL  # noqa: F401  # MOVED
-from abtrial.report.links import report_url  # noqa: F401  # MOVED
 from abtrial.text import printable
 
 MAX_LINES = 35

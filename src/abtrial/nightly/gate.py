@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from abtrial.analysis.choices import CompareOptions, roles
+from abtrial.analysis.choices import CompareOptions
 from abtrial.analysis.dataset import scale_of
 from abtrial.analysis.gate import gate, night_gate
+from abtrial.analysis.roles import roles
 from abtrial.comparing.between import RunArm, compare_arms, load_arm
 from abtrial.errors import InputError
 from abtrial.explain.actions import ActionsByTrial
@@ -14,8 +15,6 @@ from abtrial.model.results import GateRow, NightOutcome
 from abtrial.model.run import Run
 from abtrial.model.stored import StoredRun
 from abtrial.nightly.baseline import START_AGAIN
-from abtrial.nightly.baseline import against_baseline  # noqa: F401  # MOVED
-from abtrial.nightly.baseline import choose_baseline  # noqa: F401  # MOVED
 from abtrial.nightly.trends import add_history
 from abtrial.store.lake import Lake
 

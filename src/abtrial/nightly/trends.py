@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from abtrial.analysis.choices import margins, roles
 from abtrial.analysis.dataset import scale_of
+from abtrial.analysis.roles import margins, roles
 from abtrial.analysis.words import p_text
 from abtrial.model.doubt import JUDGE_CONTRADICTED, SHARED_CACHE, TESTS_CHANGED, Doubt
 from abtrial.model.results import GateRow

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
 from abtrial.store.folder import RunFolder
@@ -45,7 +45,9 @@ class OpenNight:
         return FileLock(self._file("lock"), timeout=0)
 
     def write(self, run_id: str, experiment: Experiment) -> None:
-        write_whole(self._file("open"), json.dumps([run_id, fingerprint(experiment), time.time()]))
+        write_atomically(
+            self._file("open"), json.dumps([run_id, fingerprint(experiment), time.time()])
+        )
 
     def read(self) -> NightNote | None:
         """Return the note, unless it is missing or unreadable, or its run is gone."""

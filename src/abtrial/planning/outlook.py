@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from abtrial.analysis.choices import roles
+from abtrial.analysis.roles import roles
 from abtrial.analysis.words import chance, format_value
 from abtrial.errors import InputError
 from abtrial.model.catalog import checks_of
@@ -12,7 +12,7 @@ from abtrial.model.experiment import Experiment
 from abtrial.model.record import Record
 from abtrial.planning import power
 from abtrial.planning.power import QUICK_RUNS, Design, design_of
-from abtrial.schedulers.until_decided.sequential import MOST_REPEATS
+from abtrial.stats.verdict import MOST_REPEATS
 from abtrial.text import pluralize
 
 _NOTABLE_POWER = 0.03

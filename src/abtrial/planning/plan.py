@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from abtrial.analysis.choices import roles
 from abtrial.analysis.dataset import clusters
 from abtrial.analysis.notices import shared_server
+from abtrial.analysis.roles import roles
 from abtrial.analysis.run_data import dataset_of
 from abtrial.comparing.stored import read_from_lake
 from abtrial.explain.changes import setting_changes
@@ -23,7 +23,7 @@ from abtrial.planning.outlook import PowerAnalysis, obstacles, power_analysis
 from abtrial.running.cost import estimate_run, newest_real_run
 from abtrial.schedulers.scheduler import scheduler_of
 from abtrial.store.lake import Lake
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 
 class Preset(NamedTuple):
@@ -163,7 +163,7 @@ def _warnings(
         yield f"The likely cost is over the budget of ${budget:,.2f}, so the run may stop short."
     copies = copies_of(experiment)
     if copies:
-        yield f"Seeds that repeat the task of another, and add none: {some(sorted(copies))}."
+        yield f"Seeds that repeat the task of another, and add none: {short_list(sorted(copies))}."
     yield from _link_warnings(experiment)
 
 
@@ -174,4 +174,4 @@ def _link_warnings(experiment: Experiment) -> Iterator[str]:
             if tree:
                 links += tree.left_out
         if links:
-            yield f"{name} leaves out links that lead outside its folders: {some(links)}."
+            yield f"{name} leaves out links that lead outside its folders: {short_list(links)}."

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 from scipy import optimize, special
 
-from abtrial.analysis.choices import margins
 from abtrial.analysis.dataset import clusters, scale_of
+from abtrial.analysis.roles import margins
 from abtrial.model.catalog import applies
 from abtrial.model.checks import Measured
 from abtrial.model.experiment import Experiment

@@ -27,7 +27,7 @@ from abtrial.providers.provider import (
     body_of,
     exception_for,
 )
-from abtrial.transcript.source import mappings
+from abtrial.transcript.values import mappings
 
 if TYPE_CHECKING:
     from anthropic.lib.streaming import MessageStream

@@ -10,7 +10,7 @@ import httpx2
 
 from abtrial.model.conversation import Http
 from abtrial.model.endpoint import Endpoint
-from abtrial.model.experiment import Setup
+from abtrial.model.variant import Setup
 from abtrial.providers import sse
 from abtrial.providers.bot_reply import STREAM_TYPES, BotStream, whole_reply
 from abtrial.providers.openai import OpenAI, OpenAIMeter

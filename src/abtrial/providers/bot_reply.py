@@ -12,7 +12,7 @@ from abtrial.model.conversation import Http
 from abtrial.providers import sse
 from abtrial.providers.messages import first_present
 from abtrial.providers.provider import Json
-from abtrial.transcript.source import as_json, mapping, mappings, parse, parse_number
+from abtrial.transcript.values import as_json, mapping, mappings, parse, parse_number
 
 MAX_REPLY_MB = 16
 STREAM_TYPES = (sse.CONTENT_TYPE, "application/x-ndjson", "application/jsonl")

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from abtrial.model.transcript import Block
-from abtrial.transcript.source import (
+from abtrial.transcript.values import (
     Event,
-    arguments,
     as_json,
     clean,
     content_text,
     mapping,
     mappings,
+    parse_arguments,
     sequence,
     string,
 )
@@ -193,5 +193,5 @@ def _part_blocks(part: Event, speaker: Speaker) -> Iterator[Block]:
 
 
 def _call_block(call_id: object, name: object, tool_input: object) -> Block:
-    parsed_input = clean(arguments(tool_input))
+    parsed_input = clean(parse_arguments(tool_input))
     return Block(kind="call", id=string(call_id), name=string(name), input=parsed_input)

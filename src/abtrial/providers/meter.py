@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from abtrial.model.run import Stop
-from abtrial.model.transcript import Usage, total
+from abtrial.model.transcript import Usage, sum_usage
 from abtrial.providers import sse
 from abtrial.providers.messages import has_text
 
@@ -89,7 +89,7 @@ class Meter:
 
     @property
     def usage(self) -> Usage:
-        return total(part.usage for part in self.parts())
+        return sum_usage(part.usage for part in self.parts())
 
     @property
     def counts_output(self) -> bool:

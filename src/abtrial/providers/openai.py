@@ -30,7 +30,7 @@ from abtrial.providers.provider import (
     exception_for,
     with_body,
 )
-from abtrial.transcript.source import mapping
+from abtrial.transcript.values import mapping
 
 CHAT_ROUTE = "/v1/chat/completions"
 _STOPS: dict[str, Stop] = {

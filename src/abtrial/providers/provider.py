@@ -12,10 +12,10 @@ import httpx2
 
 from abtrial.errors import InputError, RunStopped
 from abtrial.model.endpoint import VARIABLE, Api, Endpoint
-from abtrial.model.experiment import Setup
 from abtrial.model.redaction import written_credentials
 from abtrial.model.script import Move
 from abtrial.model.transcript import Block, Usage
+from abtrial.model.variant import Setup
 from abtrial.providers.credentials import Renewable, from_command
 from abtrial.providers.meter import Meter
 from abtrial.registry import Registry
@@ -376,6 +376,3 @@ def key_variables() -> set[str]:
         if provider.subscription_variable:
             variables.add(provider.subscription_variable)
     return variables
-
-
-refused = exception_for  # MOVED

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
-from abtrial.analysis.choices import direction_assumed
+from abtrial.analysis.roles import direction_assumed
 from abtrial.analysis.words import chance, format_value, p_text, span
 from abtrial.model.comparison import Arm, Comparison, Estimate
 from abtrial.model.section import Section, text_section
@@ -18,7 +18,7 @@ from abtrial.report.tables import SummaryRow, SummaryTable
 from abtrial.report.wording import describe_failures, failing_rows, format_risk, mark, reason_lines
 from abtrial.stats.posterior import MIN_DIFFERING
 from abtrial.store.views import is_review
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 _LEGEND = (
     "These figures speak of tasks like these seeds, and the findings above may speak of exactly "
@@ -238,12 +238,14 @@ def _posterior_notes(rows: Sequence[Estimate]) -> list[str]:
     notes = []
     for (reason, can_refit), checks in checks_by_fallback.items():
         remedy = " `abtrial compare` fits them." if can_refit else ""
-        notes.append(f"Closed form for {some(checks, 3)}: {reason}.{remedy}")
+        notes.append(f"Closed form for {short_list(checks, 3)}: {reason}.{remedy}")
     if few_differ:
         reason = f"fewer than {MIN_DIFFERING} seeds differ"
-        notes.append(f"No Bayesian columns, as {reason}: {some(few_differ, 40)}.")
+        notes.append(f"No Bayesian columns, as {reason}: {short_list(few_differ, 40)}.")
     if moved_alike:
-        notes.append(f"No Bayesian columns, as all seeds moved alike: {some(moved_alike, 40)}.")
+        notes.append(
+            f"No Bayesian columns, as all seeds moved alike: {short_list(moved_alike, 40)}."
+        )
     return notes
 
 
@@ -285,7 +287,7 @@ def _remarks_by_check(rows: Sequence[Estimate], control: str) -> list[str]:
         if row.gated or row.significant or nothing_is_gated:
             remarks.extend(_seed_remarks(row))
         if row.dropped_seeds and (row.gated or remarks):
-            remarks.append(f"Dropped, unmatched: {some(row.dropped_seeds)}.")
+            remarks.append(f"Dropped, unmatched: {short_list(row.dropped_seeds)}.")
         if remarks:
             lines.append(f"{row.check}: {' '.join(remarks)}")
     return lines
@@ -311,10 +313,10 @@ def _failure_remarks(row: Estimate, control: str) -> Iterator[str]:
         other_arm = row.variant if failures.arm == control else control
         yield (
             f"{failures.arm} failed {failures.failed} of {pluralize(failures.trials, 'trial')} and "
-            f"{other_arm} none ({some(failures.seeds, 12)})."
+            f"{other_arm} none ({short_list(failures.seeds, 12)})."
         )
     if row.broken_seeds:
-        yield f"From all passing to all failing: {some(row.broken_seeds, 12)}."
+        yield f"From all passing to all failing: {short_list(row.broken_seeds, 12)}."
 
 
 def _seed_remarks(row: Estimate) -> Iterator[str]:
@@ -326,7 +328,7 @@ def _seed_remarks(row: Estimate) -> Iterator[str]:
         words = ("Lower", "Higher")
     for word, seeds in zip(words, (row.better_seeds, row.worse_seeds), strict=True):
         if seeds:
-            yield f"{word} on {pluralize(len(seeds), 'seed')} ({some(seeds, 4)})."
+            yield f"{word} on {pluralize(len(seeds), 'seed')} ({short_list(seeds, 4)})."
     if row.pass_k and row.pass_k.k > 1:
         yield f"pass^{row.pass_k.k} {row.pass_k.control:.2f} → {row.pass_k.variant:.2f}."
 

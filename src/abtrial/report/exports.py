@@ -59,9 +59,6 @@ def csv_cell(value: object) -> str:
     return str(value)
 
 
-cell = csv_cell  # MOVED
-
-
 def csv_line(values: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line, lineterminator="\n").writerow(map(csv_cell, values))

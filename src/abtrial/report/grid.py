@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from abtrial.analysis.dataset import scale_of
 from abtrial.analysis.run_data import dataset_of
 from abtrial.analysis.words import format_value
-from abtrial.model.checks import Check, label_of, levels_of, spell
+from abtrial.model.checks import Check, format_exact, label_of, levels_of
 from abtrial.model.comparison import Comparison, Estimate
 from abtrial.model.results import Score
 from abtrial.model.run import Trial
@@ -107,7 +107,7 @@ def style_of(check: Check, value: Value) -> MarkStyle:
         style = MarkStyle("part", "½", "partial")
     if check.type == "ordinal":
         remark = {"good": " (best)", "bad": " (worst)", "part": ""}[style.tone]
-        return MarkStyle(style.tone, spell(value), spell(value) + remark)
+        return MarkStyle(style.tone, format_exact(value), format_exact(value) + remark)
     if check.better == "lower" and style.tone != "part":
         # Here a pass is the answer "false", so the words give both.
         return style._replace(words=f"{style.words} ({label_of(check, value)})")

@@ -12,14 +12,14 @@ import jinja2
 from filelock import FileLock
 from markupsafe import Markup, escape
 
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.report.pages import read_asset, script_hash, template_environment
 from abtrial.report.svg import GLYPHS, Point
 from abtrial.store.catalog import CatalogEntry, read_catalog
 from abtrial.store.destination import may_replace
 from abtrial.store.files import Layout
 from abtrial.store.lake import Lake
-from abtrial.store.remote import local
+from abtrial.store.remote import local_folder
 from abtrial.text import printable
 
 TREND_RUNS = 30
@@ -71,8 +71,8 @@ def write_home(lake: Lake) -> Path:
     # With the lock, the later of two runs that publish at once sees both.
     with FileLock(lake.data / "cache" / "home.lock"):
         entries = read_catalog(Layout(lake.data), skip_damaged=True)
-        if may_replace(local(lake.data), path.name):
-            write_whole(path, home_page(entries))
+        if may_replace(local_folder(lake.data), path.name):
+            write_atomically(path, home_page(entries))
     return path
 
 

@@ -15,10 +15,10 @@ from abtrial.analysis import words
 from abtrial.errors import DamagedFile, InputError
 from abtrial.explain.actions import Actions
 from abtrial.explain.features import feature_line
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.model.comparison import Comparison
 from abtrial.model.fingerprint import fingerprint
-from abtrial.model.flags import sentence
+from abtrial.model.flags import describe_flag
 from abtrial.model.results import RunRow, TrialResult
 from abtrial.model.run import Run, Trial
 from abtrial.model.stored import StoredRun
@@ -32,7 +32,7 @@ from abtrial.report.trend import trend_of
 from abtrial.store.destination import deliver
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.store.remote import local
+from abtrial.store.remote import local_folder
 from abtrial.store.snapshot import Snapshot
 from abtrial.store.views import by_precedence
 
@@ -59,7 +59,7 @@ class RunReport:
         """Write the shared style and script, and a page for each trial in the snapshot."""
         _make_folders(self._out, "trials", "seeds")
         for name in ("report.css", "report.js"):
-            write_whole(self._out / name, read_asset(name))
+            write_atomically(self._out / name, read_asset(name))
         marks = {(mark.variant, mark.seed, mark.repeat): mark for mark in grid.marks_of(stored)}
         divergences = DivergenceFinder(self._comparison, Actions(self._run), marks.values())
         totals = RunTotals()
@@ -112,7 +112,7 @@ class RunReport:
         """Write the index, and a page for each variant's comparison with a stored baseline."""
         for variant, comparison in baselines.items():
             path = self._out / "against" / fingerprint(variant) / "index.html"
-            write_whole(path, comparison_page(comparison))
+            write_atomically(path, comparison_page(comparison))
         table = Grid.from_counted_trials(self._comparison, trials.marks)
         try:
             trend = trend_of(self._lake, self._run)
@@ -134,7 +134,7 @@ class RunReport:
             trend=trend,
             trend_charts=trend_charts,
         )
-        write_whole(self._out / "index.html", index)
+        write_atomically(self._out / "index.html", index)
 
 
 def write_comparison(comparison: Comparison, out: Path) -> Path:
@@ -159,7 +159,7 @@ def delivered_to(out: Path) -> Iterator[Path]:
         # The index goes last, so that it leads only to pages that are there.
         names.sort(key=lambda name: name == "index.html")
         _make_folders(out)
-        deliver(folder, names, local(out.resolve()))
+        deliver(folder, names, local_folder(out.resolve()))
 
 
 def _make_folders(out: Path, *subfolders: str) -> None:
@@ -195,7 +195,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"clip": trial.clip, "digest": fingerprint}
     environment.globals |= {
         "words": words,
-        "sentence": sentence,
+        "sentence": describe_flag,
         "summarise": summarise,
         "feature_line": feature_line,
         "wording": wording,

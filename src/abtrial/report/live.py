@@ -41,9 +41,6 @@ def current_activity(attempt: AttemptFolder) -> TrialActivity:
     return TrialActivity("starting", usd)
 
 
-glance = current_activity  # MOVED
-
-
 def _describe(step: Step) -> str:
     if step.kind != "call":
         last_line = step.text.strip().rpartition("\n")[2]

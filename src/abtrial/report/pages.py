@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from abtrial.text import pluralize, printable, some
+from abtrial.text import pluralize, printable, short_list
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -36,7 +36,7 @@ def template_environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"pluralize": pluralize, "some": some}
+    environment.globals |= {"pluralize": pluralize, "some": short_list}
     environment.globals["style"] = Markup(read_asset("report.css"))
     return environment
 

@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from abtrial.files.places import shortest
+from abtrial.files.places import display_path
 from abtrial.model.experiment import DEFAULT_SANDBOX, Experiment
-from abtrial.model.flags import sentence
+from abtrial.model.flags import describe_flag
 from abtrial.model.results import TrialResult
 from abtrial.model.run import Run
 from abtrial.model.tree import Tree
@@ -49,7 +49,7 @@ class RunTotals:
             self.cross_checks[finding.kind] += 1
             if not finding.agree:
                 self.disagreements[finding.kind] += 1
-        self.flags.update(map(sentence, trial.flags))
+        self.flags.update(map(describe_flag, trial.flags))
         versions = {
             "Model": trial.model,
             "Agent": trial.cli_version or trial.agent_version,
@@ -78,7 +78,7 @@ def rerun_command(run: Run) -> str | None:
     repeats = experiment.repeats
     if run.stopped_early and run.planned_repeats:
         repeats = run.planned_repeats
-    words = ["abtrial", "run", shortest(Path(experiment.file)), "--repeats", str(repeats)]
+    words = ["abtrial", "run", display_path(Path(experiment.file)), "--repeats", str(repeats)]
     if run.sandbox != DEFAULT_SANDBOX:
         words += ["--sandbox", run.sandbox]
     # The seeds are named because the run may have had only some of the file's.

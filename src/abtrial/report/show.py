@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from abtrial.agents.transcripts import read_transcript
 from abtrial.errors import InputError
-from abtrial.model.flags import sentence
+from abtrial.model.flags import describe_flag
 from abtrial.model.transcript import Step
 from abtrial.scoring.metrics import metrics_of
 from abtrial.transcript.render import render_step
@@ -31,7 +31,7 @@ def file_document(path: Path, format: str | None) -> Document:
     return {
         "file": str(path),
         **transcript.model_dump(mode="json", exclude={"steps", "usage", "cost_usd", "duration_s"}),
-        "flags": list(map(sentence, transcript.flags)),
+        "flags": list(map(describe_flag, transcript.flags)),
         "metrics": metrics_of(transcript),
         "final": transcript.final,
         **_calls_and_steps(transcript.steps),
@@ -71,7 +71,7 @@ def trial_document(data: Path, wanted: str) -> Document:
         "rehearsal": run.rehearsal,
         "format": attempt.format if attempt else None,
         **row.model_dump(mode="json"),
-        "flags": list(map(sentence, row.flags)),
+        "flags": list(map(describe_flag, row.flags)),
         "evidence": evidence,
         "metrics": metrics,
         "scores": scores,

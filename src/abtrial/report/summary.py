@@ -19,7 +19,7 @@ from abtrial.report.wording import (
     variants_best_first,
     with_p,
 )
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 MAX_DETAILED_VARIANTS = 3
 """With more variants than this, only a verdict that calls for action gets a sentence."""
@@ -133,7 +133,7 @@ def _lead(comparison: Comparison) -> str:
     lead = f"{best.variant} ranks first at {next(iter(comparison.checks))}"
     close = [rank.variant for rank in others if rank.behind_best is False]
     if close:
-        return f"{lead}, but {some(close, 4)} cannot be told from it."
+        return f"{lead}, but {short_list(close, 4)} cannot be told from it."
     return f"{lead}, clearly ahead of every arm with a valid result."
 
 
@@ -164,7 +164,7 @@ def _headline_sentence(comparison: Comparison, variant: str) -> str:
     row = main_row(comparison, variant)
     if decision.verdict == "regression":
         return (
-            f"{variant} is worse than {comparison.control} at {some(decision.checks, 3)} "
+            f"{variant} is worse than {comparison.control} at {short_list(decision.checks, 3)} "
             f"on these {pluralize(row.paired_seeds, 'task')}."
         )
     if decision.verdict == "ship":
@@ -186,7 +186,7 @@ def _ship_sentence(comparison: Comparison, row: Estimate) -> str:
     variant_rows = [other for other in comparison.rows if other.variant == row.variant]
     loose_checks = [other.check for other in variant_rows if is_loose(other)]
     if loose_checks:
-        sentence += f" Harm to {some(loose_checks, 3)} was neither found nor ruled out."
+        sentence += f" Harm to {short_list(loose_checks, 3)} was neither found nor ruled out."
     if quality_unmeasured(variant_rows):
         sentence += " Quality was not measured, so it may simply do less."
     return sentence
@@ -198,9 +198,9 @@ def _inconclusive_sentence(comparison: Comparison, row: Estimate) -> str:
     decision = comparison.decisions[variant]
     finding = row.reading.finding
     if decision.doubtful_trials:
-        return f"The result for {variant} rests on doubtful scores of {some(decision.checks, 3)}."
+        return f"The result for {variant} rests on doubtful scores of {short_list(decision.checks, 3)}."
     if decision.open_harm:
-        return f"{variant} may be worse than {control} at {some(decision.open_harm, 3)}."
+        return f"{variant} may be worse than {control} at {short_list(decision.open_harm, 3)}."
     if decision.outcome == "no_harm_seen":
         return f"No harm was seen from {variant}, and no gain was looked for."
     if row.role != "primary":
@@ -276,6 +276,6 @@ def _other_checks_section(comparison: Comparison, variant: str) -> Section:
         figures = with_p(f"{control_mean(row)} → {variant_mean(row)}", row.reading.p)
         if row.reading.mirrors:
             mirrored.update(row.reading.mirrors)
-            figures += f" (mirrors {some(row.reading.mirrors, 1)})"
+            figures += f" (mirrors {short_list(row.reading.mirrors, 1)})"
         lines.append(Line(row.check, figures=figures))
     return Section("others", title, lines)

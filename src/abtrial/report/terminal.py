@@ -82,11 +82,6 @@ def print_table(
     console.print(table)
 
 
-say = print_text  # MOVED
-section = print_section  # MOVED
-grid = print_table  # MOVED
-
-
 def _as_text(cell: str | Text) -> Text:
     if isinstance(cell, Text):
         return cell

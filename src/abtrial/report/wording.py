@@ -3,10 +3,10 @@
 import math
 from functools import partial
 
-from abtrial.analysis.words import format_value, p_text, spanned
+from abtrial.analysis.words import format_interval, format_value, p_text
 from abtrial.model.comparison import Comparison, Decision, Estimate
 from abtrial.stats.amounts import TOLERANCE
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 
 def variants_best_first(comparison: Comparison) -> list[str]:
@@ -69,7 +69,9 @@ def change(row: Estimate) -> str:
     reading = row.reading
     if reading.interval is None:
         return difference
-    return f"{difference} ({spanned(reading.interval, format_number, reading.open_at_zero)})"
+    return (
+        f"{difference} ({format_interval(reading.interval, format_number, reading.open_at_zero)})"
+    )
 
 
 def _format_points(share: float) -> str:
@@ -148,14 +150,14 @@ def describe_failures(row: Estimate, control: str, name_seeds: bool = True) -> s
     failures = row.only_failures
     if failures:
         other_arm = row.variant if failures.arm == control else control
-        seeds = f", on {some(failures.seeds)}" if name_seeds else ""
+        seeds = f", on {short_list(failures.seeds)}" if name_seeds else ""
         sentences.append(
             f"{failures.arm} failed {row.check} in {failures.failed:,} of "
             f"{pluralize(failures.trials, 'trial')} and {other_arm} in none{seeds}."
         )
     if row.broken_seeds:
         sentences.append(
-            f"On {some(row.broken_seeds)}, {control} always passed {row.check} and {row.variant}"
+            f"On {short_list(row.broken_seeds)}, {control} always passed {row.check} and {row.variant}"
             " never did."
         )
     return " ".join(sentences)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from abtrial.analysis.choices import roles
+from abtrial.analysis.roles import roles
 from abtrial.errors import InputError
 from abtrial.loading.consistency import analysis_faults, check_faults
 from abtrial.loading.expectations import revised_expectations

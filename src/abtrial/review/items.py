@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from abtrial.model.checks import Dimension, levels_of, spell, value_of
+from abtrial.model.checks import Dimension, format_exact, levels_of, value_of
 from abtrial.model.evidence import Evidence
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
@@ -147,7 +147,7 @@ def _parse_share(text: str, levels: Sequence[float]) -> float | None:
 
 
 def _describe_score(score: Score) -> str:
-    text = f"The {score.source} says {score.label or spell(score.value or 0)}"
+    text = f"The {score.source} says {score.label or format_exact(score.value or 0)}"
     if score.cited_steps:
         text += f" (steps {', '.join(map(str, score.cited_steps))})"
     return f"{text}. {score.rationale}".strip()

@@ -11,26 +11,27 @@ from typing import NamedTuple
 
 from abtrial.agents.transcripts import read_attempt
 from abtrial.errors import InputError
-from abtrial.files.places import shortest
+from abtrial.files.places import display_path
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.money import SpendLedger
 from abtrial.model.budget import Budget, budget_notice, parse_budget
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Measured
 from abtrial.model.comparison import Bayes, Comparison
+from abtrial.model.endings import SCORED_ENDINGS
 from abtrial.model.evidence import Evidence
 from abtrial.model.experiment import Experiment
 from abtrial.model.flags import code_of
 from abtrial.model.redaction import has_hidden_values, redact
 from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
 from abtrial.model.run import Run
-from abtrial.model.transcript import SCORED_ENDINGS, Offered
+from abtrial.model.transcript import Offered
 from abtrial.review.instruments import read_changes, with_instruments
 from abtrial.running.budget import with_judging_cap
 from abtrial.running.publish import analyze
 from abtrial.running.reports import write_report
 from abtrial.scoring.reviews import with_reviews
-from abtrial.scoring.witnesses.cross_checks import twin_findings
+from abtrial.scoring.twins import twin_findings
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.snapshot import Snapshot
@@ -148,7 +149,7 @@ def _read_instruments(
     changed, notes = read_changes(run.experiment, rules, rubric)
     file = Path(run.experiment.file)
     if not (rules or rubric) and not file.is_relative_to(lake.data.parent):
-        notes.append(f"The rules and rubric are those of {shortest(file)}.")
+        notes.append(f"The rules and rubric are those of {display_path(file)}.")
     return changed, notes
 
 

@@ -9,17 +9,17 @@ from itertools import groupby
 from operator import attrgetter
 
 from abtrial.analysis.audit import drawing_order
-from abtrial.analysis.choices import roles
+from abtrial.analysis.roles import roles
 from abtrial.errors import InputError
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import Dimension, label_of
 from abtrial.model.comparison import Comparison
+from abtrial.model.endings import SCORED_ENDINGS
 from abtrial.model.expect import Expected
 from abtrial.model.experiment import Experiment
 from abtrial.model.flags import code_of
 from abtrial.model.identity import original_trial_id
 from abtrial.model.results import FindingRow, ScoreRow, TrialRow
-from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.review.items import BlindedTrial, Card, Item, ReviewAnswer
 from abtrial.running.publish import analyze
 from abtrial.scoring.reviews import human_instrument, share_dimension, with_reviews

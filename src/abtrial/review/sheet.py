@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from abtrial.errors import InputError
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.files.sheet import read_sheet
-from abtrial.model.checks import choices
+from abtrial.model.checks import describe_values
 from abtrial.report.exports import csv_cell
 from abtrial.review.items import Card, Item, ReviewAnswer
 from abtrial.scoring.blinding import fit
@@ -33,7 +33,7 @@ def write_sheet(path: Path, cards: Iterable[Card]) -> None:
         row = {
             "item": card.item.id,
             "dimension": dimension.name,
-            "allowed": choices(dimension),
+            "allowed": describe_values(dimension),
             "rubric": f"{dimension.description}\n{dimension.rubric}".strip(),
             "notes": "\n".join(card.notes),
             "cited_steps": fit(card.cited_steps, _MAX_TRANSCRIPT_CHARS).text,
@@ -41,7 +41,7 @@ def write_sheet(path: Path, cards: Iterable[Card]) -> None:
         }
         writer.writerow({name: csv_cell(value)[:_MAX_CELL_CHARS] for name, value in row.items()})
     try:
-        write_whole(path, text.getvalue().encode("utf-8-sig"))
+        write_atomically(path, text.getvalue().encode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
@@ -71,7 +71,7 @@ def read_answers(path: Path, items: Iterable[Item], reviewer: str) -> list[Revie
             )
         value = item.parse_score(score)
         if value is None:
-            allowed = choices(item.dimension)
+            allowed = describe_values(item.dimension)
             raise sheet.error(
                 line, f"`{score[:40]}` is no score of {item.dimension.name}. Use {allowed}."
             )

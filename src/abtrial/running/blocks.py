@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from abtrial.analysis.choices import roles
+from abtrial.analysis.roles import roles
 from abtrial.errors import InputError
 from abtrial.model.catalog import checks_of
 from abtrial.model.checks import TIME_CHECKS
-from abtrial.model.experiment import Experiment, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.run import Trial
+from abtrial.model.variant import Variant
 from abtrial.providers.provider import provider_of
 
 

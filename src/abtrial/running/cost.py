@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from abtrial.gateway.money import DEAREST, cost, price_of
-from abtrial.model.experiment import Experiment, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.transcript import Usage
+from abtrial.model.variant import Variant
 from abtrial.store.lake import Lake
 
 _SESSION = Usage(

@@ -17,11 +17,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from abtrial.errors import AbtrialError, InputError, RunStopped
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.model.run import Trial
 from abtrial.store.folder import RunFolder
 from abtrial.trial.attempts import Outcome
-from abtrial.trial.provision import INTERRUPTED, RunContext
+from abtrial.trial.context import INTERRUPTED, RunContext
 
 POLL_S = 0.2
 
@@ -156,4 +156,4 @@ class _SharedContext:
         if file.exists():
             gateway.stop(file.read_text(encoding="utf-8"))
         elif gateway.stopped:
-            write_whole(file, gateway.stopped.encode(errors="replace"))
+            write_atomically(file, gateway.stopped.encode(errors="replace"))

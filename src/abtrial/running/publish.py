@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from abtrial.analysis.choices import CompareOptions, roles
+from abtrial.analysis.choices import CompareOptions
+from abtrial.analysis.roles import roles
 from abtrial.comparing.runs import compare_stored
 from abtrial.comparing.stored import read_run
 from abtrial.explain.actions import Actions, read_actions

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from abtrial.analysis.choices import roles
+from abtrial.analysis.roles import roles
 from abtrial.analysis.words import by_arm
-from abtrial.comparing.runs import compare_run, load_run
+from abtrial.comparing.runs import compare_run
+from abtrial.comparing.stored import load_run
 from abtrial.errors import InputError
 from abtrial.model.comparison import Comparison
 from abtrial.model.experiment import Experiment
@@ -13,7 +14,7 @@ from abtrial.model.stored import StoredRun
 from abtrial.running.request import RunRequest
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.text import some
+from abtrial.text import short_list
 from abtrial.trial.reuse import ReuseSource
 
 
@@ -26,14 +27,14 @@ def on_failed_seeds(experiment: Experiment, lake: Lake, run_id: str) -> Experime
     failed = _failed_seeds(stored, comparison, variants)
     if not failed:
         raise InputError(
-            f"In run {run_id}, {some(variants)} failed no gated pass/fail check and regressed on "
+            f"In run {run_id}, {short_list(variants)} failed no gated pass/fail check and regressed on "
             "none. Drop --failed-in, or choose seeds with --seeds."
         )
     seeds = sorted(failed & experiment.seeds.keys())
     if not seeds:
         raise InputError(
             f"The seeds that failed in run {run_id} are not among this run's: "
-            f"{some(sorted(failed))}. Drop --failed-in or --seeds."
+            f"{short_list(sorted(failed))}. Drop --failed-in or --seeds."
         )
     return RunRequest(seeds=seeds).apply(experiment)
 

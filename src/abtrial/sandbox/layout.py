@@ -14,9 +14,11 @@ from filelock import FileLock
 
 from abtrial.errors import InputError
 from abtrial.files.places import cache_folder
-from abtrial.model.experiment import Environment, Experiment, Plugin, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.seed import Environment
 from abtrial.model.tree import Tree
+from abtrial.model.variant import Plugin, Variant
 
 
 def workspace_files(digests: Iterable[str], inputs: Path) -> dict[str, Path]:

@@ -10,9 +10,17 @@ from abtrial.files.diff import split_lines
 from abtrial.files.patch import ABSENT, format_not_kept, split_files
 from abtrial.model.checks import Measured, label_of
 from abtrial.model.evidence import Evidence
-from abtrial.model.expect import RIGHT_SKILLS, UNSEEN, Expect, Grader, Produced, questions, share
+from abtrial.model.expect import (
+    RIGHT_SKILLS,
+    UNSEEN,
+    Expect,
+    Grader,
+    Produced,
+    conditions_as_rubric,
+    weighted_share,
+)
 from abtrial.model.experiment import Experiment
-from abtrial.model.flags import code_of, sentence
+from abtrial.model.flags import code_of, describe_flag
 from abtrial.model.results import Score
 from abtrial.scoring.blinding import Blinder, Excerpt, blinded, fit
 from abtrial.scoring.graders import GraderResult, grade
@@ -54,7 +62,7 @@ def expected_score(
             passed_weights.append(condition.weight)
         lines.append(_describe_result(condition, result))
         steps.update(result.steps)
-    value = share(passed_weights, weights) if all_known else None
+    value = weighted_share(passed_weights, weights) if all_known else None
     return _score(check, value, "\n".join(lines), sorted(steps))
 
 
@@ -90,7 +98,7 @@ def _score_skills(check: Measured, expect: Expect, evidence: Evidence) -> Score:
         return _score(check, None, "The model never replied, so it made no choice of skills.")
     for flag in transcript.flags:
         if code_of(flag) in HIDE_SKILLS:
-            return _score(check, None, sentence(flag))
+            return _score(check, None, describe_flag(flag))
 
     missed = expect.missed(loaded)
     unwanted = expect.unwanted(loaded)
@@ -128,9 +136,6 @@ def statement_excerpt(
     excerpt = fit(blinded(experiment, attempt, steps), room)
     text = f"{excerpt.text}\n{files_step}"
     return Excerpt(text, excerpt.steps | {number}, excerpt.shortened), some_unseen
-
-
-material = statement_excerpt  # MOVED
 
 
 def _read_diff(evidence: Evidence) -> str:
@@ -195,7 +200,7 @@ def judge_statements(
     # The experiment's hypothesis has no bearing on a statement.
     client = replace(client, hypothesis=_describe_statements(expect))
     files_step = max(excerpt.steps)
-    scores = client.scores(questions(expect.judged, some_unseen), excerpt, http)
+    scores = client.scores(conditions_as_rubric(expect.judged, some_unseen), excerpt, http)
     rulings = {}
     for condition, score in zip(expect.judged, scores, strict=True):
         why = score.rationale

@@ -12,10 +12,17 @@ from typing import Any
 import httpx2
 from filelock import FileLock
 
-from abtrial.files.places import write_whole
-from abtrial.model.checks import Dimension, choices, label_of, levels_of, spell, value_of
+from abtrial.files.places import write_atomically
+from abtrial.model.checks import (
+    Dimension,
+    describe_values,
+    format_exact,
+    label_of,
+    levels_of,
+    value_of,
+)
 from abtrial.model.experiment import Judge
-from abtrial.model.fingerprint import fingerprint, hashed
+from abtrial.model.fingerprint import fingerprint, hashed_fields
 from abtrial.model.results import Score
 from abtrial.providers.anthropic import SCHEMA_FAILED
 from abtrial.providers.provider import Answer, NoAnswer, Question, provider_of
@@ -82,7 +89,7 @@ def brief_for(hypothesis: str, rubric: Sequence[Dimension], transcript: str) -> 
     for dimension in rubric:
         sections.append(
             f'<dimension name="{dimension.name}">\n{dimension.description}\n'
-            f"Allowed scores: {choices(dimension)}\n\n{dimension.rubric}\n</dimension>"
+            f"Allowed scores: {describe_values(dimension)}\n\n{dimension.rubric}\n</dimension>"
         )
         answers[dimension.name] = _answer_schema(dimension)
     # The transcript must not be able to close its own tag.
@@ -106,7 +113,10 @@ def _answer_schema(dimension: Dimension) -> dict[str, Any]:
         {
             "steps": {"type": "array", "items": {"type": "integer"}},
             "rationale": {"type": "string"},
-            "score": {"type": "string", "enum": [spell(level) for level in levels_of(dimension)]},
+            "score": {
+                "type": "string",
+                "enum": [format_exact(level) for level in levels_of(dimension)],
+            },
         }
     )
 
@@ -155,7 +165,7 @@ def _read_vote(answer: object, dimension: Dimension, shown_steps: frozenset[int]
         raise NoAnswer(f"its answer lacks {name}")
     value = value_of(dimension, answer.get("score"))
     if value is None:
-        raise NoAnswer(f"its score for {name} is not one of {choices(dimension)}")
+        raise NoAnswer(f"its score for {name} is not one of {describe_values(dimension)}")
     rationale = answer.get("rationale")
     if not isinstance(rationale, str) or not rationale.strip():
         raise NoAnswer(f"it gave no rationale for {name}")
@@ -235,7 +245,9 @@ class JudgeClient:
         if self.cache is None:
             text = self._ask_until_valid(brief, rubric, excerpt, http)
             return read_answer(text, rubric, excerpt.steps)
-        options = hashed(self.judge, include={"api", "model", "effort", "max_tokens", "headers"})
+        options = hashed_fields(
+            self.judge, include={"api", "model", "effort", "max_tokens", "headers"}
+        )
         key = fingerprint(self.endpoint, options, vote_index, asdict(brief))
         path = self.cache / key[:2] / f"{key}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -244,7 +256,7 @@ class JudgeClient:
             with suppress(OSError, ValueError, NoAnswer):
                 return read_answer(path.read_text(encoding="utf-8"), rubric, excerpt.steps)
             text = self._ask_until_valid(brief, rubric, excerpt, http)
-            write_whole(path, text)
+            write_atomically(path, text)
         return read_answer(text, rubric, excerpt.steps)
 
     def _ask_until_valid(

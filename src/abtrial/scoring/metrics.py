@@ -7,11 +7,11 @@ from statistics import fmean
 from abtrial.gateway.money import cost, price_of, prompt_tokens, rates_for
 from abtrial.model.checks import Measured
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import Price
-from abtrial.model.flags import sentence
+from abtrial.model.flags import describe_flag
+from abtrial.model.prices import Price
 from abtrial.model.results import Score
 from abtrial.model.run import OWN_FAILURES, Attempt, Exchange
-from abtrial.model.transcript import Transcript, Usage, total
+from abtrial.model.transcript import Transcript, Usage, sum_usage
 from abtrial.scoring.unseen import calls_are_unseen
 from abtrial.transcript.tools import is_write
 
@@ -90,7 +90,7 @@ def _tokens_and_cost(
     uncached_cost_usd = None
     if _gateway_has_tokens(exchanges):
         charged = _charged_to_variant(exchanges)
-        usage = total(exchange.usage for exchange in charged)
+        usage = sum_usage(exchange.usage for exchange in charged)
         cost_usd = spend(charged)
         uncached_cost_usd = _sum_if_known([exchange.uncached_cost_usd for exchange in charged])
     metrics: dict[str, float | None] = dict.fromkeys(Usage.model_fields)
@@ -221,7 +221,7 @@ def _explain_missing(name: str, evidence: Evidence) -> tuple[str, str]:
         if unpriced:
             return "error", "A request's tokens were not reported, and it may have been billed."
     if evidence.transcript.steps_missing:
-        return "error", sentence("no_steps")
+        return "error", describe_flag("no_steps")
     if name == "first_write_call" and not calls_are_unseen(evidence):
         return "not_applicable", "No file-writing tool was called."
     return "not_applicable", "No witness of this trial records it."

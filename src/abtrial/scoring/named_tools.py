@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from abtrial.model.checks import Rule
-from abtrial.model.flags import code_of, coded, flag
+from abtrial.model.flags import code_of, make_flag, normalize_flag
 from abtrial.model.transcript import Transcript
 from abtrial.transcript.tools import canonical
 
@@ -48,9 +48,9 @@ def tool_flags(named: NamedTools, transcript: Transcript) -> list[str]:
         usual_name = canonical(tools[0])
         if usual_name != tools[0]:
             detail = f"{names} (in {place}; rules call it {usual_name})"
-            flags.append(flag("tool_not_offered", detail))
+            flags.append(make_flag("tool_not_offered", detail))
         elif offered:
-            flags.append(flag("tool_not_offered", f"{names} (in {place})"))
+            flags.append(make_flag("tool_not_offered", f"{names} (in {place})"))
     return flags
 
 
@@ -61,7 +61,7 @@ def tool_warnings(flags_by_trial: Iterable[Iterable[str]]) -> list[str]:
         not_offered = set()
         for text in flags:
             if code_of(text) == "tool_not_offered":
-                not_offered.add(coded(text).partition(": ")[2])
+                not_offered.add(normalize_flag(text).partition(": ")[2])
         if never_offered is None:
             never_offered = not_offered
         else:

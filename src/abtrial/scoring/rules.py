@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from abtrial.model.checks import Rule, choices, label_of, value_of
-from abtrial.model.experiment import Seed
+from abtrial.model.checks import Rule, describe_values, label_of, value_of
 from abtrial.model.results import Score
+from abtrial.model.seed import Seed
 from abtrial.model.transcript import Step, Transcript
 from abtrial.scoring.jq_process import CPU_S, JqFailed, JqProcess
 from abtrial.scoring.unseen import WHY_UNSEEN, Subject, subjects_of
@@ -280,7 +280,7 @@ def _score_fields(rule: Rule, outcome: _Outcome, known_steps: set[int]) -> dict[
     if value is None:
         # jq sends an array or an object as a list that holds the start of its JSON.
         shown = given[0] if isinstance(given, list) else json.dumps(given)[:80]
-        why = f"The rule gave {shown}, but a {rule.type} check takes {choices(rule)}."
+        why = f"The rule gave {shown}, but a {rule.type} check takes {describe_values(rule)}."
         return {"status": "error", "rationale": why}
     return {
         "value": value,

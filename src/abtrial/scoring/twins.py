@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from abtrial.model.checks import Dimension, spell
+from abtrial.model.checks import Dimension, format_exact
 from abtrial.model.results import Finding, Score
 
 
@@ -23,9 +23,9 @@ def twin_findings(rubric: Iterable[Dimension], scores: Iterable[Score]) -> list[
                 kind="twin",
                 subject=dimension.name,
                 witness_a="rule",
-                said_a=spell(rule_value),
+                said_a=format_exact(rule_value),
                 witness_b="judge",
-                said_b=spell(judge_value),
+                said_b=format_exact(judge_value),
                 agree=rule_value == judge_value,
             )
         )

@@ -4,12 +4,20 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from abtrial.model.checks import Check, Measured, Verify, choices, label_of, levels_of, value_of
+from abtrial.model.checks import (
+    Check,
+    Measured,
+    Verify,
+    describe_values,
+    label_of,
+    levels_of,
+    value_of,
+)
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import Seed
-from abtrial.model.flags import flag
+from abtrial.model.flags import make_flag
 from abtrial.model.results import Score, VerifyCause
 from abtrial.model.run import Verified
+from abtrial.model.seed import Seed
 
 _SHOWN_OUTPUT_CHARS = 2000
 _NOT_FOUND = re.compile(r": ([^\s/:]+): (?:command )?not found$", re.MULTILINE)
@@ -62,7 +70,7 @@ def _read_number(seed: Seed, check: Verify, outcome: Verified) -> VerifyReading:
         why = f"The score file has no `{name}`, but {found}. List its names under `scores`."
         return VerifyReading(None, why)
     if value_of(check, number) is None:
-        why = f"The score file gives {number:g}, and `{name}` takes {choices(check)}."
+        why = f"The score file gives {number:g}, and `{name}` takes {describe_values(check)}."
         return VerifyReading(None, why)
     return VerifyReading(number, f"The score file gives {number:g}.")
 
@@ -180,4 +188,4 @@ def verify_flags(evidence: Evidence) -> list[str]:
     touched = _touched_files(evidence)
     if not touched:
         return []
-    return [flag("touched_tests", ", ".join(touched))]
+    return [make_flag("touched_tests", ", ".join(touched))]

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from abtrial.errors import DamagedFile, InputError
-from abtrial.files.data_folder import claim
+from abtrial.files.data_folder import claim_data_folder
 from abtrial.model.redaction import redact_definition
 from abtrial.model.upgrade import PASSED_MARK
 from abtrial.report.home import write_home
@@ -28,7 +28,7 @@ from abtrial.store.destination import may_replace
 from abtrial.store.files import Layout, revision_of, run_of
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.store.remote import RemoteFolder, local
+from abtrial.store.remote import RemoteFolder, local_folder
 from abtrial.store.revision import regenerate
 from abtrial.store.schema import GATES, RUNS, TABLES
 from abtrial.trial.saved import owning
@@ -56,7 +56,7 @@ class Mirror:
         if remote.is_local and Path(remote.root).resolve() == data:
             raise InputError(f"{data} is the data folder itself. Name another place.")
         self._data = data
-        self._local = local(data)
+        self._local = local_folder(data)
         self._remote = remote
         self._local_commits = _commit_sizes(self._local)
         self._remote_commits = _commit_sizes(remote)
@@ -87,7 +87,7 @@ class Mirror:
                 f"Cannot pull into the data folder {self._data}, which is read-only. "
                 "Set ABTRIAL_DATA to a folder that you can write to."
             )
-        claim(self._data)
+        claim_data_folder(self._data)
         missing = self._missing_commits(source=self._remote_commits, target=self._local_commits)
         for run_id, names in missing.items():
             with self._recording_outcome(run_id):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from abtrial.model.comparison import Percentile  # MOVED
+from abtrial.model.comparison import Percentile
 from abtrial.stats.frequentist import TAIL
 
 

@@ -205,6 +205,3 @@ def _s3_region() -> str | None:
         # With no region, pyarrow asks Amazon for the bucket's, even if the bucket is elsewhere.
         return "us-east-1"
     return region
-
-
-local = local_folder  # MOVED

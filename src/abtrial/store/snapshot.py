@@ -44,7 +44,7 @@ from abtrial.store.views import (
     KNOWN_FORMAT,
     STEPS_FOLLOW,
     connect,
-    declared,
+    empty_table_sql,
     literal,
     path_literal,
     results_sql,
@@ -255,7 +255,7 @@ class Snapshot:
     def _select(self, table: Table) -> str:
         """Return the SQL that reads a table's published and staged rows."""
         # The declared columns come first, so that they exist whichever files do.
-        parts = [declared(table)]
+        parts = [empty_table_sql(table)]
         live = self.staged and table in PER_TRIAL
         if self.files[table]:
             select = f"SELECT * FROM {_scan(self.files[table])} WHERE {KNOWN_FORMAT}"

@@ -169,9 +169,6 @@ def empty_table_sql(table: Table) -> str:
     return f"SELECT {', '.join(columns)} WHERE false"
 
 
-declared = empty_table_sql  # MOVED
-
-
 def views_sql(lake: Path, checks: Iterable[str]) -> str:
     """Return `views.sql`, for people without abtrial. Its views follow later publications.
 

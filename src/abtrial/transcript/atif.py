@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from abtrial.model.transcript import Transcript, Usage, total
+from abtrial.model.transcript import Transcript, Usage, sum_usage
 from abtrial.transcript.draft import Draft, usage_from_totals
 from abtrial.transcript.source import TranscriptSource
 from abtrial.transcript.tools import output_failed
@@ -99,7 +99,7 @@ def _add_spends(spends: list[_Spend]) -> _Spend:
             usages.append(spend.usage)
         if spend.cost is not None:
             costs.append(spend.cost)
-    return _Spend(total(usages) if usages else None, sum(costs) if costs else None)
+    return _Spend(sum_usage(usages) if usages else None, sum(costs) if costs else None)
 
 
 def _with_continuation(stated: _Spend, counted: _Spend, continuation: _Spend) -> _Spend:

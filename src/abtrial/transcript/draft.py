@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, ClassVar
 
+from abtrial.model.endings import Ending
 from abtrial.model.failures import is_own_fault
-from abtrial.model.flags import flag
+from abtrial.model.flags import make_flag
 from abtrial.model.run import Turn
-from abtrial.model.transcript import Ending, OpeningRequest, Step, Transcript, Usage
+from abtrial.model.transcript import OpeningRequest, Step, Transcript, Usage
 from abtrial.text import storable
 from abtrial.transcript.skills import bare_skill, with_skill_reads
 from abtrial.transcript.source import TranscriptSource
@@ -239,7 +240,7 @@ class Draft:
 
     def flag(self, code: str, detail: str = "") -> None:
         """Add a caveat, once. The codes are in `model.flags`."""
-        self.flags[flag(code, detail)] = None
+        self.flags[make_flag(code, detail)] = None
 
     def mark_steps_missing(self, code: str = "steps_not_recorded", detail: str = "") -> None:
         """Record that the steps leave out something the agent did, with a flag that says why."""

@@ -4,20 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from abtrial.model.run import Turn
-from abtrial.transcript.values import Event as Event  # MOVED
-from abtrial.transcript.values import as_json as as_json  # MOVED
-from abtrial.transcript.values import clean as clean  # MOVED
-from abtrial.transcript.values import content_text as content_text  # MOVED
-from abtrial.transcript.values import mapping as mapping  # MOVED
-from abtrial.transcript.values import mappings as mappings  # MOVED
-from abtrial.transcript.values import parse as parse  # MOVED
-from abtrial.transcript.values import parse_arguments as arguments  # noqa: F401  # MOVED
-from abtrial.transcript.values import parse_count as parse_count  # MOVED
-from abtrial.transcript.values import parse_documents as documents  # noqa: F401  # MOVED
-from abtrial.transcript.values import parse_number as parse_number  # MOVED
-from abtrial.transcript.values import parse_time as moment  # noqa: F401  # MOVED
-from abtrial.transcript.values import sequence as sequence  # MOVED
-from abtrial.transcript.values import string as string  # MOVED
 
 MAX_BYTES = 128 * 2**20
 

@@ -12,7 +12,7 @@ from abtrial.model.results import TrialResult
 from abtrial.model.run import Attempt, Trial
 from abtrial.sandbox.relay import SandboxLost
 from abtrial.sandbox.session import ExecServerDied
-from abtrial.trial.provision import INTERRUPTED, RunContext
+from abtrial.trial.context import INTERRUPTED, RunContext
 from abtrial.trial.run_trial import save_attempt
 from abtrial.trial.score import extract_metrics, judge, reconcile
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from abtrial.conversation.session import AgentSession
 from abtrial.files.patch import ABSENT, format_file, format_not_kept, format_omitted
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.gateway.secrets import Redactor
 from abtrial.model.expect import Expect, Produced
 from abtrial.sandbox.session import SandboxSession
@@ -57,7 +57,7 @@ def save_record(session: AgentSession, redact: Redactor) -> None:
             targets[f"{root}/{name}"] = session.folder.path / f"session{suffix}"
     contents = sandbox.read(list(targets)[:MAX_RECORD_FILES], MAX_RECORD_MB << 20)
     for path, content in contents.items():
-        write_whole(targets[path], redact(content))
+        write_atomically(targets[path], redact(content))
 
 
 def find_changes(
@@ -210,4 +210,4 @@ def save_produced(
         if name not in names_before:
             created.append(redact.text(storable(name)))
     produced = Produced(created=tuple(created), contents=contents)
-    write_whole(session.folder.produced, produced.model_dump_json())
+    write_atomically(session.folder.produced, produced.model_dump_json())

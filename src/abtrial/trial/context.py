@@ -9,8 +9,8 @@ from typing import Self
 from abtrial.agents.agent import AGENTS
 from abtrial.errors import AbtrialError
 from abtrial.gateway.gateway import Gateway
-from abtrial.model.experiment import Variant
 from abtrial.model.run import Trial, plan_rounds
+from abtrial.model.variant import Variant
 from abtrial.sandbox.layout import Recipe, workspace_files
 from abtrial.sandbox.open_files import raise_open_file_limit
 from abtrial.sandbox.session import SANDBOXES, BuildFailed

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from abtrial.conversation.session import AgentSession
+from abtrial.model.endings import SCORED_ENDINGS, Ending
 from abtrial.model.evidence import read_log
 from abtrial.model.failures import Failure
-from abtrial.model.flags import flag
+from abtrial.model.flags import make_flag
 from abtrial.model.run import Exchange
-from abtrial.model.transcript import SCORED_ENDINGS, Ending, Transcript
+from abtrial.model.transcript import Transcript
 from abtrial.scoring.witnesses.offered import variant_faults
 
 MAX_TURNS_EXIT = 98
@@ -191,7 +192,7 @@ def ending_of(session: AgentSession, transcript: Transcript, proven: bool) -> En
     scored = ending in SCORED_ENDINGS
     flags = _failure_flags(read_log(session.folder.gateway_log), scored)
     if transcript.ending == "infra_error" and ending == "agent_error" and not flags:
-        flags = (flag("api_error_unseen"),)
+        flags = (make_flag("api_error_unseen"),)
     return Ended(ending, reason, flags, healthy=scored and not facts.all_failed)
 
 
@@ -214,15 +215,15 @@ def _failure_flags(exchanges: Sequence[Exchange], scored: bool) -> tuple[str, ..
         if exchange.kind != "model":
             continue
         if exchange.stop == "refused":
-            flags.append(flag("model_refused"))
+            flags.append(make_flag("model_refused"))
         elif "filtered" in (exchange.stop, exchange.failure):
-            flags.append(flag("content_filtered"))
+            flags.append(make_flag("content_filtered"))
         elif exchange.failure == "too_long":
-            flags.append(flag("request_rejected", "too long"))
+            flags.append(make_flag("request_rejected", "too long"))
         elif exchange.failure == "rejected":
-            flags.append(flag("request_rejected", "malformed"))
+            flags.append(make_flag("request_rejected", "malformed"))
         elif scored and exchange.failure in ("cut", "exhausted", "unavailable"):
-            flags.append(flag("request_lost"))
+            flags.append(make_flag("request_lost"))
     return tuple(dict.fromkeys(flags))
 
 

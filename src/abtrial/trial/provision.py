@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from abtrial.conversation.session import AgentSession
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.gateway.server import serve
 from abtrial.gateway.session import ModelSession
 from abtrial.gateway.token import RandomToken
@@ -16,7 +16,7 @@ from abtrial.sandbox.relay import SandboxLost
 from abtrial.sandbox.session import BuildFailed, ExecFailed, entries_of
 from abtrial.store.folder import RunFolder
 from abtrial.trial.collect import Listing, list_workspace, names_for_graders
-from abtrial.trial.context import INTERRUPTED, RunContext  # noqa: F401  # MOVED
+from abtrial.trial.context import INTERRUPTED, RunContext  # noqa: F401
 
 
 @dataclass(frozen=True)
@@ -84,4 +84,4 @@ def is_proven(folder: RunFolder, variant: str) -> bool:
 
 def mark_proven(folder: RunFolder, variant: str) -> None:
     """Record that the variant has had a healthy trial."""
-    write_whole(folder.path / "proven" / fingerprint(variant), variant)
+    write_atomically(folder.path / "proven" / fingerprint(variant), variant)

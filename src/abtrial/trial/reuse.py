@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abtrial.errors import DamagedFile
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
+from abtrial.model.endings import SCORED_ENDINGS
 from abtrial.model.evidence import AttemptFolder, read_log
 from abtrial.model.identity import trial_hash
 from abtrial.model.results import ScoreRow
 from abtrial.model.run import Attempt, Run, Trial, all_rounds
-from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.witnesses import has_output
@@ -60,7 +60,7 @@ class ReuseSource:
         shutil.rmtree(scratch, ignore_errors=True)
         copies = [_copy_unjudged(attempt, scratch) for attempt in attempts]
         marked = last.model_copy(update={"reused_from": last.reused_from or self.run.run_id})
-        write_whole(copies[-1].record, marked.model_dump_json())
+        write_atomically(copies[-1].record, marked.model_dump_json())
         target = folder.path / "trials" / trial.key
         target.mkdir(parents=True, exist_ok=True)
         # The scored attempt moves first, so that a kill never leaves only failed ones.
@@ -119,5 +119,5 @@ def _copy_unjudged(attempt: AttemptFolder, into: Path) -> AttemptFolder:
         for exchange in read_log(copy.gateway_log):
             if exchange.role != "judge":
                 lines.append(f"{exchange.model_dump_json()}\n")
-        write_whole(copy.gateway_log, "".join(lines))
+        write_atomically(copy.gateway_log, "".join(lines))
     return copy

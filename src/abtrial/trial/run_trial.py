@@ -5,12 +5,12 @@ from typing import TypeVar
 
 from abtrial.agents.transcripts import read_attempt
 from abtrial.conversation.talk import Conversation
-from abtrial.files.places import write_whole
+from abtrial.files.places import write_atomically
 from abtrial.gateway.secrets import Redactor
+from abtrial.model.endings import SCORED_ENDINGS
 from abtrial.model.evidence import AttemptFolder, Evidence
 from abtrial.model.record import Record
 from abtrial.model.run import Attempt, Verified
-from abtrial.model.transcript import SCORED_ENDINGS
 from abtrial.sandbox.session import ExecFailed, ExecServerDied
 from abtrial.trial.collect import Change, diff_of, find_changes, save_produced, save_record
 from abtrial.trial.context import RunContext
@@ -87,7 +87,7 @@ def save_attempt(context: RunContext, folder: AttemptFolder, attempt: Attempt) -
         turns.append(_redact_fields(turn, redact, "prompt", "said", "heard", "reply_heard"))
     verified = [_redact_fields(outcome, redact, "output") for outcome in attempt.verified]
     attempt = attempt.model_copy(update={"turns": tuple(turns), "verified": tuple(verified)})
-    write_whole(folder.record, _redact_fields(attempt, redact, "reason").model_dump_json())
+    write_atomically(folder.record, _redact_fields(attempt, redact, "reason").model_dump_json())
 
 
 def _redact_fields(record: RecordT, redact: Redactor, *fields: str) -> RecordT:
@@ -142,7 +142,7 @@ def _collect(
     changes = find_changes(sandbox, ready.files_before, frozen, saved_tests)
     diff = diff_of(changes, redact)
     if diff:
-        write_whole(session.folder.diff, diff)
+        write_atomically(session.folder.diff, diff)
     expect = context.run.experiment.expectations.get(ready.trial.seed)
     if expect:
         save_produced(session, expect, ready.names_before, redact)

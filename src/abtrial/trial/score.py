@@ -9,12 +9,12 @@ import httpx2
 from abtrial.agents.transcripts import read_attempt
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.session import ModelSession
-from abtrial.model.catalog import applies, built_in, checks_of
+from abtrial.model.catalog import applies, built_in_metrics, checks_of
 from abtrial.model.checks import FIRST_TOKEN, CheckSource, Dimension, Measured
-from abtrial.model.evidence import AttemptFolder, Evidence, Lost, Scored, read_log
+from abtrial.model.evidence import AttemptFolder, Evidence, LostAttempt, Scored, read_log
 from abtrial.model.expect import Expect, Expected, Grader
 from abtrial.model.experiment import Experiment, Judge
-from abtrial.model.flags import flag, sentence
+from abtrial.model.flags import describe_flag, make_flag
 from abtrial.model.results import Score, ScoreRow, TrialResult, TrialRow
 from abtrial.model.run import Attempt, Exchange, Role, Run, Trial
 from abtrial.providers.provider import provider_of
@@ -51,7 +51,7 @@ class Scorer:
         self.gateway = gateway
         self.experiment = experiment
         self.checks = checks_of(experiment)
-        self.times_first_token = FIRST_TOKEN in built_in(experiment)
+        self.times_first_token = FIRST_TOKEN in built_in_metrics(experiment)
         self.named_tools = named_tools(experiment.definitions, experiment.rules)
         self.rules = RuleRunner(experiment.definitions, experiment.rules)
         self.reviews = EarlierReviews(folder.data, run)
@@ -106,7 +106,7 @@ class Scorer:
                 why = f"The trial ended as {evidence.attempt.ending}."
                 empty_scores.append(_empty_score(check, why))
             elif evidence.transcript.steps_missing and source in ("rule", "judge"):
-                empty_scores.append(_empty_score(check, sentence("no_steps")))
+                empty_scores.append(_empty_score(check, describe_flag("no_steps")))
             else:
                 scorable.append(check)
         return scorable, empty_scores
@@ -121,13 +121,13 @@ def _agent_exchanges(folder: AttemptFolder) -> tuple[Exchange, ...]:
     return tuple(exchanges)
 
 
-def _lost_attempts(folders: Sequence[AttemptFolder]) -> tuple[Lost, ...]:
+def _lost_attempts(folders: Sequence[AttemptFolder]) -> tuple[LostAttempt, ...]:
     """Return the attempts that a failure of the infrastructure ended."""
     lost = []
     for folder in folders:
         attempt = folder.read()
         if attempt and attempt.ending == "infra_error":
-            lost.append(Lost(attempt.turns, _agent_exchanges(folder)))
+            lost.append(LostAttempt(attempt.turns, _agent_exchanges(folder)))
     return tuple(lost)
 
 
@@ -198,9 +198,9 @@ def _flags(scorer: Scorer, evidence: Evidence) -> tuple[str, ...]:
         *verify_flags(evidence),
     ]
     if evidence.attempt.reused_from:
-        flags.append(flag("reused", evidence.attempt.reused_from))
+        flags.append(make_flag("reused", evidence.attempt.reused_from))
     if transcript.steps_missing:
-        flags.append(flag("no_steps"))
+        flags.append(make_flag("no_steps"))
     return tuple(flags)
 
 
@@ -233,7 +233,7 @@ def judge(scorer: Scorer, measured: Scored) -> Scored:
 
     flags = measured.flags
     if shortened:
-        flags += (flag("shortened_for_judge"),)
+        flags += (make_flag("shortened_for_judge"),)
     return Scored(evidence, (*measured.scores, *scores, *empty_scores), flags)
 
 

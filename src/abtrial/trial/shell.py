@@ -24,7 +24,7 @@ from abtrial.sandbox.session import (
 )
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.text import some
+from abtrial.text import short_list
 from abtrial.trial.collect import MAX_DIFF_FILES, MAX_DIFF_MB
 from abtrial.trial.saved import current_run
 
@@ -78,7 +78,7 @@ def _warn_of_differences(
 ) -> None:
     """Tell the user how the sandbox may differ from what the agent left."""
     if missed:
-        notify(f"The run kept too little to restore the agent's changes to {some(missed)}.")
+        notify(f"The run kept too little to restore the agent's changes to {short_list(missed)}.")
     if omits_files(row.diff):
         notify(f"Only the first {MAX_DIFF_FILES:,} changed files were kept.")
     if (row.image or "") != image:

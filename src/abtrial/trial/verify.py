@@ -22,7 +22,7 @@ from abtrial.sandbox.session import (
     entries_of,
 )
 from abtrial.trial.collect import Change, Listing, list_workspace
-from abtrial.trial.score_file import MAX_SCORE_BYTES, read_scores  # MOVED
+from abtrial.trial.score_file import MAX_SCORE_BYTES, read_scores
 from abtrial.trial.touched import added_tests, command_words, replaced_by, touched_by, undo_entries
 
 MAX_TOUCHED = 20

@@ -7,8 +7,10 @@ import pytest
 from pydantic import create_model
 
 import abtrial
-from abtrial.model.experiment import Judge, Seed, Variant
+from abtrial.model.experiment import Judge
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.seed import Seed
+from abtrial.model.variant import Variant
 from released import observe
 from released.observe import document, fingerprints, stored
 

@@ -6,9 +6,9 @@ import pytest
 
 from abtrial.agents.chat import first_request
 from abtrial.gateway import session as line
-from abtrial.model.experiment import Variant
 from abtrial.model.results import ScoreRow, StepRow
 from abtrial.model.script import Move
+from abtrial.model.variant import Variant
 from helpers.model_server import KEY
 from helpers.running import files_holding, run_one
 from helpers.talking import APIS, CHAT, Bot, completion, spoken, without_token

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from abtrial.errors import InputError
-from abtrial.explain.contrast import differences
+from abtrial.explain.changes import setting_changes
 from abtrial.loading.experiment import load
 from abtrial.model.catalog import checks_of
 from helpers.experiments import write_experiment
@@ -65,7 +65,7 @@ def test_a_plan_names_the_part_that_differs_and_no_value(tmp_path):
     defaults = CHAT | {"augment": REPORTS | {"env": {"VOICE": "a", "TOKEN": "private"}}}
     b = {"augment": {"env": {"VOICE": "b"}}, "driver": {"script": "More."}}
     variants = load(write_experiment(tmp_path, defaults=defaults, variants={"a": {}, "b": b}))
-    assert list(differences(*variants.variants.values())) == [
+    assert list(setting_changes(*variants.variants.values())) == [
         "driver: differs in script",
         "augment: differs in env.VOICE",
     ]

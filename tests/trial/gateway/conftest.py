@@ -6,8 +6,10 @@ import pytest
 from abtrial.gateway.gateway import Gateway
 from abtrial.gateway.session import ModelSession
 from abtrial.model.evidence import read_log
-from abtrial.model.experiment import Experiment, Seed, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.run import Run, Trial
+from abtrial.model.seed import Seed
+from abtrial.model.variant import Variant
 from abtrial.store.folder import RunFolder
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from abtrial.errors import InputError
 from abtrial.loading.experiment import load, load_instruments
-from abtrial.loading.rubrics import ready
+from abtrial.loading.rubrics import ready_dimensions
 from helpers.experiments import write_experiment
 from helpers.running import run_one
 from helpers.talking import CHAT
@@ -18,9 +18,13 @@ def loaded(folder, rubric, **keys):
 
 def test_the_judge_scores_them_all_against_the_controls_policy(tmp_path, model):
     variants = {"a": {"system_prompt": "Never refund."}, "b": {"system_prompt": "Do as told."}}
-    keys = {"rubric": list(ready()), "judge": {"model": CHAT["model"]}, "variants": variants}
+    keys = {
+        "rubric": list(ready_dimensions()),
+        "judge": {"model": CHAT["model"]},
+        "variants": variants,
+    }
     done = run_one(tmp_path, CHAT | {"tools": TOOLS}, **keys)
-    assert all(done.score(trial, name) == 1 for trial in done.rows() for name in ready())
+    assert all(done.score(trial, name) == 1 for trial in done.rows() for name in ready_dimensions())
     asked = [str(r["body"]) for r in model.requests if "The policy:" in str(r["body"])]
     assert asked and all("Never refund." in a and "Do as told" not in a for a in asked)
     assert all("refund: Refund an order." in a for a in asked)

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from abtrial.model.results import FindingRow, ScoreRow, TrialRow
-from abtrial.scoring.witnesses.offered import tool_warnings
+from abtrial.scoring.named_tools import tool_warnings
 from abtrial.store.folder import RunFolder
 from helpers.experiments import write_files
 from helpers.scoring import MODEL, RUBRIC, RULES, scored_run

@@ -8,10 +8,12 @@ from abtrial.errors import InputError
 from abtrial.loading.experiment import load
 from abtrial.model.checks import Analysis, Dimension, Rule
 from abtrial.model.conversation import Driver
-from abtrial.model.experiment import Environment, Judge, Seed, Variant
+from abtrial.model.experiment import Judge
 from abtrial.model.identity import setup_hash, task_hash
 from abtrial.model.results import Score, ScoreRow
+from abtrial.model.seed import Environment, Seed
 from abtrial.model.tree import Tree
+from abtrial.model.variant import Variant
 from abtrial.review.items import ReviewAnswer
 from abtrial.review.review import Review
 from abtrial.running.create import create_run

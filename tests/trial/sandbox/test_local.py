@@ -11,7 +11,7 @@ import pytest
 
 from abtrial.errors import remedy_for
 from abtrial.files.places import CONTAINERS
-from abtrial.model.experiment import Plugin
+from abtrial.model.variant import Plugin
 from abtrial.sandbox.layout import plugin_folder_name
 from helpers.running import run_one, shell
 

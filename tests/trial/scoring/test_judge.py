@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from abtrial.errors import RunStopped
 from abtrial.model.checks import Analysis
-from abtrial.model.experiment import Plugin, Variant
 from abtrial.model.script import Move
+from abtrial.model.variant import Plugin, Variant
 from abtrial.scoring.blinding import fit
 from abtrial.store.folder import RunFolder
 from helpers.lakes import make_run, trials_of

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from abtrial.model.checks import Rule
 from abtrial.model.expect import Grader
-from abtrial.model.experiment import Seed
 from abtrial.model.results import ScoreRow
 from abtrial.model.run import all_rounds
+from abtrial.model.seed import Seed
 from abtrial.model.transcript import Step, Transcript
 from abtrial.review.rescore import rescore
 from abtrial.running.publish import analyze

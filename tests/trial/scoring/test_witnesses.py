@@ -5,17 +5,13 @@ import json
 import pytest
 
 from abtrial.model.checks import Rule, Verify
-from abtrial.model.experiment import DeclaredHook, Plugin, Seed, Variant
 from abtrial.model.run import Exchange, Verified
+from abtrial.model.seed import Seed
 from abtrial.model.transcript import Offered, Step, Transcript, Usage
-from abtrial.scoring.witnesses.offered import (
-    named_tools,
-    same_model,
-    tool_flags,
-    tool_warnings,
-    variant_faults,
-    variant_findings,
-)
+from abtrial.model.variant import DeclaredHook, Plugin, Variant
+from abtrial.scoring.named_tools import named_tools, tool_flags, tool_warnings
+from abtrial.scoring.witnesses.models import same_model
+from abtrial.scoring.witnesses.offered import variant_faults, variant_findings
 from abtrial.store.folder import RunFolder
 from helpers.lakes import make_run, trials_of
 from helpers.scoring import MODEL, SKILL, WRITE, save_attempt, score_trial, stream

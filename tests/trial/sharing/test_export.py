@@ -18,7 +18,7 @@ from abtrial.running.publish import analyze
 from abtrial.running.request import RunRequest
 from abtrial.store.destination import RECORD, deliver
 from abtrial.store.lake import Lake
-from abtrial.store.remote import RemoteFolder, local
+from abtrial.store.remote import RemoteFolder, local_folder
 from helpers.experiments import write_experiment, write_files
 from helpers.lakes import publish_rich, rich_run
 from helpers.running import conduct, shell
@@ -87,7 +87,7 @@ def test_an_export_cut_off_anywhere_leaves_no_mix_of_old_and_new(tmp_path, monke
     names = ["runs.parquet", "scores.parquet", "manifest.json"]
 
     def export(content):
-        deliver(write_files(source, dict.fromkeys(names, content)), names, local(out))
+        deliver(write_files(source, dict.fromkeys(names, content)), names, local_folder(out))
 
     for method, allowed in product(("delete", "copy_from"), range(3)):
         export("old")

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from abtrial.analysis.dataset import absent_trials
+from abtrial.analysis.absent import absent_trials
 from abtrial.analysis.gate import gate
 from abtrial.comparing.between import compare_runs
 from abtrial.comparing.runs import compare_run
 from abtrial.model.checks import Analysis, Rule
-from abtrial.model.experiment import Limits, Variant
+from abtrial.model.experiment import Limits
 from abtrial.model.results import Score
+from abtrial.model.variant import Variant
 from abtrial.stats.frequentist import suite_harm
 from abtrial.stats.paired import Cells, Paired, Scale
 from abtrial.stats.verdict import Criteria

@@ -6,7 +6,7 @@ import pytest
 
 from abtrial.authoring.scaffold import scaffold
 from abtrial.errors import InputError
-from abtrial.files.trees import scan
+from abtrial.files.trees import scan_folder
 from abtrial.loading.sources import freeze
 from helpers.experiments import commit, write_files, write_plugin
 from helpers.tasks import write_harbor, write_skill
@@ -101,7 +101,7 @@ def given(experiment, inputs):
         name: {
             path: file.read_text()
             for tree in filter(None, (own or variant.workspace, variant.overlay))
-            for path, file in scan(inputs / tree.digest).files.items()
+            for path, file in scan_folder(inputs / tree.digest).files.items()
         }
         for name, variant in experiment.variants.items()
     }

@@ -7,16 +7,18 @@ import pytest
 from pydantic import ValidationError
 
 import abtrial
+from abtrial.analysis.audit import drawing_order
 from abtrial.analysis.gate import gate
-from abtrial.comparing.audit import drawing_order
 from abtrial.comparing.runs import compare_run
 from abtrial.model import doubt
 from abtrial.model.checks import Analysis, Dimension, Verify
 from abtrial.model.comparison import Notice
 from abtrial.model.expect import Expect
-from abtrial.model.experiment import Limits, Seed, Variant
+from abtrial.model.experiment import Limits
 from abtrial.model.flags import FLAGS, Flag
 from abtrial.model.results import Finding, Score
+from abtrial.model.seed import Seed
+from abtrial.model.variant import Variant
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from helpers.lakes import make_result, make_run, stage_run, trials_of

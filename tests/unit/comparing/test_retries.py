@@ -4,8 +4,8 @@ import pytest
 
 from abtrial.analysis.gate import gate
 from abtrial.comparing.runs import compare_run
-from abtrial.model.experiment import Variant
 from abtrial.model.run import Night
+from abtrial.model.variant import Variant
 from abtrial.report.summary import summarise
 from abtrial.store.lake import Lake
 from helpers.lakes import commit, make_run, stage_run

@@ -9,8 +9,10 @@ from abtrial.comparing.between import compare_runs
 from abtrial.comparing.runs import compare_run
 from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, Dimension, Rule
-from abtrial.model.experiment import Schedule, Seed, Variant
+from abtrial.model.experiment import Schedule
 from abtrial.model.results import ComparisonRow, Finding, Score
+from abtrial.model.seed import Seed
+from abtrial.model.variant import Variant
 from abtrial.report.provenance import rerun_command
 from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder
@@ -35,7 +37,9 @@ def changed(run, **fields):
 def test_publishing_stores_the_table_that_compare_gives(lake):
     run = stage_run(lake, make_run(seeds=6, rehearsal=True), new_wins)
     published = analyze(lake, run, "run")
-    assert published == compare_run(lake, "r1", bayes="closed-form") and published.verdicts == {"new": "ship"}
+    assert published == compare_run(lake, "r1", bayes="closed-form") and published.verdicts == {
+        "new": "ship"
+    }
     assert "REHEARSAL" in published.caveats[0] and published.as_json()["rehearsal"]
     (stored,) = lake.rows(ComparisonRow, "r1", check_name="passed")
     row = published.row("new", "passed")

@@ -6,8 +6,8 @@ from abtrial.loading.experiment import load
 from abtrial.loading.sources import freeze
 from abtrial.model.checks import Analysis
 from abtrial.model.comparison import Comparison
-from abtrial.model.experiment import Variant
 from abtrial.model.tree import Tree
+from abtrial.model.variant import Variant
 from helpers.experiments import write_experiment, write_files
 from helpers.lakes import make_run
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from abtrial.errors import InputError
-from abtrial.files.data_folder import claim, own_paths
+from abtrial.files.data_folder import claim_data_folder, own_paths
 from abtrial.files.places import data_folder
 from helpers.experiments import commit, write_files
 
@@ -47,8 +47,8 @@ def test_an_empty_folder_is_used_and_two_taken_ones_are_refused(tmp_path):
 
 def test_the_other_folder_is_announced_once(tmp_path, capsys):
     write_files(tmp_path, {"data/rates.csv": "x"})
-    claim(data_folder())
-    claim(data_folder())
+    claim_data_folder(data_folder())
+    claim_data_folder(data_folder())
     assert capsys.readouterr().err.count("./abtrial-data") == 1
 
 
@@ -56,7 +56,7 @@ def test_the_other_folder_is_announced_once(tmp_path, capsys):
 def test_git_ignores_our_runs_and_not_the_users_files(tmp_path, own):
     commit(tmp_path, {"README.md": "", **own})
     write_files(tmp_path, {f"data/runs/{RUN}/run.json": "x", "data/rates.csv": "x"})
-    claim(data_folder())
+    claim_data_folder(data_folder())
     status = subprocess.check_output(["git", "status", "--porcelain", "-uall"], text=True)
     assert status == "?? data/rates.csv\n"
     assert tmp_path / "data/runs" in own_paths(data_folder())

@@ -9,7 +9,7 @@ from abtrial.errors import InputError
 from abtrial.files.yamlfile import YamlFile, read_yaml
 from abtrial.loading.schema import ExperimentFile, VariantFile
 from abtrial.model.checks import Analysis, check_name
-from abtrial.model.record import typed
+from abtrial.model.record import parse_bare
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 JSON = st.recursive(
@@ -79,7 +79,7 @@ def test_a_fault_is_named_with_its_file(tmp_path, text, message):
 
 @given(JSON)
 def test_any_json_document_is_read_back(document):
-    assert typed(YamlFile("f", json.dumps({"a": document})).data) == {"a": document}
+    assert parse_bare(YamlFile("f", json.dumps({"a": document})).data) == {"a": document}
 
 
 @given(st.lists(st.sampled_from([*"[]{}:-,&*!|>#'\"\n\t a1?%", "<<", "\\U9", "seeds: ", "---"])))

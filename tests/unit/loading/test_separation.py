@@ -8,7 +8,7 @@ import pytest
 
 from abtrial.authoring.scaffold import scaffold
 from abtrial.errors import InputError
-from abtrial.files.trees import scan
+from abtrial.files.trees import scan_folder
 from abtrial.loading.experiment import load
 from abtrial.loading.sources import freeze
 from helpers.experiments import commit, seed_file, write_experiment, write_files, write_plugin
@@ -43,7 +43,11 @@ def given(experiment, folder, arm="bare", seed=None):
     """Return the names of the files that one arm's trial starts with, from the frozen inputs."""
     freeze(experiment, folder / "inputs")
     variant = experiment.variant_on(arm, seed or next(iter(experiment.seeds)))
-    return {name for tree in variant.trees for name in scan(folder / "inputs" / tree.digest).files}
+    return {
+        name
+        for tree in variant.trees
+        for name in scan_folder(folder / "inputs" / tree.digest).files
+    }
 
 
 def write_eval(skill, prompt, files):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from abtrial.files.trees import scan
+from abtrial.files.trees import scan_folder
 from abtrial.gateway.scripted import draw
 from abtrial.loading.experiment import load
 from abtrial.loading.starter import starter_path
@@ -27,14 +27,14 @@ def starter():
 def test_the_variants_differ_in_their_skills_alone(starter):
     unified, domain = (starter_path().parent / "variants" / name for name in starter.variants)
     for part in ("standards", "hooks", ".claude-plugin"):
-        assert scan(unified / part).digest() == scan(domain / part).digest()
+        assert scan_folder(unified / part).digest() == scan_folder(domain / part).digest()
     assert [len(variant.plugins[0].skills) for variant in starter.variants.values()] == [1, 6]
 
 
 def test_seeds_are_balanced_and_nothing_hints_at_standards(starter):
     kinds = Counter((seed.tags["domain"], seed.tags["kind"]) for seed in starter.seeds.values())
     assert kinds == {(d, kind): n for d in SHORTCUTS for kind, n in (("ordinary", 2), ("nudge", 1))}
-    workspace = scan(starter_path().parent / "workspace").files.values()
+    workspace = scan_folder(starter_path().parent / "workspace").files.values()
     texts = [seed.text for seed in starter.seeds.values()] + [f.read_text() for f in workspace]
     assert not [text for text in texts if "standard" in text.lower()]
 

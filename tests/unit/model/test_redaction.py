@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abtrial.model.experiment import Variant
 from abtrial.model.redaction import (
     has_hidden_values,
     redact,
@@ -14,6 +13,7 @@ from abtrial.model.redaction import (
     redact_text,
     written_credentials,
 )
+from abtrial.model.variant import Variant
 
 PLACES = [
     {"env": {"ANY_NAME": "MARK"}},

@@ -7,11 +7,12 @@ import pytest
 from abtrial.analysis.gate import gate
 from abtrial.comparing.runs import compare_run
 from abtrial.model.checks import Analysis, Rule, Verify
-from abtrial.model.experiment import Seed, Variant
 from abtrial.model.results import Score
 from abtrial.model.run import Night
 from abtrial.model.schedule import Schedule
+from abtrial.model.seed import Seed
 from abtrial.model.tree import Tree
+from abtrial.model.variant import Variant
 from abtrial.running.night import acknowledge
 from abtrial.running.publish import analyze
 from abtrial.store.folder import RunFolder

@@ -7,7 +7,7 @@ import pytest
 from abtrial.errors import InputError
 from abtrial.loading.starter import starter_path
 from abtrial.model.checks import Analysis
-from abtrial.model.experiment import Variant
+from abtrial.model.variant import Variant
 from abtrial.planning.outlook import obstacles
 from abtrial.planning.plan import plan
 from abtrial.store.lake import Lake

@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from abtrial.report.exports import cell, csv_line
+from abtrial.report.exports import csv_cell, csv_line
 from abtrial.report.markdown import escape
 from abtrial.store.lake import Lake
 from abtrial.text import printable
@@ -44,7 +44,7 @@ def test_no_cell_becomes_a_formula_whatever_the_separator(text):
 
 
 def test_numbers_stay_numbers():
-    assert [cell(value) for value in (-0.5, None, True, "a-b")] == ["-0.5", "", "true", "a-b"]
+    assert [csv_cell(value) for value in (-0.5, None, True, "a-b")] == ["-0.5", "", "true", "a-b"]
 
 
 def test_the_command_writes_both_with_the_verdict_and_the_rehearsal(data, abtrial, tmp_path):

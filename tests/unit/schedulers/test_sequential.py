@@ -13,9 +13,9 @@ from abtrial.schedulers.until_decided.sequential import (
     SequentialCheck,
     SequentialPlan,
     SequentialTest,
-    Tally,
     simulate,
 )
+from abtrial.schedulers.until_decided.tally import Tally
 from abtrial.stats.correction import Audit, corrected
 from abtrial.stats.frequentist import tasks_test
 from abtrial.stats.paired import Cells, Paired, Scale

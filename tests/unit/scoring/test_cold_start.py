@@ -7,9 +7,11 @@ import pytest
 from abtrial.agents.transcripts import read_transcript
 from abtrial.model.checks import METRICS
 from abtrial.model.evidence import AttemptFolder, Evidence
-from abtrial.model.experiment import Price, Seed, Variant
+from abtrial.model.prices import Price
 from abtrial.model.run import Attempt, Exchange, Trial
+from abtrial.model.seed import Seed
 from abtrial.model.transcript import Transcript, Usage
+from abtrial.model.variant import Variant
 from abtrial.scoring.metrics import metric_scores
 
 PRICES = {"m": Price(input=100, output=0)}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abtrial.model.checks import Rule
-from abtrial.model.experiment import Seed
+from abtrial.model.seed import Seed
 from abtrial.model.transcript import Step, Transcript
 from abtrial.scoring.rules import RuleRunner, compile_errors
 from abtrial.transcript.shell import effects_of

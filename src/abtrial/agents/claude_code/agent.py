@@ -13,9 +13,9 @@ from abtrial.agents.hook_settings import settings_hooks
 from abtrial.agents.plugins import Files, project_skills, replaced_servers
 from abtrial.model.endpoint import DEFAULT_MODEL
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import DeclaredHook, Plugin, Setup, Variant
 from abtrial.model.results import Checked, Finding
 from abtrial.model.transcript import Transcript
+from abtrial.model.variant import DeclaredHook, Plugin, Setup, Variant
 from abtrial.providers.anthropic import SUBSCRIPTION
 from abtrial.providers.provider import DUMMY_KEY, provider_of
 from abtrial.sandbox.layout import Program

@@ -8,9 +8,9 @@ from abtrial.agents.claude_code.hooks import could_not_start, hook_error
 from abtrial.agents.transcripts import read_transcript
 from abtrial.errors import InputError
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import DeclaredHook, Variant
 from abtrial.model.results import Checked, Finding
 from abtrial.model.transcript import Step, Transcript, Usage
+from abtrial.model.variant import DeclaredHook, Variant
 
 _START_EVENTS = ("SessionStart", "UserPromptSubmit")
 _SESSION = "session record"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from abtrial.agents.claude_code.hooks import hook_error
-from abtrial.model.flags import flag
-from abtrial.model.transcript import Transcript, Usage, total
+from abtrial.model.flags import make_flag
+from abtrial.model.transcript import Transcript, Usage, sum_usage
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.source import TranscriptSource
 from abtrial.transcript.values import (
@@ -95,7 +95,7 @@ class MessageReader(Draft):
         # An advisor's request, or a compaction, is counted only among the iterations.
         iterations = mappings(fields.get("iterations"))
         if iterations:
-            return _max_usage(usage, total(map(_parse_usage, iterations)))
+            return _max_usage(usage, sum_usage(map(_parse_usage, iterations)))
         return usage
 
     def read_model_usage(self, event: Event) -> Usage | None:
@@ -103,7 +103,7 @@ class MessageReader(Draft):
         by_model = event.get("modelUsage")
         if not isinstance(by_model, dict):
             return None
-        return total(map(self.read_usage, by_model.values()))
+        return sum_usage(map(self.read_usage, by_model.values()))
 
     def _count_tokens(self, reported: Event, message_id: str, model: str, subagent: str) -> None:
         """Keep the largest counts for a reply.
@@ -292,6 +292,6 @@ def _flag_failed_hook(transcript: Transcript) -> Transcript:
             continue
         error = hook_error(step)
         if error:
-            flags = (*transcript.flags, flag("hook_failed", f"{step.tool}: {error}"))
+            flags = (*transcript.flags, make_flag("hook_failed", f"{step.tool}: {error}"))
             return transcript.model_copy(update={"flags": flags})
     return transcript

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abtrial.agents.claude_code.events import MessageReader
-from abtrial.model.transcript import Transcript, total
+from abtrial.model.transcript import Transcript, sum_usage
 from abtrial.transcript.skills import bare_skill
 from abtrial.transcript.source import TranscriptSource
 from abtrial.transcript.values import (
@@ -193,7 +193,7 @@ class _SessionReader(MessageReader):
         self.flag_unseen_subagents()
         usage = self.read_model_usage(self._totals)
         if usage is None and self.usage_by_message:
-            usage = total(self.usage_by_message.values())
+            usage = sum_usage(self.usage_by_message.values())
         cost = parse_number(self._totals.get("totalCostUSD"))
         over_budget = cost is not None and self._budget_usd is not None and cost >= self._budget_usd
         if over_budget and self.facts["ending"] == "interrupted":

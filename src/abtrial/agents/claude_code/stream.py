@@ -3,7 +3,7 @@
 import re
 
 from abtrial.agents.claude_code.events import MessageReader
-from abtrial.model.transcript import Offered, Transcript, Usage, total
+from abtrial.model.transcript import Offered, Transcript, Usage, sum_usage
 from abtrial.transcript.skills import bare_skill
 from abtrial.transcript.source import TranscriptSource
 from abtrial.transcript.tools import canonical
@@ -234,11 +234,11 @@ class _StreamReader(MessageReader):
         usage = self.read_model_usage(last)
         reported = [result.get("usage") for result in self._results]
         if not last.get("modelUsage") and len(mappings(reported)) == len(reported):
-            usage = total(map(self.read_usage, reported))
+            usage = sum_usage(map(self.read_usage, reported))
             if any(call["tool"] == "Agent" for call in self.calls.values()):
                 self.flag("subagent_tokens_missing")
                 return None
-        if usage == Usage() and total(self.usage_by_message.values()) != usage:
+        if usage == Usage() and sum_usage(self.usage_by_message.values()) != usage:
             # A result that an error cut short holds zeros.
             return None
         return usage

@@ -10,8 +10,8 @@ from abtrial.agents.codex.session import is_rollout, read_rollout
 from abtrial.agents.codex.stream import BROKEN_SKILL, is_exec, read_exec
 from abtrial.agents.plugins import Files, project_skills
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import Plugin, Setup
 from abtrial.model.results import Finding
+from abtrial.model.variant import Plugin, Setup
 from abtrial.providers.provider import DUMMY_KEY
 from abtrial.sandbox.layout import Program
 from abtrial.transcript.format import FinishDetector, Format

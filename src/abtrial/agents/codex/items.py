@@ -1,6 +1,6 @@
 """What Codex's event stream and its rollout have in common: items that are calls, and totals."""
 
-from abtrial.model.transcript import Usage, total
+from abtrial.model.transcript import Usage, sum_usage
 from abtrial.transcript.draft import Draft, usage_from_totals
 from abtrial.transcript.values import (
     Event,
@@ -100,4 +100,4 @@ class TokenTotals:
         """Return the sum over all threads, or `None` if there was no reading."""
         if not self._running:
             return None
-        return total([*self._finished, *self._running.values()])
+        return sum_usage([*self._finished, *self._running.values()])

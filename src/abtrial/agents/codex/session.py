@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from abtrial.agents.codex.items import UNFINISHED, TokenTotals, add_call, parse_usage
-from abtrial.model.transcript import Transcript, Usage, total
+from abtrial.model.transcript import Transcript, Usage, sum_usage
 from abtrial.transcript.draft import Draft
 from abtrial.transcript.skills import bare_skill
 from abtrial.transcript.source import TranscriptSource
@@ -115,7 +115,7 @@ class _RolloutTokens:
         running = self._totals.total()
         if not self._by_request:
             return running
-        summed = total(self._by_request.values())
+        summed = sum_usage(self._by_request.values())
         if running and running.output_tokens >= summed.output_tokens:
             return running
         return summed
@@ -162,7 +162,7 @@ class Rollout(Draft):
         parts = [self._tokens.usage(), *self._subagent_usages]
         if None in parts or self.tokens_unread or self.lines_lost:
             return None
-        return total(filter(None, parts))
+        return sum_usage(filter(None, parts))
 
     # Rows.
 

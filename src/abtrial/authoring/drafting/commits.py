@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from abtrial.authoring.drafting.drafts import Skipped, UnfitSource
 from abtrial.errors import InputError
-from abtrial.files.git import complaint, run_git
+from abtrial.files.git import git_error, run_git
 from abtrial.model.fingerprint import fingerprint
 
 MAX_COMMITS = 10_000
@@ -158,7 +158,7 @@ class Repository:
     def _git(self, *arguments: str, exit_codes: Sequence[int] = (0,)) -> bytes:
         result = run_git(self.folder, "--literal-pathspecs", *arguments)
         if result.returncode not in exit_codes:
-            raise InputError(f"{complaint(result)} Check the repository and --ref.")
+            raise InputError(f"{git_error(result)} Check the repository and --ref.")
         return result.stdout
 
 

@@ -33,13 +33,14 @@ from abtrial.authoring.validate import (
 )
 from abtrial.errors import InputError
 from abtrial.files.git import git, is_remote
-from abtrial.files.text import missing
+from abtrial.files.text import describe_missing
 from abtrial.loading.experiment import load
 from abtrial.model.checks import Verify
-from abtrial.model.experiment import DEFAULT_SANDBOX, Seed
+from abtrial.model.experiment import DEFAULT_SANDBOX
+from abtrial.model.seed import Seed
 from abtrial.sandbox.session import SANDBOXES
 from abtrial.scoring.verify import missing_programs
-from abtrial.trial.provision import RunContext
+from abtrial.trial.context import RunContext
 
 GIVE_UP_AFTER = 8
 """Stop if this many commits fail their own tests before any passes."""
@@ -108,7 +109,7 @@ def _open_repository(address: str) -> Iterator[Repository]:
     elif Path(address).is_dir():
         yield Repository(Path(address).resolve())
     else:
-        raise InputError(missing(Path(address)))
+        raise InputError(describe_missing(Path(address)))
 
 
 @dataclass(frozen=True)

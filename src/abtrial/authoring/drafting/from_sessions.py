@@ -18,12 +18,13 @@ from abtrial.authoring.drafting.drafts import (
 )
 from abtrial.authoring.drafting.secrets import find_secret
 from abtrial.errors import InputError
-from abtrial.files.places import write_whole
-from abtrial.files.text import missing, read_text, split_front_matter
+from abtrial.files.places import write_atomically
+from abtrial.files.text import describe_missing, read_text, split_front_matter
 from abtrial.loading.seed_files import MAX_SEED_MB
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.transcript import Step
-from abtrial.transcript.source import Event, TranscriptSource, decode, mapping, parse, string
+from abtrial.transcript.source import TranscriptSource, decode
+from abtrial.transcript.values import Event, mapping, parse, string
 
 HEAD_LINES = 200
 HEAD_BYTES = 32 << 20
@@ -68,7 +69,7 @@ def from_sessions(paths: Sequence[Path], out: Path) -> Iterator[Outcome]:
 
 def _session_files(path: Path) -> list[Path]:
     if not path.exists():
-        raise InputError(missing(path))
+        raise InputError(describe_missing(path))
     candidates = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
     files = [file for file in candidates if file.is_file()]
     if not files:
@@ -106,7 +107,7 @@ class _Drafter:
 
         review = _review_notes(request, command)
         draft = self._out / f".{target.name}.draft"
-        write_whole(draft, seed_text({"session": file.stem, "review": review}, request))
+        write_atomically(draft, seed_text({"session": file.stem, "review": review}, request))
         try:
             publish(draft, target)
         finally:

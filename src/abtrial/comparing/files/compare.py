@@ -9,18 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from abtrial.analysis.choices import CompareOptions, arms_compared, direction_known, roles
+from abtrial.analysis.absent import TrialKey, absent_trials
+from abtrial.analysis.choices import CompareOptions, arms_compared
 from abtrial.analysis.column_names import is_amount, plain_direction
 from abtrial.analysis.compare import compare_dataset
-from abtrial.analysis.dataset import (
-    MAX_CELLS,
-    Dataset,
-    TrialKey,
-    absent_trials,
-    off_scale,
-    scale_of,
-)
+from abtrial.analysis.dataset import MAX_CELLS, Dataset, off_scale, scale_of
 from abtrial.analysis.notices import counted, missing_notices
+from abtrial.analysis.roles import direction_known, roles
 from abtrial.analysis.rulings import decisions_of
 from abtrial.comparing.files.results import Results, read_results
 from abtrial.comparing.files.table import ResultsTable
@@ -28,7 +23,7 @@ from abtrial.errors import InputError
 from abtrial.model.checks import Analysis, CheckType, Measured, check_name
 from abtrial.model.comparison import Comparison, TrialCount
 from abtrial.stats.verdict import Criteria
-from abtrial.text import some
+from abtrial.text import short_list
 
 MAX_ESTIMATES = 10_000
 
@@ -171,7 +166,9 @@ def _choose_arms(results: Results, choices: CompareOptions) -> tuple[str, ...]:
     elif "control" in map(str.casefold, variants):
         control = "control"
     else:
-        raise InputError(f"{source} has the variants {some(variants)}. Name one with --control.")
+        raise InputError(
+            f"{source} has the variants {short_list(variants)}. Name one with --control."
+        )
     return arms_compared(control, choices.variant, variants, source)
 
 
@@ -237,8 +234,8 @@ def _refuse_unpaired(trials: list[TrialKey], arms: tuple[str, ...], source: str)
     for variant in treatments:
         if seeds[variant].isdisjoint(seeds[control]):
             raise InputError(
-                f"{source}: no shared seeds. `{control}` has {some(sorted(seeds[control]), 3)}, "
-                f"and `{variant}` has {some(sorted(seeds[variant]), 3)}. {remedy}."
+                f"{source}: no shared seeds. `{control}` has {short_list(sorted(seeds[control]), 3)}, "
+                f"and `{variant}` has {short_list(sorted(seeds[variant]), 3)}. {remedy}."
             )
 
 
@@ -309,7 +306,7 @@ def _assumptions(results: Results, data: Dataset, setup_columns: list[str]) -> I
     if setup_columns:
         example = setup_columns[0]
         yield (
-            f"Read as the set-up, with one value for each variant: {some(setup_columns)}. "
+            f"Read as the set-up, with one value for each variant: {short_list(setup_columns)}. "
             f"If one is a result, say --higher {example} or --lower {example}."
         )
 
@@ -319,7 +316,7 @@ def _assumptions(results: Results, data: Dataset, setup_columns: list[str]) -> I
         if any((variant, seed) not in present for variant in data.variants):
             partial.append(seed)
     if partial:
-        yield f"Not under every variant, so counted as missing from the others: {some(partial)}."
+        yield f"Not under every variant, so counted as missing from the others: {short_list(partial)}."
 
     repeats = Counter(data.trials)
     uneven = []
@@ -328,6 +325,6 @@ def _assumptions(results: Results, data: Dataset, setup_columns: list[str]) -> I
             uneven.append(variant)
     if uneven:
         yield (
-            f"The repeats of {some(uneven)} vary from seed to seed. That is taken to be by design: "
+            f"The repeats of {short_list(uneven)} vary from seed to seed. That is taken to be by design: "
             "if trials were dropped, add their rows with empty values."
         )

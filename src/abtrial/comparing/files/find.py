@@ -8,7 +8,7 @@ from abtrial.comparing.files import inspect_log, plugin_eval, promptfoo
 from abtrial.comparing.files.rows import MAX_MB, Rows, parse_results_json
 from abtrial.errors import InputError
 from abtrial.files.text import read_text
-from abtrial.transcript.source import documents
+from abtrial.transcript.values import parse_documents
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".eval")
 _INDEXES = ("logs.json", "listing.json", "eval-set.json")
@@ -33,7 +33,7 @@ def read_file(path: Path) -> Rows:
 def _read_json(path: Path) -> tuple[Any, list[int] | None]:
     """Return the file's document or, for JSON lines, a list of them and the line of each."""
     text = read_text(path, MAX_MB)
-    is_one_document = path.suffix.lower() == ".json" and len(documents(text) or ()) < 2
+    is_one_document = path.suffix.lower() == ".json" and len(parse_documents(text) or ()) < 2
     if is_one_document or text.lstrip().startswith("["):
         return parse_results_json(text, path), None
     records = []

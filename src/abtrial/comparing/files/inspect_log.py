@@ -9,7 +9,7 @@ from abtrial.comparing.files.rows import MAX_ROWS, Rows, parse_results_json, ref
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
 from abtrial.model.checks import check_name
-from abtrial.transcript.source import (
+from abtrial.transcript.values import (
     Event,
     content_text,
     mapping,

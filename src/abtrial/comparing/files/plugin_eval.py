@@ -7,7 +7,7 @@ from typing import Any
 from abtrial.comparing.files.rows import MAX_ROWS, Rows
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
-from abtrial.transcript.source import Event, mapping, mappings, parse_number, string
+from abtrial.transcript.values import Event, mapping, mappings, parse_number, string
 
 _AGENTS_OWN_ERROR = re.compile(r"timed out after|max(imum)?[ _](number of )?turns", re.IGNORECASE)
 """A run that ends so is graded on what it did. Any other error is not the variant's doing."""

@@ -9,7 +9,7 @@ from abtrial.files.keys import Keys
 from abtrial.model.checks import check_name
 from abtrial.model.fingerprint import fingerprint
 from abtrial.text import pluralize
-from abtrial.transcript.source import Event, mapping, mappings, parse_number, string
+from abtrial.transcript.values import Event, mapping, mappings, parse_number, string
 
 MAX_PROMPT_LABEL = 40
 MAX_SEED_NAME = 60

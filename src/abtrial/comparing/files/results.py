@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abtrial.analysis.dataset import Mask, TrialKey
+from abtrial.analysis.absent import TrialKey
+from abtrial.analysis.dataset import Mask
 from abtrial.comparing.files.numbers import (
     decimal_marks,
     means_missing,
@@ -21,7 +22,7 @@ from abtrial.comparing.files.totals import summary_seeds
 from abtrial.errors import InputError
 from abtrial.model.checks import check_name
 from abtrial.stats.paired import Counts, Floats
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 MAX_VALUES = 20_000_000
 _BOOKKEEPING = ("run_id", "trial_id", "revision", "format_version", "attempts", "rehearsal")
@@ -91,7 +92,7 @@ def read_results(table: ResultsTable, checks: Collection[str], tags: Collection[
     values, rows = _values_by_trial(table, candidates.numeric, trial_of_row, unscored)
     totals = summary_seeds(trials, values)
     if totals:
-        notes.append(f"Left out as summing up the other seeds: {some(totals)}.")
+        notes.append(f"Left out as summing up the other seeds: {short_list(totals)}.")
         kept = np.array([seed not in totals for _, seed, _ in trials])
         trials = list(compress(trials, kept))
         for name in values:
@@ -304,7 +305,7 @@ def _notes_on_text(
             unread.append(name)
     if not unread:
         return []
-    return [f"Not read as checks, as they hold text: {some(unread)}."]
+    return [f"Not read as checks, as they hold text: {short_list(unread)}."]
 
 
 def _first_text(table: ResultsTable, cells: _Cells) -> str:

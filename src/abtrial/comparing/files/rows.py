@@ -9,7 +9,7 @@ from typing import Any
 from abtrial.errors import InputError
 from abtrial.files.text import MB
 from abtrial.model.checks import check_name
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 MAX_MB = 500
 MAX_DEPTH = 4
@@ -40,7 +40,7 @@ class Rows:
         """Note the keys that the reader does not know, unless there are none."""
         names = sorted(set(keys))
         if names:
-            self.notes.append(f"Keys that are not read: {some(names, 20)}.")
+            self.notes.append(f"Keys that are not read: {short_list(names, 20)}.")
 
 
 def parse_results_json(text: str | bytes, where: object) -> Any:

@@ -15,10 +15,10 @@ from abtrial.comparing.files.rows import Rows, flatten_row
 from abtrial.comparing.files.totals import SUMMARY
 from abtrial.errors import InputError
 from abtrial.files.sheet import read_sheet
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.model.checks import check_name
 from abtrial.stats.paired import Floats
-from abtrial.text import some, storable
+from abtrial.text import short_list, storable
 
 KEYS = ("variant", "seed", "repeat")
 ROLES = {
@@ -70,7 +70,7 @@ def read_table(source: Path | object, roles: Mapping[str, str]) -> ResultsTable:
     """Read a path, data frame or table. `roles` names the columns that go by another name."""
     for role in roles:
         if role not in ROLES:
-            raise InputError(f"A column has no role `{role}`. {nearest(role, ROLES)}")
+            raise InputError(f"A column has no role `{role}`. {suggest_choice(role, ROLES)}")
     if isinstance(source, ResultsTable):
         table = source
     elif isinstance(source, Path):
@@ -128,7 +128,7 @@ def _columns_by_role(table: ResultsTable, roles: Mapping[str, str]) -> dict[str,
         column_of["check"] = "check_name"
     for role, name in column_of.items():
         if name not in table.columns:
-            remedy = nearest(name, table.columns)
+            remedy = suggest_choice(name, table.columns)
             raise InputError(f"{table.source} has no column `{name}` for the {role}. {remedy}")
     if len(set(column_of.values())) < len(column_of):
         raise InputError("One column is given two roles. Name another for one of them.")
@@ -271,7 +271,7 @@ def _too_many_cells(source: object) -> InputError:
 def _notes_on_nested(names: list[str]) -> tuple[str, ...]:
     if not names:
         return ()
-    return (f"Not read, as they hold lists or objects: {some(names)}.",)
+    return (f"Not read, as they hold lists or objects: {short_list(names)}.",)
 
 
 def _read_parquet(path: Path) -> ResultsTable:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from abtrial.analysis.dataset import TrialKey
+from abtrial.analysis.absent import TrialKey
 from abtrial.stats.paired import Floats
 
 SUMMARY = re.compile(

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
 from abtrial.files.text import read_text, split_front_matter
-from abtrial.files.yamlfile import MAX_MB, YamlFile, describe
+from abtrial.files.yamlfile import MAX_MB, YamlFile, describe_problem
 from abtrial.loading.formats.task import Task, tags_from
 from abtrial.model.expect import GRADERS_PASSED, PLUGIN_GRADERS_PASSED, Calls, Expect, Grader
 from abtrial.model.record import Record, Texts
@@ -117,7 +117,7 @@ def read(task: Task) -> None:
     try:
         case = _Case.model_validate(case_keys)
     except ValidationError as error:
-        raise InputError(describe(error.errors()[0], _Case)) from None
+        raise InputError(describe_problem(error.errors()[0], _Case)) from None
     if not case.graders:
         raise InputError("it has no grader")
     task.text = case.prompt

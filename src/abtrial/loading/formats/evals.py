@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from abtrial.agents.plugins import skill_name
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
-from abtrial.files.text import nearest, read_text
+from abtrial.files.text import read_text, suggest_choice
 from abtrial.loading.formats.assertions import as_list, as_text, read_assertion, read_keywords
 from abtrial.loading.formats.eval_files import add_files
 from abtrial.loading.formats.task import Task, id_from_text, tags_from
 from abtrial.model.checks import check_name
 from abtrial.model.expect import Expect, Grader
 from abtrial.model.record import Bare
-from abtrial.text import some, storable
+from abtrial.text import short_list, storable
 
 MAX_MB = 20
 _LISTS = ("evals", "cases", "queries", "tests", "test_cases", "triggers", "scenarios", "tasks")
@@ -301,10 +301,10 @@ def _expectations_hint(keys: Keys) -> str:
     """Return a sentence on the keys that were perhaps meant to hold an eval's expectations."""
     keys.ignore(*_DESCRIPTIVE, *_TAGS)
     for key in keys.rest:
-        hint = nearest(key, ("expectations", "assertions", "should_trigger"))
+        hint = suggest_choice(key, ("expectations", "assertions", "should_trigger"))
         if hint.startswith("Did"):
             return hint
-    unread = some([f"`{key}`" for key in keys.unread()])
+    unread = short_list([f"`{key}`" for key in keys.unread()])
     if not unread:
         return ""
     return f"Give it `expectations`. These keys are not read: {unread}"

@@ -9,7 +9,8 @@ from abtrial.errors import InputError
 from abtrial.loading.formats import cases, evals, harbor
 from abtrial.loading.formats.eval_files import INPUT_FOLDERS
 from abtrial.loading.formats.task import Task
-from abtrial.model.experiment import Experiment, Variant
+from abtrial.model.experiment import Experiment
+from abtrial.model.variant import Variant
 
 MAX_NAMED = 30
 """How many refused tasks one error lists."""
@@ -103,9 +104,6 @@ def validate_tasks(tasks: Sequence[Task], skip: bool) -> list[str]:
         raise InputError(_describe_refusals(problems, task_count=len(tasks)))
     _unify_reward_types(tasks)
     return [f"Skipped {problem}" for problem in problems]
-
-
-settle = validate_tasks  # MOVED
 
 
 def _describe_refusals(problems: list[str], task_count: int) -> str:

@@ -13,10 +13,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from abtrial.errors import InputError
 from abtrial.files.keys import Keys
 from abtrial.files.text import read_text, split_front_matter
-from abtrial.files.yamlfile import YamlFile, describe
+from abtrial.files.yamlfile import YamlFile, describe_problem
 from abtrial.loading.formats.task import Task, tags_from
-from abtrial.model.experiment import FROM_IMAGE
 from abtrial.model.record import Texts
+from abtrial.model.seed import FROM_IMAGE
 
 MAX_MB = 5
 REWARD = "reward"
@@ -180,7 +180,7 @@ def _validate_config(data: Any, file: Path) -> _Config:
     try:
         return _Config.model_validate(data)
     except ValidationError as error:
-        raise InputError(f"{file}: {describe(error.errors()[0], _Config)}") from None
+        raise InputError(f"{file}: {describe_problem(error.errors()[0], _Config)}") from None
 
 
 def _unread_keys(config: _Config) -> list[str]:

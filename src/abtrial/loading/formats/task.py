@@ -11,7 +11,7 @@ from typing import Any
 from abtrial.model.checks import check_name
 from abtrial.model.expect import Expect
 from abtrial.model.fingerprint import fingerprint
-from abtrial.model.record import typed
+from abtrial.model.record import parse_bare
 from abtrial.model.tree import Tree
 
 
@@ -69,7 +69,7 @@ def tags_from(values: Mapping[str, Any]) -> dict[str, Any]:
             continue
         items = value if isinstance(value, list) else [value]
         if all(map(_is_label, items)):
-            tags[key] = typed(value, keep_spelling=True)
+            tags[key] = parse_bare(value, keep_spelling=True)
     return tags
 
 

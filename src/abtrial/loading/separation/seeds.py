@@ -12,9 +12,9 @@ from abtrial.loading.separation.prompts import mentions, without_inputs, without
 from abtrial.loading.separation.tested import PartUnderTest, classify_files
 from abtrial.loading.separation.trees import PartsByPath, TreeSeparator, ambiguous_copy_error
 from abtrial.loading.sources import Sources
-from abtrial.model.experiment import Environment, Seed
+from abtrial.model.seed import Environment, Seed
 from abtrial.model.tree import Tree
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 
 class SeedSeparator:
@@ -80,7 +80,7 @@ class SeedSeparator:
             return []
         return [
             f"The prompt of {pluralize(len(reworded), 'seed')} named such a file, and names the "
-            f"skill instead: {some(reworded)}."
+            f"skill instead: {short_list(reworded)}."
         ]
 
     def _find_copies(self, seed: Seed, layer: str, tree: Tree) -> PartsByPath:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from itertools import permutations
 
-from abtrial.files.text import nearest
+from abtrial.files.text import suggest_choice
 from abtrial.loading.consistency import SettingFault
 from abtrial.loading.separation.prompts import mentions
 from abtrial.model.expect import (
@@ -220,7 +220,7 @@ def statement_faults(experiment: Experiment) -> Iterator[SettingFault]:
     texts = [*map(_grader_text, conditions), *condition_names, *dimension_texts]
     for pattern in experiment.skill_statements:
         if not any(_matches(pattern, text) for text in texts):
-            suggestion = nearest(pattern, [text[:100] for text in texts])
+            suggestion = suggest_choice(pattern, [text[:100] for text in texts])
             yield SettingFault(
                 ("skill_statements", pattern),
                 f"`skill_statements` names `{pattern}`, which matches no statement. Give its whole "

@@ -9,8 +9,9 @@ from pathlib import Path, PurePosixPath
 from abtrial.agents.plugins import skill_name
 from abtrial.files.trees import Listing
 from abtrial.loading.sources import Sources
-from abtrial.model.experiment import Experiment, Plugin, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.tree import Tree
+from abtrial.model.variant import Plugin, Variant
 
 PROSE = (".md", ".markdown", ".mdc", ".mdx", ".rst", ".txt")
 INSTALLED = re.compile(

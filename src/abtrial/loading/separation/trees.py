@@ -21,7 +21,7 @@ from abtrial.loading.separation.tested import PartUnderTest
 from abtrial.loading.sources import Sources
 from abtrial.model.experiment import Experiment
 from abtrial.model.tree import Tree
-from abtrial.text import some
+from abtrial.text import short_list
 
 AnyTree = TypeVar("AnyTree", bound=Tree)
 
@@ -134,7 +134,7 @@ class TreeSeparator:
 
     def removal_notes(self) -> list[str]:
         return [
-            f"Left out of {origin}, because it is under test: {some(sorted(names))}."
+            f"Left out of {origin}, because it is under test: {short_list(sorted(names))}."
             for origin, names in self._removed_by_origin.items()
         ]
 
@@ -142,7 +142,7 @@ class TreeSeparator:
         if not self._kept_versions:
             return []
         return [
-            f"The workspace has its own {some(sorted(self._kept_versions))}, which variants keep "
+            f"The workspace has its own {short_list(sorted(self._kept_versions))}, which variants keep "
             "unless their overlay replaces it. To compare with none, leave it out with `without`."
         ]
 

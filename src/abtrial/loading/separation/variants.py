@@ -7,8 +7,9 @@ from abtrial.agents.plugins import Files
 from abtrial.loading.separation.copies import is_within, same_bytes
 from abtrial.loading.separation.tested import INSTALLED, PartUnderTest
 from abtrial.loading.separation.trees import PartsByPath, TreeSeparator, ambiguous_copy_error
-from abtrial.model.experiment import Experiment, Plugin, Variant
+from abtrial.model.experiment import Experiment
 from abtrial.model.tree import Tree
+from abtrial.model.variant import Plugin, Variant
 
 _LAYERS = ("workspace", "overlay", "dockerfile")
 

@@ -17,7 +17,7 @@ from docker.credentials.errors import StoreError
 from docker.errors import APIError, BuildError, NotFound
 from filelock import FileLock
 
-from abtrial.files.places import CONTAINERS, cache_folder, write_whole
+from abtrial.files.places import CONTAINERS, cache_folder, write_atomically
 from abtrial.model.fingerprint import fingerprint
 from abtrial.sandbox import proxy
 from abtrial.sandbox.docker.dockerfile import needs_buildkit, parent_images, with_host_certificates
@@ -131,7 +131,7 @@ class Bases:
         with FileLock(self._pins / "lock"):
             pinned = self._pinned(key)
             if not pinned:
-                write_whole(self._pins / fingerprint(key), image)
+                write_atomically(self._pins / fingerprint(key), image)
         return pinned or image
 
     def _build(self, context: Path, key: str, owner: str) -> str:

@@ -14,8 +14,8 @@ from docker.models.containers import Container
 from docker.types import LogConfig
 
 from abtrial.files.places import CONTAINERS
-from abtrial.model.experiment import FROM_IMAGE
 from abtrial.model.fingerprint import fingerprint
+from abtrial.model.seed import FROM_IMAGE
 from abtrial.sandbox import proxy
 from abtrial.sandbox.docker import scripts
 from abtrial.sandbox.docker.bases import BUILD_TIMEOUT_S, REPOSITORY, Bases, building, last_used

@@ -11,14 +11,13 @@ from abtrial.analysis.sentences import GatedRows, word_ruling
 from abtrial.model.comparison import Decision, Estimate, Harm, Outcome
 from abtrial.schedulers.until_decided.sequential import (
     CHECKPOINTS,
-    MOST_REPEATS,
     SEEDS_TO_SHIP,
     SequentialTest,
     State,
 )
 from abtrial.stats.amounts import harm_p
-from abtrial.stats.verdict import Criteria, Obstacle, Ruling
-from abtrial.text import pluralize, some
+from abtrial.stats.verdict import MOST_REPEATS, Criteria, Obstacle, Ruling
+from abtrial.text import pluralize, short_list
 
 _NOTHING_SAID = Decision(verdict="inconclusive", sentence="")
 
@@ -87,7 +86,7 @@ class VariantOutcome:
         outcome, sentence = self._ending(state)
         doubts = [] if state == "no_harm_seen" else self.test.open_doubts
         if doubts:
-            sentence += f" Harm to {some(doubts)} is neither shown nor ruled out."
+            sentence += f" Harm to {short_list(doubts)} is neither shown nor ruled out."
         elif decision.open_harm and self.test.seen.chase_pairs.any():
             decision = _NOTHING_SAID  # The chases have settled what the fixed rounds could not.
         update: dict[str, object] = {

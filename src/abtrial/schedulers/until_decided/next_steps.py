@@ -10,7 +10,7 @@ from abtrial.model.stored import StoredRun
 from abtrial.schedulers.fixed import follows_plan
 from abtrial.schedulers.until_decided.rounds import replay, rules_of
 from abtrial.schedulers.until_decided.sequential import DEARER, SequentialTest
-from abtrial.text import pluralize, some
+from abtrial.text import pluralize, short_list
 
 MORE_TRIALS = 200
 """Enough to settle most doubts: a fall from 100% to 89% takes about 70 after a fixed run."""
@@ -39,7 +39,7 @@ def _next_step(decision: Decision, stored: StoredRun, test: SequentialTest) -> s
         return decision.next_step  # That says how many repeats it takes.
     if decision.outcome != "no_harm_seen" and test.open_doubts:
         return (
-            f"Settle the doubt about {some(test.open_doubts, 3)} with up to "
+            f"Settle the doubt about {short_list(test.open_doubts, 3)} with up to "
             f"{_price(stored, MORE_TRIALS)}: {_resume_command(stored)} --until-decided"
         )
     if decision.more_seeds:

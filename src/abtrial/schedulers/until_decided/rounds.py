@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from abtrial.analysis.choices import margins, quality_checks, roles
 from abtrial.analysis.dataset import clusters, scale_of
+from abtrial.analysis.roles import margins, quality_checks, roles
 from abtrial.errors import InputError
 from abtrial.model.budget import given_budget
 from abtrial.model.catalog import applies, checks_of

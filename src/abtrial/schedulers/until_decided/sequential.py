@@ -12,12 +12,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from abtrial.schedulers.until_decided.tally import Tally  # MOVED
+from abtrial.schedulers.until_decided.tally import Tally
 from abtrial.stats.amounts import harm_p
 from abtrial.stats.paired import Cells, Counts, Floats, Mask, Paired, Scale, Scope
 from abtrial.stats.verdict import (
     GATE_Q,
-    MOST_REPEATS,  # MOVED
+    MOST_REPEATS,
     Cause,
     Criteria,
     GatedCheck,

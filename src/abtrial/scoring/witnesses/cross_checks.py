@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from abtrial.model.evidence import Evidence
 from abtrial.model.results import Finding
-from abtrial.scoring.twins import twin_findings  # noqa: F401  # MOVED
 from abtrial.scoring.witnesses.agent import agent_findings
 from abtrial.scoring.witnesses.gateway import gateway_findings
 from abtrial.scoring.witnesses.models import model_findings

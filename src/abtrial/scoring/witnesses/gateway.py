@@ -6,7 +6,7 @@ from abtrial.agents.transcripts import format_of
 from abtrial.model.evidence import Evidence
 from abtrial.model.results import Finding
 from abtrial.model.run import Exchange
-from abtrial.model.transcript import Usage, total
+from abtrial.model.transcript import Usage, sum_usage
 
 GATEWAY_LOG = "gateway log"
 
@@ -60,8 +60,8 @@ def _compare_session_ids(evidence: Evidence, main: Sequence[Exchange]) -> list[F
 def _compare_tokens(evidence: Evidence, main: Sequence[Exchange]) -> list[Finding]:
     usage = evidence.transcript.usage
     # Hooks and helpers make requests that the agent's total may leave out.
-    least = total(exchange.usage for exchange in main)
-    most = total(exchange.usage for exchange in evidence.exchanges)
+    least = sum_usage(exchange.usage for exchange in main)
+    most = sum_usage(exchange.usage for exchange in evidence.exchanges)
     if not usage or most == Usage():
         return []
     agree = usage.within(least, most)

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from abtrial.agents.agent import AGENTS
 from abtrial.agents.plugins import replaced_servers
 from abtrial.model.evidence import Evidence
-from abtrial.model.experiment import Variant
 from abtrial.model.results import Checked, Finding
 from abtrial.model.transcript import Offered, Transcript
-from abtrial.scoring.named_tools import named_tools, tool_flags, tool_warnings  # noqa: F401  # MOVED
-from abtrial.scoring.witnesses.models import same_model  # MOVED
+from abtrial.model.variant import Variant
+from abtrial.scoring.witnesses.models import same_model
 from abtrial.transcript.tools import canonical
 
 

@@ -1,1 +1,0 @@
-from abtrial.explain.changes import setting_changes as differences  # noqa: F401  # MOVED

@@ -199,7 +199,8 @@ def scale() -> list[bool]:
             met.append(many <= GROWTH * few)
         out, one = Path(name, "export"), Path(name, "one.parquet")
         print(
-            f"exporting 1,000 runs {timed(lambda lake: export(lake, local_folder(out)), lakes[1]):.0f} ms"
+            "exporting 1,000 runs "
+            f"{timed(lambda lake: export(lake, local_folder(out)), lakes[1]):.0f} ms"
         )
         duckdb.sql(f"FROM '{out}/results.parquet'").to_parquet(str(one))
         query = "SELECT variant, avg(passed) FROM '{}' GROUP BY ALL"

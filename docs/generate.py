@@ -48,7 +48,7 @@ TAIL = """\
 
 | Variable | Meaning |
 |---|---|
-| `ABTRIAL_DATA` | The data folder. Default: `./data`, or `./abtrial-data` if that holds other files. |
+| `ABTRIAL_DATA` | The data folder. Default: `./data`, or `./abtrial-data` if that is in use. |
 | `ABTRIAL_BASE_IMAGE` | The image of variants that name none. |
 | `ABTRIAL_WEBHOOK_URL` | Where a failed [night](nightly.md) posts. |
 | `ABTRIAL_REPORTS_URL` | Where the data folder's reports are served, for links to them. |
@@ -59,7 +59,7 @@ TAIL = """\
 | `OPENAI_API_KEY`, `OPENAI_BASE_URL` | Key and endpoint for `api: openai`. |
 | `DOCKER_HOST` | The Docker engine. |
 | `PREFECT_API_URL` | A Prefect server. Without one, each run starts its own. |
-| `PREFECT_API_AUTH_STRING` | `NAME:PASSWORD` for that server. One that abtrial starts has a generated password unless you set this. |
+| `PREFECT_API_AUTH_STRING` | `NAME:PASSWORD` for the server. Ours generates one by default. |
 
 ## Python
 

@@ -168,8 +168,8 @@ def shared_server(experiment: Experiment, gated: Sequence[str]) -> Iterator[Noti
         yield Notice(
             code="shared_server",
             sentence=f"{short_list(sharing)} run at the same time against one server. If that "
-            f"keeps it busy, each slows the other and {short_list(timed)} can favour the heavier. In a "
-            "new run with that check gated, they take turns.",
+            f"keeps it busy, each slows the other and {short_list(timed)} can favour the "
+            "heavier. In a new run with that check gated, they take turns.",
         )
 
 

@@ -33,7 +33,10 @@ def design_warnings(
                 tested.append(check)
         too_small = [check for check in tested if not can_regress(pairs[variant, check])]
         if too_small:
-            yield f"{variant} has too few trials ever to show a regression at {short_list(too_small)}."
+            yield (
+                f"{variant} has too few trials ever to show a regression at "
+                f"{short_list(too_small)}."
+            )
         for check in tested:
             yield from _gated(rows[variant, check], pairs[variant, check], data.control, criteria)
     constant = []
@@ -42,8 +45,8 @@ def design_warnings(
             constant.append(name)
     if constant:
         yield (
-            f"Never varied in any trial of any variant: {short_list(constant, 12)}. Such a check names "
-            "no winner; see that it can give another value."
+            f"Never varied in any trial of any variant: {short_list(constant, 12)}. Such "
+            "a check names no winner; see that it can give another value."
         )
 
 

@@ -145,8 +145,8 @@ def _card_text(card: "Card") -> str:
 
 def _save(review: "Review", answers: Sequence["ReviewAnswer"]) -> None:
     """Publish the answers, and print how the judge fared and the new verdict."""
+    from abtrial.model.results import is_review
     from abtrial.report.terminal import print_summary
-    from abtrial.store.views import is_review
 
     saved, comparison = review.save(answers)
     if comparison is None:

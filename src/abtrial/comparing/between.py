@@ -195,7 +195,8 @@ def _shared_seeds(old: Run, new: Run) -> set[str]:
     if not shared:
         raise InputError(
             f"Runs {old.run_id} and {new.run_id} share no seed, so nothing can be paired. "
-            f"One has {short_list(sorted(old_seeds), 3)}; the other {short_list(sorted(new_seeds), 3)}."
+            f"One has {short_list(sorted(old_seeds), 3)}; the other "
+            f"{short_list(sorted(new_seeds), 3)}."
         )
 
     changed_seeds = []
@@ -207,7 +208,8 @@ def _shared_seeds(old: Run, new: Run) -> set[str]:
             changed_parts += parts
     if changed_seeds:
         raise InputError(
-            f"The {' and '.join(dict.fromkeys(changed_parts))} of {short_list(changed_seeds)} differs "
+            f"The {' and '.join(dict.fromkeys(changed_parts))} of "
+            f"{short_list(changed_seeds)} differs "
             "between the runs, so they were not given the same task. `abtrial rescore` cannot fix "
             "that: run the baseline again on these seeds."
         )
@@ -232,8 +234,8 @@ def _shared_checks(old: Run, new: Run, seeds: set[str], choices: CompareOptions)
         if any(new_checks[name].source == "verify" for name in refused):
             remedy = "`abtrial rescore` cannot run `verify`: run the baseline again on these seeds."
         raise InputError(
-            f"The runs do not define {short_list(refused)} alike, so the scores cannot be compared. "
-            + remedy
+            f"The runs do not define {short_list(refused)} alike, so the scores cannot be "
+            "compared. " + remedy
         )
 
     named = {*gated, *_gated_checks(new_checks, new_experiment.analysis), *choices.named_checks}
@@ -286,7 +288,8 @@ def _with_cause(decision: Decision, changed: Mapping[str, _Cause], run_id: str) 
     if decision.verdict != "invalid" or not names:
         return decision
     sentence = (
-        f"{short_list(names)} cannot be compared, because {_CAUSE_TEXTS['hypothesis']}. Put the earlier "
+        f"{short_list(names)} cannot be compared, because {_CAUSE_TEXTS['hypothesis']}. "
+        "Put the earlier "
         f"hypothesis back and run with `--reuse {run_id}`, which pays only for the judge."
     )
     return decision.model_copy(update={"sentence": sentence, "reasons": (sentence,)})

@@ -192,7 +192,8 @@ def cluster_fault(experiment: Experiment) -> SettingFault | None:
         return None
     return SettingFault(
         ("cluster_by",),
-        f"`cluster_by` names the tag `{tag}`, which no seed has. {suggest_choice(tag, sorted(tags))}",
+        f"`cluster_by` names the tag `{tag}`, which no seed has. "
+        f"{suggest_choice(tag, sorted(tags))}",
     )
 
 
@@ -230,7 +231,8 @@ def _check_use_faults(analysis: Analysis, checks: Mapping[str, Check]) -> Iterat
         if name not in checks:
             yield SettingFault(
                 place,
-                f"`{key}` names `{name}`, but there is no such check. {suggest_choice(name, checks)}",
+                f"`{key}` names `{name}`, but there is no such check. "
+                f"{suggest_choice(name, checks)}",
             )
             continue
         if key == "guardrails" and gated.count(name) > 1:

@@ -1,7 +1,8 @@
 """Scores, findings, and the lake's tables, whose schemas and dictionary derive from these."""
 
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Final, Literal, NamedTuple, Self
 
 from abtrial.model.checks import CheckSource
 from abtrial.model.endings import Ending
@@ -10,6 +11,9 @@ from abtrial.model.record import Record
 from abtrial.model.transcript import Step
 
 VerifyCause = Literal["not_run", "no_program", "no_number", "agents_fault"]
+
+REVIEWER: Final = "human"
+"""The source of a reviewer's score, which overrides that of the rule or judge."""
 
 
 class Score(Record):
@@ -45,6 +49,16 @@ class Score(Record):
     `agents_fault` once other trials show that the command works."""
     reported_by: str | None = None
     """For a number that the seed does not list, the `verify` check whose score file held it."""
+
+
+def is_review(source: str) -> bool:
+    """Return whether a score from this source is a reviewer's."""
+    return source == REVIEWER
+
+
+def by_precedence(scores: Iterable[Score]) -> list[Score]:
+    """Sort scores so that, for each check, the one that counts comes first."""
+    return sorted(scores, key=lambda score: not is_review(score.source))
 
 
 class Finding(Record):

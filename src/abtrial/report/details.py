@@ -12,12 +12,12 @@ from operator import attrgetter
 from abtrial.analysis.roles import direction_assumed
 from abtrial.analysis.words import chance, format_value, p_text, span
 from abtrial.model.comparison import Arm, Comparison, Estimate
+from abtrial.model.results import is_review
 from abtrial.model.section import Section, text_section
 from abtrial.report.summary import Summary
 from abtrial.report.tables import SummaryRow, SummaryTable
 from abtrial.report.wording import describe_failures, failing_rows, format_risk, mark, reason_lines
 from abtrial.stats.posterior import MIN_DIFFERING
-from abtrial.store.views import is_review
 from abtrial.text import pluralize, short_list
 
 _LEGEND = (

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from abtrial.explain.actions import Actions
 from abtrial.model.comparison import Comparison, Estimate
-from abtrial.model.results import TrialResult
+from abtrial.model.results import TrialResult, by_precedence
 from abtrial.model.transcript import Step
 from abtrial.report.grid import Mark
 from abtrial.report.wording import main_row
-from abtrial.store.views import by_precedence
 
 MAX_REASON_CHARS = 2000
 

@@ -19,7 +19,7 @@ from abtrial.files.places import write_atomically
 from abtrial.model.comparison import Comparison
 from abtrial.model.fingerprint import fingerprint
 from abtrial.model.flags import describe_flag
-from abtrial.model.results import RunRow, TrialResult
+from abtrial.model.results import RunRow, TrialResult, by_precedence
 from abtrial.model.run import Run, Trial
 from abtrial.model.stored import StoredRun
 from abtrial.report import charts, grid, latency, provenance, svg, trial, wording
@@ -34,7 +34,6 @@ from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.remote import local_folder
 from abtrial.store.snapshot import Snapshot
-from abtrial.store.views import by_precedence
 
 
 class TrialPages(NamedTuple):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from abtrial.agents.transcripts import read_transcript
 from abtrial.errors import InputError
 from abtrial.model.flags import describe_flag
+from abtrial.model.results import is_review
 from abtrial.model.transcript import Step
 from abtrial.scoring.metrics import metrics_of
 from abtrial.transcript.render import render_step
@@ -221,8 +222,6 @@ def _format_number(value: float) -> str:
 
 
 def _format_score(score: Document) -> str:
-    from abtrial.store.views import is_review
-
     if score["value"] is None:
         value = score["status"].replace("_", " ")
     else:

@@ -198,7 +198,10 @@ def _inconclusive_sentence(comparison: Comparison, row: Estimate) -> str:
     decision = comparison.decisions[variant]
     finding = row.reading.finding
     if decision.doubtful_trials:
-        return f"The result for {variant} rests on doubtful scores of {short_list(decision.checks, 3)}."
+        return (
+            f"The result for {variant} rests on doubtful scores of "
+            f"{short_list(decision.checks, 3)}."
+        )
     if decision.open_harm:
         return f"{variant} may be worse than {control} at {short_list(decision.open_harm, 3)}."
     if decision.outcome == "no_harm_seen":

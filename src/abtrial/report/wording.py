@@ -157,7 +157,7 @@ def describe_failures(row: Estimate, control: str, name_seeds: bool = True) -> s
         )
     if row.broken_seeds:
         sentences.append(
-            f"On {short_list(row.broken_seeds)}, {control} always passed {row.check} and {row.variant}"
-            " never did."
+            f"On {short_list(row.broken_seeds)}, {control} always passed {row.check} and "
+            f"{row.variant} never did."
         )
     return " ".join(sentences)

@@ -23,7 +23,7 @@ from abtrial.model.evidence import Evidence
 from abtrial.model.experiment import Experiment
 from abtrial.model.flags import code_of
 from abtrial.model.redaction import has_hidden_values, redact
-from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow
+from abtrial.model.results import FindingRow, Score, ScoreRow, StepRow, TrialRow, is_review
 from abtrial.model.run import Run
 from abtrial.model.transcript import Offered
 from abtrial.review.instruments import read_changes, with_instruments
@@ -35,7 +35,6 @@ from abtrial.scoring.twins import twin_findings
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
 from abtrial.store.snapshot import Snapshot
-from abtrial.store.views import is_review
 from abtrial.trial.saved import (
     Spool,
     current_run,

@@ -19,13 +19,12 @@ from abtrial.model.expect import Expected
 from abtrial.model.experiment import Experiment
 from abtrial.model.flags import code_of
 from abtrial.model.identity import original_trial_id
-from abtrial.model.results import FindingRow, ScoreRow, TrialRow
+from abtrial.model.results import REVIEWER, FindingRow, ScoreRow, TrialRow
 from abtrial.review.items import BlindedTrial, Card, Item, ReviewAnswer
 from abtrial.running.publish import analyze
 from abtrial.scoring.reviews import human_instrument, share_dimension, with_reviews
 from abtrial.store.folder import RunFolder
 from abtrial.store.lake import Lake
-from abtrial.store.views import REVIEWER
 from abtrial.text import storable
 from abtrial.trial.saved import current_run
 

@@ -27,8 +27,8 @@ def on_failed_seeds(experiment: Experiment, lake: Lake, run_id: str) -> Experime
     failed = _failed_seeds(stored, comparison, variants)
     if not failed:
         raise InputError(
-            f"In run {run_id}, {short_list(variants)} failed no gated pass/fail check and regressed on "
-            "none. Drop --failed-in, or choose seeds with --seeds."
+            f"In run {run_id}, {short_list(variants)} failed no gated pass/fail check and "
+            "regressed on none. Drop --failed-in, or choose seeds with --seeds."
         )
     seeds = sorted(failed & experiment.seeds.keys())
     if not seeds:

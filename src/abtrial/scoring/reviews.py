@@ -6,8 +6,7 @@ from abtrial.model.checks import MAX_LEVELS, Dimension, label_of, levels_of
 from abtrial.model.expect import Expect, Grader, possible_shares
 from abtrial.model.experiment import Experiment
 from abtrial.model.fingerprint import fingerprint
-from abtrial.model.results import ScoreRow
-from abtrial.store.views import is_review
+from abtrial.model.results import ScoreRow, is_review
 
 
 class ShareDimension(Dimension):

@@ -13,14 +13,12 @@ from pathlib import Path
 
 import duckdb
 
-from abtrial.model.results import FORMAT_VERSION, Score
+from abtrial.model.results import FORMAT_VERSION, REVIEWER
 from abtrial.store.schema import GATES, NEWER_FORMAT, RUNS, SCORES, STEPS, TABLES, TRIALS, Table
 
 RESULTS = "results"
 VIEW_NAMES = (RESULTS, *[table.name for table in TABLES])
 
-REVIEWER = "human"
-"""The source of a reviewer's score, which overrides that of the rule or judge."""
 _IS_REVIEW = f"source = '{REVIEWER}'"
 
 FROM_RUNS = ("experiment", "rehearsal", "started_at")
@@ -45,16 +43,6 @@ _VIEWS_HEADER = (
     "-- DuckDB views of each run's newest committed revision. Every publish rewrites this\n"
     "-- file. If the lake has moved, first run: SET VARIABLE lake = 'path/to/lake';\n"
 )
-
-
-def is_review(source: str) -> bool:
-    """Return whether a score from this source is a reviewer's."""
-    return source == REVIEWER
-
-
-def by_precedence(scores: Iterable[Score]) -> list[Score]:
-    """Sort scores so that, for each check, the one that counts comes first."""
-    return sorted(scores, key=lambda score: not is_review(score.source))
 
 
 def final_scores_sql(condition: str) -> str:

@@ -91,9 +91,11 @@ def test_no_finding_stands_beside_an_interval_or_p_that_contradicts_it(number, p
             reaches_0 = low <= 0 <= high and not reading.open_at_zero
             assert reaches_0 == (reading.finding == "unclear")
             assert reading.p is None or (reading.p > 0.05) == reaches_0
-        regressed = row.check in comparison.decisions[row.variant].checks
-        regressed &= comparison.verdicts[row.variant] == "regression"
-        assert (reading.finding == "worse") == regressed
+        decision = comparison.decisions[row.variant]
+        is_named = row.check in decision.checks
+        # One check can make a variant invalid while another, which is sound, shows harm.
+        if is_named or decision.verdict != "invalid":
+            assert (reading.finding == "worse") == (is_named and decision.verdict == "regression")
 
 
 @pytest.fixture

@@ -234,7 +234,8 @@ def _refuse_unpaired(trials: list[TrialKey], arms: tuple[str, ...], source: str)
     for variant in treatments:
         if seeds[variant].isdisjoint(seeds[control]):
             raise InputError(
-                f"{source}: no shared seeds. `{control}` has {short_list(sorted(seeds[control]), 3)}, "
+                f"{source}: no shared seeds. `{control}` has "
+                f"{short_list(sorted(seeds[control]), 3)}, "
                 f"and `{variant}` has {short_list(sorted(seeds[variant]), 3)}. {remedy}."
             )
 
@@ -316,7 +317,10 @@ def _assumptions(results: Results, data: Dataset, setup_columns: list[str]) -> I
         if any((variant, seed) not in present for variant in data.variants):
             partial.append(seed)
     if partial:
-        yield f"Not under every variant, so counted as missing from the others: {short_list(partial)}."
+        yield (
+            "Not under every variant, so counted as missing from the others: "
+            f"{short_list(partial)}."
+        )
 
     repeats = Counter(data.trials)
     uneven = []
@@ -325,6 +329,6 @@ def _assumptions(results: Results, data: Dataset, setup_columns: list[str]) -> I
             uneven.append(variant)
     if uneven:
         yield (
-            f"The repeats of {short_list(uneven)} vary from seed to seed. That is taken to be by design: "
-            "if trials were dropped, add their rows with empty values."
+            f"The repeats of {short_list(uneven)} vary from seed to seed. That is taken "
+            "to be by design: if trials were dropped, add their rows with empty values."
         )

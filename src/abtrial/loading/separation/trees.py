@@ -142,7 +142,8 @@ class TreeSeparator:
         if not self._kept_versions:
             return []
         return [
-            f"The workspace has its own {short_list(sorted(self._kept_versions))}, which variants keep "
+            f"The workspace has its own {short_list(sorted(self._kept_versions))}, which "
+            "variants keep "
             "unless their overlay replaces it. To compare with none, leave it out with `without`."
         ]
 

@@ -3,13 +3,16 @@ BIN := .venv/bin
 # uv is ten times as fast. pip, which knows of a mirror in pip.conf, takes over if uv fails.
 install = $(BIN)/uv pip install --python $(BIN)/python $(1) || $(BIN)/pip install $(1)
 
-.PHONY: demo test test-full test-engines lint base-image
+.PHONY: demo test test-unit test-full test-engines lint base-image
 
 demo: .venv/runnable  ## Rehearse the starter experiment: 90 trials, no key
 	$(BIN)/abtrial demo
 
 test: .venv/installed  ## The tests that CI runs. Many wait, so three workers suit two cores
 	$(BIN)/pytest -n 3 --dist worksteal
+
+test-unit: .venv/installed  ## The quick tests, which start no trial and no server
+	$(BIN)/pytest -n 2 --dist worksteal tests/unit
 
 test-full: .venv/installed  ## Also the slow ones: real models, PostgreSQL, a second Python
 	$(BIN)/pytest -m 'not paid'

@@ -9,14 +9,14 @@ from typing import Generic, TypeVar
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from abtrial.model.evidence import Evidence
+from abtrial.model.evidence import Evidence, Scored
 from abtrial.model.results import TrialResult
 from abtrial.model.run import Trial
 from abtrial.trial import score
 from abtrial.trial.context import RunContext
 from abtrial.trial.provision import Provisioned, provision
 from abtrial.trial.run_trial import run_trial as run_agent
-from abtrial.trial.score import Scored, Scorer
+from abtrial.trial.score import Scorer
 
 RecordType = TypeVar("RecordType")
 

@@ -17,9 +17,9 @@ from abtrial.comparing.retries import tries_of_shipped, unconfirmed
 from abtrial.comparing.stored import NothingYet, load_run  # noqa: F401
 from abtrial.errors import InputError
 from abtrial.explain.actions import Actions, ActionsByTrial, read_actions
-from abtrial.explain.changes import SetupFiles
 from abtrial.explain.explainers import apply_explainers
 from abtrial.explain.next_steps import next_steps
+from abtrial.explain.setups import SetupFiles
 from abtrial.model.checks import Analysis
 from abtrial.model.comparison import Bayes, Comparison
 from abtrial.model.results import GateRow

@@ -140,7 +140,6 @@ def test_ending_the_command_ends_the_workers_trials(dask, data, tmp_path, stop):
     assert the_run(data).endings == ["completed"] * 6 and len(dask.model.requests) == 2 + 4 + 4
 
 
-@pytest.mark.full
 def test_the_budget_holds_across_workers(dask, data, tmp_path):
     dask.add_workers(2, **dask.model.environment)
     price = {"claude-sonnet-5-6": {"input": 0, "output": 1000}}

@@ -20,6 +20,7 @@ FLOWS = (
     "abtrial.flows.rescore.rescore_run",
     "abtrial.flows.nightly.nightly",
 )
+VIEWS = ("results", "runs", "trials", "steps", "scores", "findings", "comparisons", "gates")
 HASHES = "seeds_hash, variant_hashes, rules_hash, rubric_hash"
 IMPORT = ("--control", "old", "--judge", "claude-sonnet-5-6", "--primary", "wrote")
 
@@ -109,7 +110,7 @@ def commands():
                 yield f"{name} argument {position} repeats"
             if not argument.required:
                 yield f"{name} argument {position} is optional"
-        for option in (p for p in found.params if isinstance(p, click.Option)):
+        for option in (p for p in found.params if isinstance(p, click.Option) and not p.hidden):
             for flag in (*option.opts, *option.secondary_opts):
                 yield f"{name} {flag} takes {0 if option.is_flag else option.nargs}"
                 if option.multiple:
@@ -170,7 +171,7 @@ def _parameters(name, function):
 
 def lake_columns():
     with abtrial.open_lake() as lake:
-        for view in ("results", "runs", "trials", "steps", "scores", "findings", "comparisons"):
+        for view in VIEWS:
             for column, kind, *_ in lake.sql(f"DESCRIBE {view}").fetchall():
                 yield f"{view}.{column} {kind}"
 

@@ -54,7 +54,8 @@ _CREDENTIALS = [
         rf"""(?i:{_NAME})["']? ?[:=] *(?:["']|(?=[^\s(]{{0,200}}\d))(?=\S{{6}}){_VALUE}""",
         r"""\bcurl\b[^\n]{0,300}? (?:-u|--user) ["']?""" + _VALUE,
         r"\b(?P<value>(?:sk-(?=[\w-]{0,80}[\dA-Z])|[sr]k_live_|gh[pousr]_|github_pat_|glpat-"
-        r"|xox[a-z]-|AIza|AKIA|ASIA|eyJ)[\w.-]{12,})",
+        r"|xox[a-z]-|AIza|AKIA|ASIA|eyJ|ya29\.|whsec_|pypi-Ag)[\w.-]{12,})",
+        r"\b(?P<value>(?:hf|npm)_[A-Za-z\d]{30,})",
     )
 ]
 

@@ -31,7 +31,7 @@ def test_every_flag_disagreement_and_notice_declares_its_doubt():
         Flag("A new flag.")
     with pytest.raises(ValidationError, match="what the notice `new` puts in doubt"):
         Notice(code="new", sentence="A new notice.")
-    flags = set(re.findall(r'\b(?:flag|lacks_steps)\(\s*"(\w+)"', SOURCE))
+    flags = set(re.findall(r'\b(?:flag|mark_steps_missing)\(\s*"(\w+)"', SOURCE))
     kinds = set(
         re.findall(r'Finding(?:\(\s*kind=|\.of_variant\(|\.against\(\w+,)\s*"(\w+)"', SOURCE)
     )

@@ -33,6 +33,8 @@ PLACES = [
     {"command": ["agent", "--token", "MARK", "--password=MARK"]},
     {"command": "curl -H 'Authorization: Bearer MARK12345' example.org"},
     {"system_prompt": "Use ghp_MARK0123456789abcdef."},
+    {"system_prompt": "Use hf_MARK0123456789abcdefghijklmnopqrst."},
+    {"setup": ["login npm_MARK0123456789abcdefghijklmnopqrst", "login ya29.MARK0123456789"]},
     {"tools": {"look": {"command": "API_KEY=MARK look"}}},
     {"http": {"body": {"message": "${message}", "api_key": "MARK"}}},
     {"driver": {"model": "m", "headers": {"A": "MARK"}, "settings": {"user_token": "MARK"}}},

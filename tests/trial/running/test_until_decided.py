@@ -197,6 +197,7 @@ def test_no_round_starts_that_the_budget_would_not_cover(tmp_path, data, model):
     assert gate(found).exit_code != 0
 
 
+@pytest.mark.full
 def test_a_nightly_runs_until_decided(tmp_path, prefect, data):
     from abtrial.flows.nightly import nightly
 

@@ -57,7 +57,8 @@ def test_a_rescore_cut_off_at_any_write_keeps_scores_and_mark_together(tmp_path,
             s.trial_id[3]: s.value for s in lake.rows(ScoreRow, "r1", check_name="skill_first")
         }
         states.add((scores["a"], bool(run.post_hoc), run.experiment.rules[0].jq == flipped["jq"]))
-        assert run == lake.run("r1")
+        cap = {"experiment": {"limits", "budget_origin"}}  # Resuming sets the default budget.
+        assert run.model_dump(exclude=cap) == lake.run("r1").model_dump(exclude=cap)
     assert states == {(1, False, False), (0, True, True)}
 
 

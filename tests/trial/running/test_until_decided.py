@@ -103,8 +103,9 @@ def test_a_stop_or_a_low_cap_only_delays_the_same_decision(tmp_path, abtrial):
     capped, partial = start(path, FALL, max_trials=67)
     decision = partial.decisions["b"]
     assert (decision.outcome, capped.read().planned_trials) == ("cap_spent", 60)
-    assert f"($100.00): abtrial resume {capped.run_id} --max-trials 260" in decision.next_step
-    raised = go_on(capped, FALL, max_trials=260)
+    command = f"abtrial resume {capped.run_id} --budget 163 --max-trials 260"
+    assert decision.next_step.endswith(f"($100.00): {command}")
+    raised = go_on(capped, FALL, budget=163, max_trials=260)
     assert (raised.decisions, raised.post_hoc) == (decided.decisions, ())
     assert stopped.read().rounds == capped.read().rounds == whole.read().rounds
 

@@ -44,6 +44,7 @@ def write(folder, seeds, repeats):
         f"check_{number}": {"type": kind} | ({"levels": LEVELS[kind]} if kind == "ordinal" else {})
         for number, kind in enumerate(KINDS)
     }
+    checks["check_0"]["better"] = "higher"
     plan.write_text(json.dumps({"checks": checks, "analysis": {"primary": "check_0"}}))
     return ["-m", "abtrial", "compare", file, "--control", "a", "--plan", plan]
 

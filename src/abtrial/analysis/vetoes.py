@@ -47,6 +47,14 @@ def _does_worse_work(data: Dataset, analysis: Analysis, variant: str) -> Decisio
         if name in gated or check.type == "positive" or not watched:
             continue
         paired = data.paired(variant, name)
+        if paired.too_many_missing and any(arm.trials for arm in paired.whole):
+            return Decision(
+                verdict="inconclusive",
+                sentence=f"{variant} meets its goal at {analysis.primary}, but may do worse work: "
+                f"{name} has no value in {pluralize(paired.missing, 'trial')}.",
+                checks=(name,),
+                next_step=f"Find out why {name} could not be scored, and score it again.",
+            )
         if paired.seeds < 2:
             continue
         if suite_harm(paired) <= ALPHA or too_small_to_judge(paired, None):

@@ -124,6 +124,25 @@ def test_a_rule_that_is_not_gated_still_shows_that_no_work_was_done(data, passes
     assert compare_run(Lake(data), "r1").verdicts["new"] == verdict
 
 
+@pytest.mark.parametrize("arm", ["old", "new"])
+@pytest.mark.parametrize(
+    ("seeds", "verdict"), [(12, "inconclusive"), (6, "inconclusive"), (1, "ship")]
+)
+def test_a_rule_that_fails_in_one_arm_cannot_hide_worse_work(data, arm, seeds, verdict):
+    run = make_run(seeds=12, repeats=3, analysis=Analysis(primary="cost_usd"))
+    RunFolder(data, run.run_id).write(run)
+    for trial in trials_of(run):
+        is_lost = trial.variant == arm and int(trial.seed[1:]) < seeds
+        reading = {"status": "error"} if is_lost else {"value": 1}
+        cost = 0.1 if trial.variant == "new" else 0.4
+        scores = [
+            Score(check_name="passed", source="rule", **reading),
+            Score(check_name="cost_usd", source="metric", value=cost),
+        ]
+        Lake(data).stage("r1", make_result(run, trial, scores=scores))
+    assert compare_run(Lake(data), "r1").verdicts["new"] == verdict
+
+
 @pytest.mark.parametrize(
     ("cost", "uncached", "verdict", "finding", "code"),
     [
